@@ -1,0 +1,69 @@
+"""The boxes proposed for one image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from oop_kernels import geometry
+from oop_kernels.errors import UsageError
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    """Float32 arrays with a row for each proposal. Index it like an array: `proposals[:100]`.
+
+    Attributes:
+        boxes: (N, 5) `cx cy w h angle`; radians clockwise on screen, in [-π/2, π/2), with `w >= h`.
+        upright: (N, 4) `x1 y1 x2 y2` of the object itself, which is tighter than the oriented box's hull.
+        scores: (N,), higher is better.
+    """
+
+    boxes: np.ndarray
+    upright: np.ndarray
+    scores: np.ndarray
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "boxes", geometry.as_rows(self.boxes, 5))
+        object.__setattr__(self, "upright", geometry.as_rows(self.upright, 4))
+        object.__setattr__(self, "scores", np.ascontiguousarray(self.scores, np.float32).reshape(-1))
+        if not len(self.boxes) == len(self.upright) == len(self.scores):
+            raise UsageError("Proposals need as many boxes and upright boxes as scores.")
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> Proposals:
+        return Proposals(self.boxes[rows], self.upright[rows], self.scores[rows])
+
+    @classmethod
+    def empty(cls) -> Proposals:
+        return cls(np.empty(0), np.empty(0), np.empty(0))
+
+    @classmethod
+    def from_kernels(cls, kernels: np.ndarray, scores: np.ndarray) -> Proposals:
+        """The oriented and upright boxes of (N, 5) Gaussian kernels."""
+        return cls(geometry.boxes_from_kernels(kernels), geometry.upright_from_kernels(kernels), scores)
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Proposals]) -> Proposals:
+        fields = zip(*((part.boxes, part.upright, part.scores) for part in [cls.empty(), *parts]), strict=True)
+        return cls(*map(np.concatenate, fields))
+
+    def ranked(self) -> Proposals:
+        """Best first; ties keep their order."""
+        return self[np.argsort(-self.scores, kind="stable")]
+
+    def corners(self) -> np.ndarray:
+        """(N, 4, 2) corners, clockwise on screen."""
+        return geometry.corners(self.boxes)
+
+    def to_opencv(self) -> list[tuple[tuple[float, float], tuple[float, float], float]]:
+        """OpenCV's rotated rectangles: `((cx, cy), (w, h), degrees clockwise)`."""
+        return [((cx, cy), (w, h), float(np.degrees(angle))) for cx, cy, w, h, angle in self.boxes.tolist()]
+
+    def to_detectron2(self) -> np.ndarray:
+        """(N, 5) in Detectron2's `XYWHA_ABS`: `cx cy w h` and degrees counter-clockwise."""
+        return np.column_stack([self.boxes[:, :4], -np.degrees(self.boxes[:, 4])])
