@@ -1,0 +1,111 @@
+"""The one pipeline that serves every preset: maps, seeds, search, rank, suppress."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from oop_kernels.errors import UsageError
+from oop_kernels.proposals import Proposals
+from oop_kernels.settings import Settings
+
+Kernels = np.ndarray  # (N, 5) cx cy cxx cxy cyy, in pixels of the working image
+Profile = dict[str, float]  # CPU seconds by stage, added up over calls
+Result = TypeVar("Result")
+
+
+class Maps(Protocol):
+    """What a preset sees in a working image; it may hold more for its own stages."""
+
+    @property
+    def cues(self) -> np.ndarray:
+        """(K, h, w), each from 0 to 1."""
+
+    @property
+    def likelihood(self) -> np.ndarray:
+        """(h, w): the weighted cues."""
+
+    @property
+    def stride(self) -> float:
+        """Working pixels for each cell of a map."""
+
+
+class Stages(Protocol):
+    """A preset's parts. Each method but the first takes the maps that the first returned."""
+
+    @property
+    def working_side(self) -> int:
+        """A photo with a longer side is shrunk to this, before `scale` applies."""
+
+    @property
+    def smallest_side(self) -> int:
+        """A photo whose long side is shorter is enlarged to this; 0 for never."""
+
+    @property
+    def cue_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def weights(self) -> tuple[float, ...]: ...
+
+    def maps(self, rgb: np.ndarray, /) -> Maps: ...
+
+    def seeds(self, maps: Any, /) -> Kernels: ...
+
+    def search(self, maps: Any, seeds: Kernels, /) -> Kernels: ...
+
+    def rank(self, maps: Any, candidates: Kernels, /) -> Proposals: ...
+
+    def suppress(self, proposals: Proposals, top_k: int, /) -> Proposals: ...
+
+    def paths(self, maps: Any, seeds: Kernels, /) -> np.ndarray:
+        """(N, rounds, 5): each seed's kernel after every round, for pictures."""
+
+
+def build_stages(settings: Settings) -> Stages:
+    """The stages of the chosen preset; the other preset is never imported."""
+    stages: Stages
+    fit = settings.fit
+    if settings.preset == "paper":
+        from oop_kernels.paper import PaperStages
+
+        stages = PaperStages(settings, fit)
+    else:
+        from oop_kernels.learned import LearnedStages
+
+        stages = LearnedStages(settings, fit)
+    if fit and len(fit.weights) != len(stages.cue_names):
+        raise UsageError(
+            f"The weights file holds {len(fit.weights)} weights, but the {settings.preset} preset has "
+            f"{len(stages.cue_names)} cues ({', '.join(stages.cue_names)})."
+        )
+    return stages
+
+
+def run_stages(
+    stages: Stages,
+    rgb: np.ndarray,
+    top_k: int,
+    admits: Callable[[Proposals], np.ndarray] | None = None,
+    profile: Profile | None = None,
+) -> Proposals:
+    """The best proposals of a working image, in its own pixels, among those for which `admits` is true."""
+    maps = timed(profile, "maps", stages.maps, rgb)
+    seeds = timed(profile, "seeds", stages.seeds, maps)
+    candidates = timed(profile, "search", stages.search, maps, seeds)
+    if not len(candidates):
+        return Proposals.empty()
+    scored = timed(profile, "rank", stages.rank, maps, candidates)
+    if admits is not None and not (admitted := admits(scored)).all():
+        scored = scored[admitted]
+    return timed(profile, "suppress", stages.suppress, scored, top_k) if len(scored) else scored
+
+
+def timed(profile: Profile | None, stage: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function, and add its CPU time to the profile if there is one."""
+    if profile is None:
+        return function(*arguments)
+    start = time.process_time()
+    result = function(*arguments)
+    profile[stage] = profile.get(stage, 0.0) + time.process_time() - start
+    return result

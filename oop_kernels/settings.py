@@ -1,0 +1,113 @@
+"""Everything that decides an image's proposals, as one checked value."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from importlib import resources
+from numbers import Integral, Real
+from typing import Any
+
+from oop_kernels.errors import OopError, UsageError
+from oop_kernels.weights import Fit
+
+# Raise it when the same settings come to give other proposals, so that a resumed run never mixes the two.
+ALGORITHM_VERSION = 1
+MODEL_FILES = {"learned": "learned.npz", "paper": "forest.npz"}
+PRESETS = tuple(MODEL_FILES)
+MIN_SCALE, MAX_SCALE = 0.05, 16.0
+MIN_TILE = 32
+MAX_WORKING_SIDE = 4096
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to search an image.
+
+    Attributes:
+        preset: `learned` or `paper`.
+        top_k: the most proposals for an image, or for each tile and the whole image when tiling.
+        upright: search with orientation ignored.
+        scale: enlarge the working image by this factor; None takes the weights file's, or 1.
+        tile: also search overlapping tiles with this side, in the image's own pixels.
+        weights: the content of a file from `oop fit`.
+        model: the content of a model file; None takes the preset's own.
+    """
+
+    preset: str = "learned"
+    top_k: int = 1000
+    upright: bool = False
+    scale: float | None = None
+    tile: int | None = None
+    weights: bytes | None = field(default=None, repr=False)
+    model: bytes | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.preset not in PRESETS:
+            raise UsageError(f"There is no preset {self.preset!r}; choose {' or '.join(PRESETS)}.")
+        if not isinstance(self.top_k, Integral) or self.top_k < 1:
+            raise UsageError(f"top-k must be a whole number of at least 1, not {self.top_k!r}.")
+        if self.tile is not None and (not isinstance(self.tile, Integral) or self.tile < MIN_TILE):
+            raise UsageError(f"tile must be a whole number of at least {MIN_TILE} pixels, not {self.tile!r}.")
+        for name in ("weights", "model"):
+            if not isinstance(getattr(self, name), bytes | None):
+                raise UsageError(f"Settings takes the content of the {name} file, as bytes.")
+        fit = self.fit
+        for scale in (self.scale, fit and fit.scale):
+            if scale is not None and not (isinstance(scale, Real) and MIN_SCALE <= float(scale) <= MAX_SCALE):
+                raise UsageError(f"scale must be a number from {MIN_SCALE:g} to {MAX_SCALE:g}, not {scale!r}.")
+        if self.tile and self.tile * self.effective_scale > MAX_WORKING_SIDE:
+            raise UsageError(f"tile times scale may be at most {MAX_WORKING_SIDE} pixels; choose a smaller tile.")
+        if self.model is not None and (made_for := self.model_about().get("preset")) != self.preset:
+            raise UsageError(f"The model file is for the {made_for} preset, not for {self.preset}.")
+        if fit and fit.preset not in (None, self.preset):
+            raise UsageError(f"The weights were fitted for the {fit.preset} preset, not for {self.preset}.")
+        if fit and fit.model_hash and fit.model_hash != self.model_hash():
+            raise UsageError("The weights were fitted with another model; pass that model, or run `oop fit` again.")
+
+    @property
+    def fit(self) -> Fit | None:
+        return None if self.weights is None else Fit.from_bytes(self.weights)
+
+    @property
+    def effective_scale(self) -> float:
+        fit = self.fit
+        return float(self.scale or (fit and fit.scale) or 1)
+
+    def model_bytes(self) -> bytes:
+        """The model given, or the preset's own."""
+        if self.model is not None:
+            return self.model
+        try:
+            return (resources.files("oop_kernels") / "models" / MODEL_FILES[self.preset]).read_bytes()
+        except FileNotFoundError:
+            raise OopError(f"The {self.preset} preset's model is missing from this install; reinstall it.") from None
+
+    def model_hash(self) -> str:
+        return hashlib.sha256(self.model_bytes()).hexdigest()
+
+    def model_about(self) -> dict[str, Any]:
+        """The model's record of itself: `format`, `preset` and `trained_on`."""
+        import numpy as np
+
+        content = io.BytesIO(self.model_bytes())
+        try:
+            return dict(json.loads(np.load(content)["about"].item()))
+        except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
+            raise UsageError("The model file is damaged, or was not written by `oop train`.") from None
+
+    def describe(self) -> dict[str, Any]:
+        """A JSON-ready record; settings with equal records give equal proposals."""
+        return {
+            "algorithm": ALGORITHM_VERSION,
+            "preset": self.preset,
+            "top_k": int(self.top_k),
+            "upright": bool(self.upright),
+            "scale": self.effective_scale,
+            "tile": self.tile and int(self.tile),
+            "weights": self.weights and hashlib.sha256(self.weights).hexdigest(),
+            "model": self.model_hash(),
+            "trained_on": self.model_about().get("trained_on"),
+        }
