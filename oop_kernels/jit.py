@@ -7,6 +7,7 @@ that its code depends on, so it needs no index.
 
 import functools
 import hashlib
+import inspect
 import logging
 import os
 import re
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching
+from numba.core import caching, sigutils, types
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(r"^from (oop_kernels|\.)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -95,7 +96,11 @@ class _Files(caching.IndexDataCacheFile):
         self._save_data(self._name(key), data)
 
     def _name(self, key: Any) -> str:
-        digest = hashlib.sha256(repr((key, self._source_stamp, numba.__version__)).encode()).hexdigest()
+        # A named tuple among the arguments may bring kernels of its own module with it.
+        arguments, _ = sigutils.normalize_signature(key[0])
+        classes = [argument.instance_class for argument in arguments if isinstance(argument, types.BaseNamedTuple)]
+        brought = [_source_digest(Path(inspect.getfile(named))) for named in classes]
+        digest = hashlib.sha256(repr((key, brought, self._source_stamp, numba.__version__)).encode()).hexdigest()
         return f"{Path(self._index_name).stem}.{digest[:20]}.nbc"
 
 
