@@ -1,0 +1,72 @@
+"""The parts of the `paper` preset, in the order that the pipeline calls them."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from oop_kernels import search, suppress
+from oop_kernels.paper.channels import STRIDE, channels, to_cells
+from oop_kernels.paper.colours import Palette, background_prior, quantise
+from oop_kernels.paper.contours import MIN_EDGE, find_contours
+from oop_kernels.paper.edges import gradient_magnitude, thin
+from oop_kernels.paper.forest import Forest
+from oop_kernels.paper.locality import colour_field
+from oop_kernels.paper.score import edge_box_scores
+from oop_kernels.paper.seeds import grid_seeds
+from oop_kernels.proposals import Proposals
+from oop_kernels.settings import Settings
+from oop_kernels.weights import Fit
+
+PAPER_WEIGHTS = (0.46, 0.33, 0.21)
+SCHEDULE = search.Schedule(rounds=12, points=64, tolerance=0.02, keep=(1, 2, 3, 5, 8), novelty=0.2)
+
+
+@dataclass(frozen=True)
+class PaperMaps:
+    cues: np.ndarray  # (3, h, w)
+    likelihood: np.ndarray  # (h, w)
+    palette: Palette
+    size: tuple[int, int]  # the working image's width and height
+    stride: int = STRIDE
+
+    @property
+    def edges(self) -> np.ndarray:
+        return self.cues[1]
+
+
+class PaperStages:
+    working_side = 500
+    smallest_side = 0
+    cue_names = ("background", "edges", "gradient")
+
+    def __init__(self, settings: Settings, fit: Fit | None = None) -> None:
+        self.weights = fit.weights if fit else PAPER_WEIGHTS
+        self._forest = Forest.from_bytes(settings.model_bytes())
+        self._schedule = replace(SCHEDULE, upright=settings.upright)
+
+    def maps(self, rgb: np.ndarray) -> PaperMaps:
+        cells = to_cells(rgb)
+        lab = cv2.cvtColor(cells, cv2.COLOR_RGB2Lab)
+        palette = quantise(cells)
+        cues = np.stack([background_prior(palette), self._forest.edges(channels(rgb, lab)), gradient_magnitude(lab)])
+        likelihood = np.tensordot(np.array(self.weights, np.float32), cues, 1)  # Eq. 4
+        return PaperMaps(cues, likelihood, palette, (rgb.shape[1], rgb.shape[0]))
+
+    def seeds(self, maps: PaperMaps) -> np.ndarray:
+        return grid_seeds(*maps.size)
+
+    def search(self, maps: PaperMaps, seeds: np.ndarray) -> np.ndarray:
+        return search.search(colour_field(maps.likelihood, maps.palette), seeds, self._schedule).kernels
+
+    def paths(self, maps: PaperMaps, seeds: np.ndarray) -> np.ndarray:
+        return search.paths(colour_field(maps.likelihood, maps.palette), seeds, self._schedule)
+
+    def rank(self, maps: PaperMaps, candidates: np.ndarray) -> Proposals:
+        contours = find_contours(*thin(maps.edges, floor=MIN_EDGE))
+        found = Proposals.from_kernels(candidates, np.zeros(len(candidates)))
+        in_cells = found.boxes / np.array([STRIDE] * 4 + [1], np.float32)
+        return replace(found, scores=edge_box_scores(contours, in_cells))
+
+    def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
+        return suppress.suppress(proposals, top_k)
