@@ -1,0 +1,18 @@
+"""Ground truth in every format that we read, as one table, and its pairing with images."""
+
+from oop_workflows.truth.formats import AngleConvention, Format, Geometry
+from oop_workflows.truth.pairing import Pairing, pair
+from oop_workflows.truth.reading import read_coco_ids, read_truth
+from oop_workflows.truth.table import GroundTruth, Objects
+
+__all__ = [
+    "AngleConvention",
+    "Format",
+    "Geometry",
+    "GroundTruth",
+    "Objects",
+    "Pairing",
+    "pair",
+    "read_coco_ids",
+    "read_truth",
+]

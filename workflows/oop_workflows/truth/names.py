@@ -1,0 +1,39 @@
+"""Image paths as labels and runs spell them, reduced to parts that can be compared."""
+
+import unicodedata
+from typing import NamedTuple
+
+from oop_workflows.truth.files import suffix
+
+IMAGE_EXTENSIONS = frozenset({"avif", "bmp", "jpe", "jpeg", "jfif", "jpg", "png", "tif", "tiff", "webp"})
+# Folders that say what kind of file is inside, and so differ between a label's path and its image's.
+_KIND_FOLDERS = frozenset(
+    {"", ".", "..", "allimages", "annfiles", "annotations", "images", "jpegimages", "labels", "labeltxt"}
+    | {"segmentationobject", "xml"}
+)
+
+
+class Name(NamedTuple):
+    folders: tuple[str, ...]
+    stem: str
+    extension: str
+
+
+def without_extension(name: str) -> str:
+    """Only an image's extension goes, as stems such as `P0125_png.rf.9e04` hold dots of their own."""
+    return name.rpartition(".")[0] if suffix(name) in IMAGE_EXTENSIONS else name
+
+
+def normalise(path: str) -> str:
+    """Windows separators and macOS's decomposed accents make no difference."""
+    return unicodedata.normalize("NFC", path).replace("\\", "/")
+
+
+def split_name(path: str) -> Name:
+    *folders, name = normalise(path).split("/")
+    stem = without_extension(name)
+    return Name(tuple(part for part in folders if part.lower() not in _KIND_FOLDERS), stem, name[len(stem) :].lower())
+
+
+def stem_of(path: str) -> str:
+    return without_extension(normalise(path).rpartition("/")[2])

@@ -1,0 +1,145 @@
+"""The one table that every label format becomes."""
+
+from dataclasses import dataclass, fields, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from oop_kernels import geometry
+from oop_kernels.errors import OopError
+from oop_workflows.truth.formats import Geometry
+
+ORIENTED_COLUMNS = ("cx", "cy", "w", "h", "angle")
+UPRIGHT_COLUMNS = ("x1", "y1", "x2", "y2")
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """Labelled objects, a row each. Index it like an array.
+
+    Attributes:
+        boxes: (N, 5) oriented boxes; for a mask or polygon, its minimum-area rectangle.
+        upright: (N, 4) upright boxes.
+        oriented: Whether the label itself tells the orientation.
+        areas: Square pixels of the mask if there is one, else of the box.
+        classes: Class names.
+        outlines: Masks or polygons, or None where the label has none or they were not asked for.
+    """
+
+    boxes: np.ndarray
+    upright: np.ndarray
+    oriented: np.ndarray
+    areas: np.ndarray
+    classes: np.ndarray
+    outlines: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Objects":
+        return Objects(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def shaped(self, form: Geometry) -> np.ndarray:
+        return self.boxes if form == Geometry.ORIENTED else self.upright
+
+
+@dataclass(frozen=True, eq=False)
+class GroundTruth:
+    """Labelled images and their objects. Its length is the number of images.
+
+    Attributes:
+        format: What was read, in words.
+        geometry: The labels' own geometry.
+        names: Each image's path as the labels give it, with or without its extension.
+        aliases: A second name, where a label file is not named after the image that it mentions, else "".
+        files: The label file of each image.
+        sizes: (images, 2) labelled width and height; 0 where the labels do not say.
+        offsets: Image i has rows `offsets[i]` to `offsets[i + 1]` of `objects`.
+        folder: The folder that `names` are relative to, for formats with a file for each image.
+        relative: Coordinates are fractions of the image's size until `sized` is called.
+        ignored: How many crowd regions were left out.
+    """
+
+    format: str
+    geometry: Geometry
+    names: np.ndarray
+    aliases: np.ndarray
+    files: np.ndarray
+    sizes: np.ndarray
+    offsets: np.ndarray
+    objects: Objects
+    folder: str = ""
+    relative: bool = False
+    ignored: int = 0
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of objects in each image."""
+        return np.diff(self.offsets)
+
+    def select(self, images: np.ndarray) -> "GroundTruth":
+        """The images at these positions."""
+        starts = self.offsets[images]
+        counts = self.offsets[images + 1] - starts
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        rows = np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+        per_image = {name: getattr(self, name)[images] for name in ("names", "aliases", "files", "sizes")}
+        return replace(self, **per_image, offsets=offsets, objects=self.objects[rows])
+
+    def sized(self, sizes: np.ndarray) -> "GroundTruth":
+        """The labels in pixels of images of these real widths and heights, 0 where unknown.
+
+        Raises:
+            OopError: If a label states another size.
+        """
+        known = (sizes > 0).all(axis=1)
+        for image in np.flatnonzero(known & (self.sizes > 0).all(axis=1) & (sizes != self.sizes).any(axis=1)):
+            (width, height), (real_width, real_height) = self.sizes[image], sizes[image]
+            turned = (width, height) == (real_height, real_width)
+            raise OopError(
+                f"{self.files[image]} labels {self.names[image]} as {width}×{height} pixels, but the image is "
+                f"{real_width}×{real_height}{' (the labels may disregard its EXIF orientation)' if turned else ''}."
+            )
+        objects = self._in_pixels(np.where(known[:, None], sizes, 0)) if self.relative else self.objects
+        return replace(self, sizes=np.where(known[:, None], sizes, self.sizes), objects=objects, relative=False)
+
+    def objects_of(self, image: int, size: tuple[int, int] | None = None) -> Objects:
+        """One image's objects. Its real (width, height) is checked against the labels, and YOLO's need it."""
+        if size is None and self.relative:
+            raise OopError(f"{self.files[image]} holds fractions, so the size of its image is needed.")
+        return self.select(np.array([image])).sized(np.array([size or (0, 0)])).objects
+
+    def per_image(self) -> list[Objects]:
+        return [self.objects[start:stop] for start, stop in pairwise(self.offsets)]
+
+    def to_table(self) -> pa.Table:
+        """A row for each object."""
+        objects = self.objects
+        return pa.table(
+            {
+                "image_id": pa.array(np.repeat(self.names, self.counts), pa.string()),
+                "class": pa.array(objects.classes, pa.string()),
+                **dict(zip(ORIENTED_COLUMNS + UPRIGHT_COLUMNS, [*objects.boxes.T, *objects.upright.T], strict=True)),
+                "oriented": objects.oriented,
+                "area": objects.areas,
+            }
+        )
+
+    def _in_pixels(self, sizes: np.ndarray) -> Objects:
+        """Stretching changes a tilted shape's rectangle, so those are fitted anew from their outlines."""
+        objects, factors = self.objects, np.repeat(sizes, self.counts, axis=0).astype(np.float32)
+        upright = objects.upright * np.tile(factors, 2)
+        boxes, outlines = geometry.from_upright(upright), objects.outlines.copy()
+        for row in np.flatnonzero(objects.oriented):
+            outlines[row] = outlines[row].scaled(*factors[row])
+        boxes[objects.oriented] = enclosing_boxes([outline.points() for outline in outlines[objects.oriented]])
+        areas = objects.areas * factors.prod(axis=1)
+        return replace(objects, boxes=boxes, upright=upright, areas=areas, outlines=outlines)
+
+
+def enclosing_boxes(point_sets: list[np.ndarray] | np.ndarray) -> np.ndarray:
+    return geometry.as_rows([geometry.min_area_box(points) for points in point_sets], 5)

@@ -1,0 +1,43 @@
+"""The class names of a YOLO data set, from its YAML or `classes.txt` in or above the folder of labels."""
+
+import yaml
+
+from oop_dist.errors import StorageError
+from oop_dist.storage import Storage
+from oop_dist.urls import parent
+from oop_kernels.errors import OopError
+from oop_workflows.truth.files import decode_text, suffix
+
+_USUAL_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
+# From `labels/train` or `train/labels` up to the data set's root.
+_LEVELS = 3
+
+
+def find_classes(storage: Storage, folder: str, seen: list[str]) -> dict[int, str]:
+    """Names by class number; none if no file gives them. `seen` are other files met beside the labels."""
+    described = [url for url in seen if suffix(url) in ("yaml", "yml")]
+    usual = []
+    for _ in range(_LEVELS):
+        usual += [f"{folder}/{name}" for name in _USUAL_NAMES]
+        folder = parent(folder)
+    for url in described + usual:
+        try:
+            data = storage.read(url)
+        except StorageError:  # Missing, or above what the user may read.
+            continue
+        if names := _names(url, decode_text(url, data)):
+            return names
+    return {}
+
+
+def _names(url: str, text: str) -> dict[int, str]:
+    if suffix(url) not in ("yaml", "yml"):
+        return dict(enumerate(line.strip() for line in text.strip().splitlines()))
+    try:
+        # Every value stays text, so that a class called `no` does not become False.
+        document = yaml.load(text, yaml.BaseLoader)
+        names = document.get("names", []) if isinstance(document, dict) else []
+        pairs = names.items() if isinstance(names, dict) else enumerate(names if isinstance(names, list) else [])
+        return {int(position): str(name) for position, name in pairs}
+    except (yaml.YAMLError, ValueError) as error:
+        raise OopError(f"Cannot read the class names in {url}: {' '.join(str(error).split())}.") from None
