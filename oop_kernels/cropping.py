@@ -54,12 +54,24 @@ class Framing:
         zoom = (self.size or min(long_side, MAX_CROP_SIDE)) / long_side
         return max(round(width * zoom), 1), max(round(height * zoom), 1)
 
+    def detail(self, frames: np.ndarray) -> float:
+        """The share of the image's resolution that the finest of these crops needs."""
+        if self.size is None:
+            return 1.0
+        needs = (np.divide(self.crop_size(w, h), (w, h)).max() for w, h in frames[:, 2:4].tolist())
+        return min(float(max(needs, default=1)), 1.0)
+
 
 class Cropper:
-    """Cuts frames from one image, keeping the reduced copies that stop small crops of large boxes from aliasing."""
+    """Cuts frames from one image, keeping the reduced copies that stop small crops of large boxes from aliasing.
 
-    def __init__(self, rgb: ArrayLike, framing: Framing) -> None:
-        self._levels = {(0, 0): as_rgb(rgb)}
+    `size` is the image's full width and height, if `rgb` was decoded reduced.
+    """
+
+    def __init__(self, rgb: ArrayLike, framing: Framing, size: tuple[int, int] | None = None) -> None:
+        self._levels = {(0, 0): (image := as_rgb(rgb))}
+        self._size = size or (image.shape[1], image.shape[0])
+        self._reduction = self._size[0] / image.shape[1]
         self._framing = framing
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:
@@ -68,8 +80,8 @@ class Cropper:
         x_step, y_step, cos, sin = width / columns, height / rows, math.cos(turn), math.sin(turn)
         # How far apart the samples lie along each of the image's axes.
         spans = math.hypot(x_step * cos, y_step * sin), math.hypot(x_step * sin, y_step * cos)
-        image, source = self._levels[0, 0], self._level(*(max(int(math.log2(span) + 0.25), 0) for span in spans))
-        x_zoom, y_zoom = source.shape[1] / image.shape[1], source.shape[0] / image.shape[0]
+        source = self._level(*(max(int(math.log2(span / self._reduction) + 0.25), 0) for span in spans))
+        x_zoom, y_zoom = source.shape[1] / self._size[0], source.shape[0] / self._size[1]
         # OpenCV counts from pixels' centres, and boxes from their corners.
         x, y = (x_step - width) / 2, (y_step - height) / 2
         to_source = [

@@ -9,11 +9,8 @@ from oop_kernels.errors import UsageError
 
 
 def as_rgb(image: Any) -> np.ndarray:
-    """(H, W, 3) uint8 from a grey, RGB or RGBA array or Pillow image. Transparent pixels show white.
-
-    Floats run from 0 to 1. Integers run from 0 to 255, or over as many bits as their largest value needs.
-    """
-    if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV"):
+    """(H, W, 3) uint8 from a grey, RGB or RGBA array or Pillow image. Alpha is ignored."""
+    if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
         image = image.convert("RGBA")
     try:
         pixels = np.asarray(image)
@@ -28,28 +25,26 @@ def as_rgb(image: Any) -> np.ndarray:
             f"An image must have shape (height, width) or (height, width, 1 to 4 channels) and at least one pixel, "
             f"not {np.shape(image)}."
         )
-    pixels = _as_bytes(pixels)
-    if pixels.shape[2] in (2, 4):
-        colour, alpha = pixels[:, :, :-1], pixels[:, :, -1:]
-        pixels = colour if alpha.min() == 255 else 255 - ((255 - colour) * alpha.astype(np.uint16) // 255)
-    pixels = np.ascontiguousarray(pixels, np.uint8)
+    pixels = pixels[:, :, : 3 if pixels.shape[2] >= 3 else 1]
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        raise UsageError("The image holds NaN or infinite values; replace them first.")
+    pixels = np.ascontiguousarray(to_8_bits(pixels))
     return pixels if pixels.shape[2] == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
 
 
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    low, high = float(pixels.min()), float(pixels.max())
-    if pixels.dtype.kind in "bf":
-        white = 1
-        # Resampling overshoots a little.
-        if not -0.25 <= low <= high <= 1.25:
-            raise UsageError(f"A float image must run from 0 to 1, not from {low:g} to {high:g}; scale it first.")
-    else:
-        white = max(255, 2 ** int(high).bit_length() - 1)
-        if low < 0:
-            raise UsageError(f"An integer image must not be negative, and this one goes down to {low:g}.")
-    return (pixels.astype(np.float32) * (255 / white) + 0.5).clip(0, 255).astype(np.uint8)
+def to_8_bits(samples: np.ndarray) -> np.ndarray:
+    """Integers are 8, 12 or 16 bits deep and floats reach 1 or 255, whichever first holds them; others are stretched."""
+    if samples.dtype == np.uint8:
+        return samples
+    if samples.dtype.kind in "iu" and samples.min() >= 0 and (top := int(samples.max())) < 2**16:
+        return (samples >> (0 if top < 2**8 else 4 if top < 2**12 else 8)).astype(np.uint8)
+    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    # Resampling overshoots a little.
+    white = 1 if high <= 1.1 else 255
+    if low >= -0.1 * high and high <= 1.1 * white:
+        low, high = 0, white
+    return np.rint((values - low) * (255 / ((high - low) or 1))).clip(0, 255).astype(np.uint8)
 
 
 def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
