@@ -1,0 +1,158 @@
+"""Bytes to pixels: any supported image becomes the 8-bit RGB array that its plain twin would give."""
+
+import contextlib
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from oop_dist.errors import ImageError
+
+MAX_PIXELS = 500_000_000
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+WorkingSize = Callable[[int, int], tuple[int, int]]
+
+# Content decides, not the name. GIF is here because scraped ".jpg" files often are.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "AVIF")
+_TURN_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TURN_BACK = _TURN_UPRIGHT | {6: Image.Transpose.ROTATE_90, 8: Image.Transpose.ROTATE_270}
+_END_OF_JPEG = b"\xff\xd9"
+
+
+class Picture(NamedTuple):
+    rgb: np.ndarray  # (h, w, 3) uint8, perhaps reduced
+    size: tuple[int, int]  # full (width, height), as displayed
+
+
+def decode(data: bytes, working_size: WorkingSize | None = None, *, ignore_exif: bool = False) -> Picture:
+    """Decode an image, or raise `ImageError`. A JPEG may come back reduced, to no less than `working_size(w, h)`."""
+    return Encoded(data, working_size, ignore_exif=ignore_exif).decode()
+
+
+class Encoded:
+    """An image of which only the header has been read, so that its cost is known before it is paid."""
+
+    def __init__(self, data: bytes, working_size: WorkingSize | None = None, *, ignore_exif: bool = False) -> None:
+        if not data:
+            raise ImageError("empty", "the file has no content")
+        self._data, self._ignore_exif = data, ignore_exif
+        with _as_image_error():
+            image = Image.open(stream := io.BytesIO(data), formats=_FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if image.format in ("JPEG", "MPO"):
+                image = _exposing_cuts(image, data, stream.tell())
+            self._orientation = _orientation(image)
+            self._image = image
+            # Pillow turns a TIFF by itself, and reports its size as turned.
+            turns = self._orientation >= 5 and (ignore_exif if image.format == "TIFF" else not ignore_exif)
+            self.size = (image.height, image.width) if turns else image.size
+            if working_size:
+                wanted = working_size(*self.size)
+                image.draft(None, (wanted[1], wanted[0]) if turns else wanted)
+
+    @property
+    def memory(self) -> int:
+        """An upper estimate of the bytes that decoding needs at its peak."""
+        # A progressive JPEG keeps all its coefficients, however small the result.
+        coefficients = 6 * self.size[0] * self.size[1] if self._image.info.get("progressive") else 0
+        return 20 * self._image.width * self._image.height + coefficients
+
+    def decode(self) -> Picture:
+        with _as_image_error(), self._image as image:
+            deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
+            image.load()
+            plain = _plain(image)
+            if image.format == "TIFF":
+                turn = _TURN_BACK.get(self._orientation) if self._ignore_exif else None
+            else:
+                turn = None if self._ignore_exif else _TURN_UPRIGHT.get(self._orientation)
+            # Pillow keeps the top 8 bits of colour, which is too few if the data fills only 12 of the 16.
+            if deep_colour and np.asarray(plain).max() < 16:
+                plain = Image.fromarray(_to_8_bits(self._all_16_bits()))
+            return Picture(np.asarray(plain if turn is None else plain.transpose(turn)), self.size)
+
+    def _all_16_bits(self) -> np.ndarray:
+        import cv2
+
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        pixels = cv2.imdecode(np.frombuffer(self._data, np.uint8), flags)
+        if pixels is None:
+            raise ValueError("its 16-bit samples cannot be read")
+        return pixels
+
+
+def _orientation(image: Image.Image) -> int:
+    """Damaged metadata does not spoil good pixels."""
+    try:
+        # The base method, because for a PNG Pillow would decode everything in case metadata follows the pixels.
+        found = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except Exception:
+        return 1
+    return found if found in _TURN_UPRIGHT else 1
+
+
+def _has_16_bits(image: Image.Image) -> bool:
+    return any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) and image.format != "BMP"
+
+
+def _plain(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(samples: np.ndarray) -> np.ndarray:
+    """Integers are taken as 8, 12 or 16 bits deep, whichever first holds them; anything else is stretched."""
+    if samples.dtype.kind in "iu" and samples.min() >= 0 and (top := int(samples.max())) < 2**16:
+        return (samples >> (0 if top < 2**8 else 4 if top < 2**12 else 8)).astype(np.uint8)
+    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    if low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 else 255
+    return np.rint((values - low) * (255 / ((high - low) or 1))).astype(np.uint8)
+
+
+def _exposing_cuts(image: Image.Image, data: bytes, scan_start: int) -> Image.Image:
+    """libjpeg paints the rest grey when a cut JPEG still has its end marker; make that an error."""
+    end = data.find(_END_OF_JPEG, scan_start)
+    header = data[data.rfind(b"\xff\xda", 0, scan_start) : scan_start]
+    if end < 0 or len(header) < 6:
+        return image
+    if image.info.get("progressive"):
+        last_luma_scan = rb"\xff\xda\x00\x08\x01" + re.escape(header[5:6]) + rb"..\x3f[\x00\x10]"
+        if not re.compile(last_luma_scan, re.DOTALL).search(data, scan_start):
+            raise ImageError("truncated", "the file ends before its last scan")
+    elif header[4] == len(image.getbands()):
+        # A single scan needs no end marker, only a few bytes for the decoder to look ahead into.
+        return Image.open(io.BytesIO(data[:end] + bytes(16)), formats=["JPEG"])
+    return image
+
+
+@contextlib.contextmanager
+def _as_image_error() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (ImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise ImageError("too large", f"more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise ImageError("not an image", "no JPEG, PNG, WebP, TIFF, BMP or AVIF header") from None
+    except Exception as error:  # decoders raise nearly anything on bad data
+        cause = "truncated" if "truncated" in str(error).lower() else "corrupt"
+        raise ImageError(cause, str(error) or type(error).__name__) from None

@@ -1,0 +1,31 @@
+"""What can go wrong in a job. Only an `ImageError` is ever recorded as a result."""
+
+from oop_kernels.errors import OopError
+
+
+class StorageError(OopError):
+    """Storage or its credentials kept failing. The work stays pending."""
+
+
+class NotFoundError(StorageError):
+    """No such file."""
+
+
+class IncompleteError(OopError):
+    """Work is left over; the same command finishes it."""
+
+
+class WorkerLostError(OopError):
+    """A worker process or its node died."""
+
+
+class ImageError(OopError):
+    """A fault of one image. `cause` is a word or two to count by."""
+
+    def __init__(self, cause: str, detail: str) -> None:
+        super().__init__(cause, detail)
+        self.cause = cause
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.detail}"

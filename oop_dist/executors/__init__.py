@@ -1,0 +1,74 @@
+"""Executors only move calls to workers. Retries, the window and progress are the job loop's."""
+
+import os
+import sys
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from oop_kernels.errors import UsageError
+
+EXECUTORS = ("auto", "local", "ray", "dask", "inline")
+
+
+class Executor(Protocol):
+    def slots(self) -> int:
+        """How many calls can run at once, just now."""
+
+    def broadcast(self, job: bytes) -> Any:
+        """A handle by which calls share these bytes."""
+
+    def submit(self, key: str, job: Any, call: bytes) -> Future[Any]:
+        """Have a worker run `task.perform(key, job's bytes, call)`. The future fails only if the worker is lost."""
+
+    def close(self) -> None:
+        """Abandon whatever is still running."""
+
+
+def ray_is_up() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where a job runs. `inline` is this very process: nothing to start, and no protection from a crash."""
+
+    executor: str = "auto"
+    workers: int | None = None
+    address: str | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.executor not in EXECUTORS:
+            raise UsageError(f"The executor must be auto, local, ray or dask, not {self.executor!r}.")
+        if self.workers is not None and self.workers < 1:
+            raise UsageError("The number of workers must be at least 1.")
+        if self.address and self.executor in ("local", "inline"):
+            raise UsageError("An address names a cluster, so it needs the ray or dask executor.")
+
+    @property
+    def kind(self) -> str:
+        """On one machine Ray saves nothing over local processes, so `auto` takes it only when there is a cluster."""
+        if self.executor != "auto":
+            return self.executor
+        if self.address and self.address.startswith(("tcp://", "tls://")):
+            return "dask"
+        return "ray" if self.joins_cluster else "local"
+
+    @property
+    def joins_cluster(self) -> bool:
+        """`ray job submit` names its cluster in the environment."""
+        return bool(self.address or (self.executor in ("auto", "ray") and (os.getenv("RAY_ADDRESS") or ray_is_up())))
+
+    def start(self) -> Executor:
+        if self.kind == "ray":
+            from oop_dist.executors.on_ray import RayExecutor
+
+            return RayExecutor(self.workers, self.address)
+        if self.kind == "dask":
+            from oop_dist.executors.on_dask import DaskExecutor
+
+            return DaskExecutor(self.workers, self.address)
+        from oop_dist.executors import local
+
+        return local.InlineExecutor() if self.kind == "inline" else local.LocalExecutor(self.workers)

@@ -1,0 +1,54 @@
+"""Dask futures: on the scheduler that is named, else on a cluster of our own on loopback."""
+
+import contextlib
+import logging
+from concurrent.futures import Future
+from typing import Any
+
+from oop_dist import machine
+from oop_dist.executors import task
+from oop_kernels.errors import OopError, UsageError
+
+
+class DaskExecutor:
+    def __init__(self, workers: int | None, address: str | None) -> None:
+        try:
+            import dask
+            import distributed
+        except ImportError:
+            raise UsageError("The dask executor needs this package's `dask` extra, which is not installed.") from None
+        with contextlib.ExitStack() as opened:
+            cluster: Any = address
+            if not address:
+                # The job loop retries, and knows which image to blame.
+                opened.enter_context(dask.config.set({"distributed.scheduler.allowed-failures": 0}))
+                cluster = distributed.LocalCluster(
+                    n_workers=workers or machine.default_workers(),
+                    threads_per_worker=1,
+                    memory_limit=0,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                    silence_logs=logging.CRITICAL,
+                )
+                opened.enter_context(cluster)
+            try:
+                self._client = opened.enter_context(distributed.Client(cluster, set_as_default=False, timeout=10))
+            except (OSError, ValueError) as error:
+                raise OopError(f"Cannot join the Dask cluster at {address}: {error}") from None
+            self._executor = self._client.get_executor(pure=False)
+            self._opened = opened.pop_all()
+
+    def slots(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def broadcast(self, job: bytes) -> Any:
+        # A task, since scattered data would be lost with its worker.
+        return self._client.submit(bytes, job, pure=False)
+
+    def submit(self, key: str, job: Any, call: bytes) -> Future[bytes]:
+        return self._executor.submit(task.perform, key, job, call)
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+        self._opened.close()

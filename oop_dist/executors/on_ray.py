@@ -1,0 +1,89 @@
+"""Ray tasks: on the cluster that is named or already joined, else on an embedded Ray."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import Future
+from typing import Any
+from urllib.parse import urlsplit
+
+from oop_dist import machine
+from oop_dist.executors import embedded_ray, ray_is_up, task
+from oop_kernels.errors import OopError, UsageError
+
+
+class RayExecutor:
+    def __init__(self, workers: int | None, address: str | None) -> None:
+        self._owns_connection = not ray_is_up()
+        if self._owns_connection:
+            _connect(workers, address or os.getenv("RAY_ADDRESS"))
+        import ray
+
+        self._ray = ray
+        # The job loop retries; Ray would retry memory kills without end.
+        self._perform = ray.remote(num_cpus=1, max_retries=0)(task.perform)
+        self._running: dict[Future[bytes], Any] = {}
+        self._cpus, self._counted = 0, -float("inf")
+
+    def slots(self) -> int:
+        if time.monotonic() - self._counted > 1:
+            self._cpus, self._counted = int(self._ray.cluster_resources().get("CPU", 0)), time.monotonic()
+        return max(1, self._cpus)
+
+    def broadcast(self, job: bytes) -> Any:
+        return self._ray.put(job)
+
+    def submit(self, key: str, job: Any, call: bytes) -> Future[bytes]:
+        self._running = {future: reference for future, reference in self._running.items() if not future.done()}
+        reference = self._perform.remote(key, job, call)
+        self._running[future := reference.future()] = reference
+        return future
+
+    def close(self) -> None:
+        if self._owns_connection:
+            self._ray.shutdown()
+            return
+        for future, reference in self._running.items():
+            if not future.done():
+                self._ray.cancel(reference, force=True)
+
+
+def _connect(workers: int | None, address: str | None) -> None:
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    if address and address != "local":
+        _join(address)
+    else:
+        embedded_ray.start(workers or machine.default_workers())
+    if on_terminate is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
+
+
+def _join(address: str) -> None:
+    if address.startswith(("http://", "https://")):
+        raise UsageError(f"{address} is a Ray dashboard; use `ray job submit`, or give the head's host:port.")
+    if address != "auto":
+        _require_listener(address)
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    import ray
+
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise OopError(f"Cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}") from None
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself would go on trying for minutes."""
+    parts, port = urlsplit(address if "://" in address else f"//{address}"), None
+    with contextlib.suppress(ValueError):
+        port = parts.port
+    if not parts.hostname or not port:
+        raise UsageError(f"A Ray address is host:port, ray://host:port or auto, not {address!r}.")
+    try:
+        socket.create_connection((parts.hostname, port), timeout=10).close()
+    except OSError as error:
+        raise OopError(f"No Ray cluster answers at {address}: {error.strerror or error}.") from None

@@ -1,0 +1,39 @@
+"""The task body that every executor runs."""
+
+import pickle
+import sys
+import threading
+import traceback
+from typing import Any
+
+import cloudpickle
+
+from oop_kernels.errors import OopError
+
+# Set before a worker imports anything: the workers are the parallelism.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+
+_current = threading.local()
+
+
+def perform(key: str, job: bytes, call: bytes) -> bytes:
+    """Run one call with its job's state, which is set up once. An error is returned, to look the same everywhere."""
+    try:
+        if getattr(_current, "key", None) != key:
+            setup, state = pickle.loads(job)
+            _current.state = setup(state) if setup else state
+            _current.key = key
+        task, unit = pickle.loads(call)
+        return cloudpickle.dumps((task(_current.state, unit), None))
+    except OopError as error:
+        return cloudpickle.dumps((None, error))
+    except Exception:
+        version = sys.version.split()[0]
+        return cloudpickle.dumps((None, RuntimeError(f"A worker (Python {version}) failed:\n{traceback.format_exc()}")))
+
+
+def result_of(reply: bytes) -> Any:
+    result, error = pickle.loads(reply)
+    if error:
+        raise error
+    return result

@@ -1,0 +1,21 @@
+"""One image of a dataset, and where its bytes are."""
+
+from typing import Any, NamedTuple
+
+MISSING = "missing"  # the version of a file that a list names but storage lacks
+
+
+class Item(NamedTuple):
+    image_id: str
+    url: str  # the file, or the archive that holds it
+    size: int
+    version: str  # changes whenever the content does
+    sample_key: str | None = None
+    place: tuple[Any, ...] = ()  # where in the archive, in its format's own terms; empty for a plain file
+    gone: bool = False  # an earlier run saw it, the latest did not
+    attempt: int = 0  # raised to have a failed image tried again
+
+    @property
+    def revision(self) -> str:
+        """A result stands for as long as this is unchanged."""
+        return f"{self.version}+{self.attempt}" if self.attempt else self.version

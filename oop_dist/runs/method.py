@@ -1,0 +1,33 @@
+"""How a run's workers turn an image into proposals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from oop_kernels.settings import Settings
+
+
+@dataclass(frozen=True)
+class Method:
+    """Cheap to import and to pickle: the driver holds one, but never loads the kernels.
+
+    Attributes:
+        timeout: seconds for each 16 megapixels of an image, after which its worker is ended.
+        proposer: builds something to use in the place of `Proposer(settings)`.
+    """
+
+    settings: Settings
+    ignore_exif: bool = False
+    timeout: float | None = None
+    proposer: Callable[[Settings], Any] | None = None
+
+    def describe(self) -> dict[str, Any]:
+        """Everything that decides the results."""
+        return self.settings.describe() | {"ignore_exif": self.ignore_exif}
+
+    def build(self) -> Any:
+        if self.proposer:
+            return self.proposer(self.settings)
+        from oop_dist.warmup import warm_proposer
+
+        return warm_proposer(self.settings)

@@ -1,0 +1,75 @@
+"""Writing a shard's two files, and recovering from an older pair whatever still stands."""
+
+import collections
+import io
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from oop_dist import tables
+from oop_dist.errors import IncompleteError
+from oop_dist.items import Item
+from oop_dist.output import Output
+from oop_dist.runs import commits
+from oop_dist.runs.commits import Commit, Receipt
+from oop_dist.runs.manifest import Manifest, Shard
+
+_CONTENTS_KEY = "oop.contents"
+
+Revised = tuple[str, tables.Result]  # a result, and the revision of the image that it was made from
+
+
+def standing_results(output: Output, shard: Shard, items: list[Item]) -> dict[str, Revised]:
+    """Earlier results for images that are unchanged or gone.
+
+    A crash may have left one file newer than the other, so an image counts only where the two agree about it.
+    """
+    urls = output.layout.proposals(shard.number), output.layout.images(shard.number)
+    proposals, images = (io.BytesIO(output.storage.read_if_present(url) or b"") for url in urls)
+    newer, older = (commits.footer(file, _CONTENTS_KEY) for file in (proposals, images))
+    if not (newer and older and newer["fingerprint"] == older["fingerprint"] == output.fingerprint):
+        return {}
+    counts = (count for _, count in newer["images"].values())
+    try:
+        boxes = dict(zip(newer["images"], tables.split(tables.read(proposals), counts), strict=True))
+        rows = {row.image_id: row for row in tables.image_rows(tables.read(images))}
+    except tables.UNREADABLE:
+        return {}
+    return {
+        item.image_id: (entry[0], (rows[item.image_id], boxes[item.image_id]))
+        for item in items
+        if (entry := older["images"].get(item.image_id))
+        and entry == newer["images"].get(item.image_id)
+        and (item.gone or entry[0] == item.revision)
+    }
+
+
+def publish(
+    output: Output, generation: int, shard: Shard, found: dict[str, Revised], computed: int, started: float
+) -> Commit:
+    ordered = [found[image_id] for image_id in sorted(found)]
+    rows = [row for _, (row, _) in ordered]
+    causes = collections.Counter(row.error.partition(":")[0] for row in rows if row.error)
+    proposals = sum(row.n_proposals for row in rows)
+    receipt = Receipt(shard.digest, len(rows) - causes.total(), dict(causes), proposals, computed, started, time.time())
+    contents = {row.image_id: (revision, row.n_proposals) for revision, (row, _) in ordered}
+    metadata = {
+        commits.RECEIPT_KEY: json.dumps(receipt),
+        _CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
+    }
+    encoded = tables.encode_proposals([result for _, result in ordered], metadata)
+    _require_still_wanted(output, generation, shard)
+    first = output.storage.write(output.layout.proposals(shard.number), encoded)
+    second = output.storage.write(output.layout.images(shard.number), tables.encode_images(rows, metadata))
+    return Commit(receipt, (first, second))
+
+
+def _require_still_wanted(output: Output, generation: int, shard: Shard) -> None:
+    """Keeps a run that has been overtaken from writing over its successor's results."""
+    with ThreadPoolExecutor(1) as thread:
+        later = thread.submit(Manifest(generation).catch_up, output.storage, output.layout)
+        present = Output.open_if_present(output.url, output.storage)
+    if not present:
+        raise IncompleteError(f"A worker finds no run at {output.url}: it was removed, or is not shared by all nodes.")
+    if present.run_id != output.run_id or later.result().shards.get(shard.number, shard).digest != shard.digest:
+        raise IncompleteError(f"A newer run has taken over {output.url}.")

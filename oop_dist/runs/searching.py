@@ -1,0 +1,108 @@
+"""One image's bytes to its rounded proposals: directly, or in a process that can be lost."""
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import cloudpickle
+
+from oop_dist import budget
+from oop_dist.decoding import Encoded
+from oop_dist.errors import ImageError, IncompleteError, StorageError, WorkerLostError
+from oop_dist.executors.process import WorkerProcess
+from oop_dist.executors.task import result_of
+from oop_dist.rounding import rounded
+from oop_dist.runs.method import Method
+from oop_dist.runs.watchdog import exit_after
+from oop_kernels.proposals import Proposals
+
+_PIXELS_PER_TIMEOUT = 16_000_000
+_STARTS = 3
+
+
+class Found(NamedTuple):
+    width: int
+    height: int
+    proposals: Proposals
+
+
+class Searcher:
+    def __init__(self, method: Method) -> None:
+        self._method = method
+        self._proposer = method.build()
+
+    def __call__(self, content: bytes) -> Found:
+        """Raises `ImageError`, and ends the process if the image takes too long."""
+        timeout = self._method.timeout
+        try:
+            with exit_after(timeout):
+                encoded = Encoded(content, self._proposer.working_size, ignore_exif=self._method.ignore_exif)
+            width, height = encoded.size
+            allowed = timeout and timeout * max(1, width * height / _PIXELS_PER_TIMEOUT)
+            with budget.PIXELS.reserve(encoded.memory), exit_after(allowed):
+                return Found(width, height, rounded(self._proposer(*encoded.decode()), width, height))
+        except ImageError:
+            raise
+        except OSError as error:  # the node's own disk: a lock file, or the kernel cache
+            raise StorageError(f"A worker's disk failed: {error}.") from None
+        except MemoryError:
+            raise ImageError("out of memory", "the worker could not hold the image") from None
+        except Exception as error:
+            raise ImageError("error", f"{type(error).__name__}: {error}") from None
+
+
+class Quarantine:
+    """A `Searcher` in a child process, for a shard whose worker has died.
+
+    An image is blamed only by a task that outlives the child, so never for a lost node.
+    """
+
+    def __init__(self, method: Method) -> None:
+        self._timeout = method.timeout
+        self._job = secrets.token_hex(8), cloudpickle.dumps((Searcher, method))
+        self._child: WorkerProcess | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._child:
+            self._child.kill()
+
+    def __call__(self, content: bytes) -> Found:
+        # Twice, because something else may have killed the child once.
+        for _ in range(2):
+            self._start()
+            began = time.monotonic()
+            try:
+                return self._ask(Searcher.__call__, content)
+            except WorkerLostError as error:
+                death = str(error)
+            if self._timeout and time.monotonic() - began >= self._timeout:
+                raise ImageError("timeout", f"no result after {time.monotonic() - began:.0f} s")
+        raise ImageError("crash", death)
+
+    def _start(self) -> None:
+        """A child that dies before it has seen an image says nothing about the image."""
+        for _ in range(_STARTS):
+            if self._child:
+                return
+            self._child = WorkerProcess()
+            try:
+                return self._ask(_ready, b"")
+            except WorkerLostError as error:
+                death = str(error)
+        raise IncompleteError(f"Workers cannot start: {death}.")
+
+    def _ask(self, task: Callable[[Searcher, bytes], Any], content: bytes) -> Any:
+        assert self._child
+        try:
+            return result_of(self._child.perform(*self._job, cloudpickle.dumps((task, content))))
+        except WorkerLostError:
+            self._child = None
+            raise
+
+
+def _ready(searcher: Searcher, content: bytes) -> None:
+    pass

@@ -1,0 +1,71 @@
+"""The task of a run: fetch, search and publish some shards. Pixels and proposals never leave the worker."""
+
+import contextlib
+import functools
+import itertools
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from oop_dist import urls
+from oop_dist.errors import ImageError
+from oop_dist.items import Item
+from oop_dist.output import Output
+from oop_dist.runs import publishing
+from oop_dist.runs.commits import Commit
+from oop_dist.runs.manifest import Batch, Shard
+from oop_dist.runs.method import Method
+from oop_dist.runs.searching import Found, Quarantine, Searcher
+from oop_dist.sources.fetching import fetch
+from oop_dist.tables import ImageRow, Result
+from oop_kernels.proposals import Proposals
+
+
+class ShardWorker:
+    def __init__(self, output: Output, method: Method, generation: int, started: float) -> None:
+        self._output, self._method, self._generation, self._started = output, method, generation, started
+
+    @functools.cached_property
+    def _searcher(self) -> Searcher:
+        return Searcher(self._method)
+
+    def process(self, batch: Batch) -> dict[int, Commit]:
+        return self._process(batch, self._searcher)
+
+    def rescue(self, batch: Batch) -> dict[int, Commit]:
+        """The same for a batch whose worker died, perhaps after publishing some of it."""
+        with Quarantine(self._method) as searcher:
+            return self._process([(shard, True) for shard, _ in batch], searcher)
+
+    def _process(self, batch: Batch, search: Callable[[bytes], Found]) -> dict[int, Commit]:
+        """One stream of reads runs ahead through the whole batch, and writes follow behind."""
+        with ThreadPoolExecutor(8) as threads:
+            prepared = list(threads.map(self._prepare, *zip(*batch, strict=True)))[::-1]
+            wanted = [item for _, _, todo in reversed(prepared) for item in todo]
+            writes = {}
+            with contextlib.closing(fetch(self._output.storage, wanted)) as contents:
+                while prepared:
+                    shard, found, todo = prepared.pop()
+                    for item, content in itertools.islice(contents, len(todo)):
+                        found[item.image_id] = item.revision, _result(item, content, search)
+                    arguments = self._output, self._generation, shard, found, len(todo), self._started
+                    writes[shard.number] = threads.submit(publishing.publish, *arguments)
+                next(contents, None)  # lets it keep its place in an archive
+            return {number: write.result() for number, write in writes.items()}
+
+    def _prepare(self, shard: Shard, has_files: bool) -> tuple[Shard, dict[str, publishing.Revised], list[Item]]:
+        items = self._output.items(shard)
+        found = publishing.standing_results(self._output, shard, items) if has_files else {}
+        return shard, found, [item for item in items if not item.gone and item.image_id not in found]
+
+
+def _result(item: Item, content: bytes | ImageError, search: Callable[[bytes], Found]) -> Result:
+    began, fault = time.perf_counter(), None
+    try:
+        if isinstance(content, ImageError):
+            raise content
+        width, height, proposals = search(content)
+    except ImageError as error:
+        width, height, proposals, fault = 0, 0, Proposals.empty(), urls.printable(str(error))
+    names = item.image_id, urls.printable(item.url), item.sample_key, "failed" if fault else "ok", fault
+    return ImageRow(*names, width, height, len(proposals), time.perf_counter() - began), proposals

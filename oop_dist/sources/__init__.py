@@ -1,0 +1,28 @@
+"""Finding images in folders, globs, lists and archives, and fetching their bytes."""
+
+from collections.abc import Sequence
+
+from oop_dist import urls
+from oop_dist.errors import StorageError
+from oop_dist.items import Item
+from oop_dist.sources import archives, ids
+from oop_dist.sources.listing import list_inputs, no_images
+from oop_dist.sources.names import Selection
+from oop_dist.storage import Storage
+
+
+def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Selection | None = None) -> list[Item]:
+    """Every image, with the id that a first run would give it. All in this process, so for modest datasets."""
+    selection = selection or Selection()
+    listing = list_inputs(inputs, storage, selection)
+    roots = ids.extend_roots((), listing.folders)
+    ids.require_distinct([*listing.images, *listing.archives], roots)
+    items = [Item(ids.id_of(file.url, roots), *file) for file in sorted(listing.images.values())]
+    for file in sorted(listing.archives.values()):
+        index = archives.index(storage, file, ids.id_of(file.url, roots), selection)
+        if index.damage:
+            raise StorageError(f"{file.url} is cut off or damaged ({index.damage}).")
+        items += index.items
+    if not items:
+        raise no_images(inputs)
+    return items

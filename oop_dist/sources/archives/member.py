@@ -1,0 +1,20 @@
+"""What each archive format provides."""
+
+from typing import Any, NamedTuple, Protocol
+
+
+class Member(NamedTuple):
+    name: str
+    size: int
+    checksum: int  # CRC-32 of the content
+    place: tuple[Any, ...]
+    sample_key: str | None = None
+
+
+class DamagedError(Exception):
+    """The archive cannot be read past this point."""
+
+
+class Reader(Protocol):
+    def read(self, place: tuple[Any, ...], size: int) -> bytes:
+        """A member's content. Reading members in their order is the fast way."""

@@ -1,0 +1,85 @@
+"""Tars, plain or compressed. A place is the member's offset in the uncompressed stream."""
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from oop_dist import urls
+from oop_dist.sources import names
+from oop_dist.sources.archives.member import DamagedError, Member
+
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_FAULTS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
+_CHUNK = 2**20
+
+
+def members(file: BinaryIO) -> Iterator[Member]:
+    seen: dict[str, Member] = {}
+    try:
+        stream = _uncompressed(file)
+        for entry in _entries(stream):
+            name = urls.printable(posixpath.normpath(entry.name))
+            if not names.is_image(name):
+                continue
+            folder, slash, base = name.rpartition("/")
+            sample_key = folder + slash + base.partition(".")[0]
+            if entry.isfile():
+                seen[name] = Member(name, entry.size, _checksum(stream, entry), (entry.offset_data,), sample_key)
+                yield seen[name]
+            elif target := seen.get(posixpath.normpath(posixpath.join(folder * entry.issym(), entry.linkname))):
+                yield target._replace(name=name, sample_key=sample_key)
+    except _FAULTS as error:
+        raise DamagedError(str(error)) from None
+
+
+class Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._stream = _uncompressed(file)
+
+    def read(self, place: tuple[Any, ...], size: int) -> bytes:
+        try:
+            self._stream.seek(place[0])
+            return self._stream.read(size)
+        except _FAULTS as error:
+            raise DamagedError(str(error)) from None
+
+
+def _uncompressed(file: BinaryIO) -> BinaryIO:
+    start = file.read(8)
+    file.seek(0)
+    return next((opener(file) for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), file)
+
+
+def _entries(stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
+    """`tarfile` takes a cut between members, or a bad header, for the end; and stops early in joined tars."""
+    while True:
+        with tarfile.open(fileobj=stream, mode="r:") as archive:
+            while entry := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                yield entry
+            end = archive.offset
+        # Stepping back in a compressed stream starts it again, which is affordable once for each tar.
+        stream.seek(end)
+        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise DamagedError(f"no header or end marker at byte {end:,}")
+        while (block := stream.read(tarfile.BLOCKSIZE)) and not any(block):
+            pass
+        if not block:
+            return
+        stream.seek(stream.tell() - len(block))
+
+
+def _checksum(stream: BinaryIO, entry: tarfile.TarInfo) -> int:
+    """Headers will not do as a version: many writers give every member the same time."""
+    checksum, left = 0, entry.size
+    stream.seek(entry.offset_data)
+    while left:
+        if not (chunk := stream.read(min(left, _CHUNK))):
+            raise DamagedError(f"it ends inside {urls.printable(entry.name)}")
+        checksum, left = zlib.crc32(chunk, checksum), left - len(chunk)
+    return checksum

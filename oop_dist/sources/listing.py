@@ -1,0 +1,179 @@
+"""From the inputs that a user names to the image files and archives that they stand for."""
+
+import glob
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from oop_dist import urls
+from oop_dist.items import MISSING
+from oop_dist.sources import names
+from oop_dist.storage import File, Storage
+from oop_kernels.errors import UsageError
+
+_MAX_BRACE_EXPANSION = 1_000_000
+_LISTING_PAYS_FROM = 32  # with so many files wanted from one remote folder, listing it beats asking for each
+_LISTED_PER_WANTED = 200  # unless the folder turns out to be this much larger
+
+
+@dataclass
+class Listing:
+    images: dict[str, File] = field(default_factory=dict)
+    archives: dict[str, File] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)  # ids are paths below what these have in common
+
+
+def list_inputs(
+    inputs: Sequence[urls.Location], storage: Storage, selection: names.Selection, output: str | None = None
+) -> Listing:
+    """Archives are not opened. A file that is named twice counts once, and nothing under `output` counts."""
+    lister = _Lister(storage, selection, output)
+    for location in inputs:
+        lister.add(urls.absolute(location))
+    listing = lister.listing
+    if not listing.archives and all(file.version == MISSING for file in listing.images.values()):
+        raise no_images(inputs, next(iter(listing.images), None))
+    return listing
+
+
+def no_images(inputs: Sequence[urls.Location], first_missing: str | None = None) -> UsageError:
+    where = urls.absolute(inputs[0]) if len(inputs) == 1 else "the inputs"
+    hint = f"; the first that it names, {first_missing}, does not exist" if first_missing else ""
+    return UsageError(f"No images were found in {where}{hint}.")
+
+
+class _Lister:
+    def __init__(self, storage: Storage, selection: names.Selection, output: str | None) -> None:
+        self._storage, self._selection = storage, selection
+        self._output = (f"{output}/",) if output else ()
+        self.listing = Listing()
+
+    def add(self, url: str, expand: bool = True) -> None:
+        # A name that exists is literal, whatever brackets it holds.
+        if url != urls.origin(url) and (file := self._storage.stat(url)):
+            self._add_named(file)
+        elif self._storage.is_folder(url):
+            self._add_below(url.rstrip("/"), self._storage.walk(url))
+        elif expand and "{" in url and (expanded := _expand_braces(url)) != [url]:
+            self._add_expanded(expanded)
+        elif glob.has_magic(url):
+            self._add_glob(url)
+        else:
+            next(self._storage.walk(url), None)  # names a missing bucket
+            raise UsageError(f"The input {url} does not exist.")
+
+    def _add_expanded(self, expanded: list[str]) -> None:
+        found = self._stat_all([url for url in expanded if not glob.has_magic(url)])
+        for url in expanded:
+            if url in found:
+                self._add_named(found[url])
+            else:
+                self.add(url, expand=False)
+
+    def _add_named(self, file: File) -> None:
+        if file.url.lower().endswith(names.LIST_SUFFIXES):
+            self._add_list(file.url)
+        else:
+            self._add_file(file)
+
+    def _add_file(self, file: File) -> None:
+        """Someone who names a file means it, whatever it ends in; but a shell's `*` brings side files along."""
+        name = urls.name(file.url)
+        self.listing.folders.add(urls.parent(file.url))
+        if name.startswith("._"):
+            return
+        if names.archive_format(name):
+            self.listing.archives[file.url] = file
+        elif (names.is_image(name.partition("?")[0]) or "." not in name) and self._selection.admits(file.url):
+            self.listing.images[file.url] = file
+
+    def _add_below(self, folder: str, files: Iterable[File]) -> None:
+        self.listing.folders.add(folder)
+        for file in files:
+            path = file.url[len(folder) + 1 :]
+            if names.is_clutter(path) or file.url.startswith(self._output):
+                continue
+            if names.is_image(path):
+                if self._selection.admits(path):
+                    self.listing.images[file.url] = file
+            elif names.archive_format(path):
+                self.listing.archives[file.url] = file
+
+    def _add_glob(self, pattern: str) -> None:
+        from fsspec.utils import glob_translate
+
+        folder = urls.parent(re.split(r"[*?[]", pattern)[0])
+        # Real folders may have brackets in their names.
+        for part in pattern[len(folder) + 1 :].split("/")[:-1]:
+            if "*" in part or not self._storage.is_folder(f"{folder}/{part}"):
+                break
+            folder = f"{folder}/{part}"
+        try:
+            expression = glob_translate(pattern[len(folder) + 1 :])
+        except ValueError:
+            raise UsageError(f"In {pattern}, ** must stand alone between slashes.") from None
+        # As in a shell, a folder that matches brings everything in it.
+        matches = re.compile(re.sub(r"\\[Zz]$", r"(?:/|\\Z)", expression)).match
+        files = (file for file in self._storage.walk(folder) if matches(file.url[len(folder) + 1 :]))
+        if not (first := next(files, None)):
+            raise UsageError(f"Nothing matches {pattern}.")
+        self._add_below(folder, itertools.chain([first], files))
+
+    def _add_list(self, url: str) -> None:
+        entries = [urls.resolve(line, urls.parent(url)) for line in _lines(url, self._storage.read(url))]
+        found = self._stat_all(entries)
+        for entry in entries:
+            if entry in found:
+                self._add_file(found[entry])
+            elif names.is_image(entry.partition("?")[0]) and "*" not in entry:
+                self._add_file(File(entry, 0, MISSING))
+            else:
+                try:
+                    self.add(entry)
+                except UsageError as error:
+                    raise UsageError(f"{url} is read as a list of inputs, one a line. {error}") from None
+
+    def _stat_all(self, wanted: list[str]) -> dict[str, File]:
+        found: dict[str, File] = {}
+        remote: dict[str, set[str]] = {}
+        for url in wanted:
+            if not urls.is_local(url):
+                remote.setdefault(urls.parent(url), set()).add(url)
+            elif file := self._storage.stat(url):
+                found[url] = file
+        for folder, group in remote.items():
+            if len(group) >= _LISTING_PAYS_FROM and not folder.startswith(("http://", "https://")):
+                listed = itertools.islice(self._storage.walk(folder), _LISTED_PER_WANTED * len(group))
+                found.update((file.url, file) for file in listed if file.url in group)
+        rest = (url for group in remote.values() for url in group if url not in found)
+        with ThreadPoolExecutor(32) as threads:
+            while batch := list(itertools.islice(rest, 256)):
+                found.update((file.url, file) for file in threads.map(self._storage.stat, batch) if file)
+        return found
+
+
+def _expand_braces(pattern: str) -> list[str]:
+    from braceexpand import UnbalancedBracesError, braceexpand
+
+    too_many = UsageError(f"{pattern} stands for more than {_MAX_BRACE_EXPANSION:,} names; name their folder instead.")
+    if any(abs(int(b) - int(a)) > _MAX_BRACE_EXPANSION for a, b in re.findall(r"\{-?(\d+)\.\.-?(\d+)", pattern)):
+        raise too_many
+    try:
+        expanded = list(itertools.islice(braceexpand(pattern, escape=False), _MAX_BRACE_EXPANSION + 1))
+    except UnbalancedBracesError:
+        return [pattern]
+    if len(expanded) > _MAX_BRACE_EXPANSION:
+        raise too_many
+    return expanded
+
+
+def _lines(url: str, content: bytes) -> Iterator[str]:
+    # Undecodable bytes are kept, as they are in file names.
+    text = content.decode("utf-8-sig", "surrogateescape")
+    if "\0" in text:
+        raise UsageError(f"{url} is not UTF-8 text; save the list as UTF-8.")
+    for line in re.split(r"[\r\n]+", text):
+        if (line := line.strip()) and (not line.startswith("#") or (names.is_image(line) and line[1] != " ")):
+            yield line[1:-1] if line[0] == line[-1] == '"' else line

@@ -1,0 +1,156 @@
+"""Files on any fsspec URL: literal names, atomic writes, retries with backoff, and no secret in any message."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from oop_dist import urls
+from oop_dist.errors import NotFoundError, StorageError
+from oop_dist.storage import credentials
+from oop_dist.storage.backend import Backend, File
+from oop_dist.storage.local import LocalBackend
+from oop_dist.storage.ranges import RangeFile
+from oop_kernels.errors import OopError, UsageError
+
+__all__ = ["File", "Storage"]
+
+T = TypeVar("T")
+
+
+class Storage:
+    """Picklable, so that tasks can carry it. Every failure is a `StorageError`.
+
+    Args:
+        options: fsspec storage options, for every protocol or nested under one: `{"s3": {"anon": True}}`.
+        patience: seconds for which one operation is retried; by default `OOP_STORAGE_PATIENCE`, else 30.
+    """
+
+    def __init__(self, options: Mapping[str, Any] | None = None, patience: float | None = None) -> None:
+        self._options = dict(options or {})
+        self._patience = _default_patience() if patience is None else patience
+        self._backends: dict[str, Backend] = {"": LocalBackend()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        has_been_remote = len(self._backends) > 1
+        options = credentials.with_environment(self._options) if has_been_remote else self._options
+        return type(self), (options, self._patience)
+
+    def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
+        return self._do("read", url, lambda backend: backend.read(url, start, end))
+
+    def read_if_present(self, url: str) -> bytes | None:
+        try:
+            return self.read(url)
+        except NotFoundError:
+            return None
+
+    def open(self, url: str, size: int | None = None, block: int | None = None) -> BinaryIO:
+        """A seekable file that is read `block` bytes at a time. Giving its size saves a request."""
+        if size is None:
+            if not (file := self.stat(url)):
+                raise NotFoundError(f"{url} does not exist.")
+            size = file.size
+
+        def read_exactly(start: int, end: int) -> bytes:
+            if len(data := self.read(url, start, end)) != end - start:
+                raise StorageError(f"{url} changed while it was being read.")
+            return data
+
+        return io.BufferedReader(RangeFile(read_exactly, size), block or (2**18 if urls.is_local(url) else 2**23))
+
+    def write(self, url: str, data: bytes) -> str:
+        """Replace the file whole or not at all, and return its new version."""
+        return self._do("write", url, lambda backend: backend.write(url, data))
+
+    def publish(self, url: str, local_file: Path) -> None:
+        """Like `write`, for content too large to hold in memory."""
+        self._do("write", url, lambda backend: backend.write(url, Path(local_file)))
+
+    def create(self, url: str, data: bytes) -> bool:
+        """Write the file unless it exists, and say whether it now holds `data`."""
+
+        def create(backend: Backend) -> bool:
+            try:
+                backend.create(url, data)
+            except OSError:
+                # Servers word their refusal differently, and our own first try may have landed with its reply lost.
+                if not backend.stat(url):
+                    raise
+                return backend.read(url, None, None) == data
+            return True
+
+        return self._do("write", url, create)
+
+    def stat(self, url: str) -> File | None:
+        return self._do("read", url, lambda backend: backend.stat(url))
+
+    def is_folder(self, url: str) -> bool:
+        return self._do("list", url, lambda backend: backend.is_folder(url))
+
+    def walk(self, url: str) -> Iterator[File]:
+        """Every file below a folder, in any order."""
+        cursors = [""]
+        while cursors:
+            page = self._do("list", url, lambda backend: backend.page(url, cursors[-1]))
+            cursors[-1:] = page.following
+            yield from page.files
+
+    def remove(self, url: str) -> None:
+        self._do("remove", url, lambda backend: backend.remove(url))
+
+    def _backend(self, url: str) -> Backend:
+        origin = urls.origin(url)
+        if origin not in self._backends:
+            from oop_dist.storage import remote
+
+            protocol = urls.protocol(url)
+            kind = remote.S3Backend if protocol in ("s3", "s3a") else remote.FsspecBackend
+            self._backends[origin] = kind(origin, credentials.options_for(protocol, self._options))
+        return self._backends[origin]
+
+    def _do(self, verb: str, url: str, operation: Callable[[Backend], T]) -> T:
+        def is_missing(error: BaseException) -> bool:
+            return verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError)
+
+        def may_pass(error: BaseException) -> bool:
+            lasting = OopError | TypeError | NotImplementedError | IsADirectoryError | NotADirectoryError
+            return isinstance(error, Exception) and not isinstance(error, lasting) and not is_missing(error)
+
+        try:
+            try:
+                return operation(self._backend(url))
+            except Exception as error:
+                if not may_pass(error):
+                    raise
+                # Refusals and local faults seldom pass, and someone is usually waiting to hear of them.
+                refused = isinstance(error, PermissionError) or "Credential" in type(error).__name__
+                patience = self._patience / (10 if refused or urls.is_local(url) else 1)
+            return _retrying(patience, may_pass)(lambda: operation(self._backend(url)))
+        except OopError:
+            raise
+        except Exception as error:
+            if is_missing(error):
+                raise NotFoundError(f"{url} does not exist.") from None
+            reason = credentials.redact(getattr(error, "strerror", None) or str(error), self._options)
+            # Not chained: the cause may quote a signed request.
+            raise StorageError(f"Cannot {verb} {url}: {reason.rstrip('.') or type(error).__name__}.") from None
+
+
+def _retrying(patience: float, may_pass: Callable[[BaseException], bool]) -> Any:
+    import tenacity
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(may_pass),
+        wait=tenacity.wait_random_exponential(multiplier=patience / 100, max=patience / 3),
+        stop=tenacity.stop_after_delay(patience),
+        reraise=True,
+    )
+
+
+def _default_patience() -> float:
+    try:
+        return float(os.getenv("OOP_STORAGE_PATIENCE", "30"))
+    except ValueError:
+        raise UsageError("OOP_STORAGE_PATIENCE must be a number of seconds.") from None

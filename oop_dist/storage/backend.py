@@ -1,0 +1,40 @@
+"""What each kind of storage provides. `Storage` adds retries and messages."""
+
+import re
+import secrets
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from oop_dist import urls
+
+
+class File(NamedTuple):
+    url: str
+    size: int
+    version: str  # changes whenever the content does
+
+
+class Page(NamedTuple):
+    """Part of a listing, small enough to hold and to repeat."""
+
+    files: list[File]
+    following: list[str]  # cursors of further pages
+
+
+class Backend(Protocol):
+    def read(self, url: str, start: int | None, end: int | None) -> bytes: ...
+    def write(self, url: str, data: bytes | Path) -> str: ...
+    def create(self, url: str, data: bytes) -> None: ...
+    def stat(self, url: str) -> File | None: ...
+    def is_folder(self, url: str) -> bool: ...
+    def page(self, url: str, cursor: str) -> Page: ...
+    def remove(self, url: str) -> None: ...
+
+
+def temporary_beside(url: str) -> str:
+    """A name that no Parquet reader picks up."""
+    return f"{urls.parent(url)}/.oop-{secrets.token_hex(8)}.tmp"
+
+
+def is_temporary(url: str) -> bool:
+    return bool(re.fullmatch(r"\.oop-[0-9a-f]{16}\.tmp", urls.name(url)))

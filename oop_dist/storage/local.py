@@ -1,0 +1,93 @@
+"""Local disks and mounts."""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from oop_dist.storage.backend import File, Page, temporary_beside
+
+
+class LocalBackend:
+    def read(self, url: str, start: int | None, end: int | None) -> bytes:
+        with open(url, "rb") as file:
+            if start:
+                file.seek(start)
+            return file.read(-1 if end is None else end - (start or 0))
+
+    def write(self, url: str, data: bytes | Path) -> str:
+        with _staged(url, data) as temporary:
+            version = _file(url, os.stat(temporary)).version
+            os.replace(temporary, url)
+        return version
+
+    def create(self, url: str, data: bytes) -> None:
+        with _staged(url, data) as temporary:
+            try:
+                os.link(temporary, url)
+            except OSError as error:
+                # exFAT and many network mounts have no hard links.
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS) or os.path.exists(url):
+                    raise
+                os.replace(temporary, url)
+
+    def stat(self, url: str) -> File | None:
+        try:
+            found = os.stat(url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _file(url, found) if stat.S_ISREG(found.st_mode) else None
+
+    def is_folder(self, url: str) -> bool:
+        return os.path.isdir(url or "/")
+
+    def page(self, url: str, cursor: str) -> Page:
+        """One folder; the cursor is its path."""
+        page = Page([], [])
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(cursor or url or "/") as entries:
+            for entry in entries:
+                # A file may be renamed, or a link may dangle, while we look.
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.is_file():
+                        page.files.append(_file(entry.path, entry.stat()))
+                    elif entry.is_dir() and entry.name != "lost+found" and not _links_back(entry):
+                        page.following.append(entry.path)
+        return page
+
+    def remove(self, url: str) -> None:
+        Path(url).unlink(missing_ok=True)
+
+
+def _file(url: str, found: os.stat_result) -> File:
+    return File(url, found.st_size, f"{found.st_size:x}-{found.st_mtime_ns:x}")
+
+
+def _links_back(folder: os.DirEntry[str]) -> bool:
+    return folder.is_symlink() and any(above.samefile(folder) for above in Path(folder).parents)
+
+
+@contextlib.contextmanager
+def _staged(url: str, data: bytes | Path) -> Iterator[str]:
+    """A complete temporary file beside `url`. Both it and its new name are flushed, so writes keep their order."""
+    folder = os.path.dirname(url)
+    os.makedirs(folder, exist_ok=True)
+    temporary = temporary_beside(url)
+    try:
+        with open(temporary, "xb") as file:
+            if isinstance(data, Path):
+                with data.open("rb") as source:
+                    shutil.copyfileobj(source, file)
+            else:
+                file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield temporary
+        descriptor = os.open(folder, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some mounts cannot flush a folder
+            os.fsync(descriptor)
+        os.close(descriptor)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

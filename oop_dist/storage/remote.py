@@ -1,0 +1,132 @@
+"""Anything that fsspec reaches. Only its literal calls are used: the others expand `* ? [` in names."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from oop_dist import urls
+from oop_dist.storage.backend import File, Page, temporary_beside
+from oop_kernels.errors import UsageError
+
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"}  # an upload appears whole
+_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "sha256", "blob_id", "mtime", "modify", "last_modified", "created")
+
+
+class FsspecBackend:
+    def __init__(self, origin: str, options: dict[str, Any]) -> None:
+        protocol = urls.protocol(origin)
+        try:
+            self.fs, _ = fsspec.url_to_fs(origin + "/", **{"use_listings_cache": False} | options)
+        except (ImportError, ValueError, TypeError) as error:
+            raise UsageError(f"Cannot use {protocol}:// storage: {error}") from None
+        self._uploads_whole = protocol in _OBJECT_STORES
+
+    def read(self, url: str, start: int | None, end: int | None) -> bytes:
+        return self.fs.cat_file(url, start=start, end=end)
+
+    def write(self, url: str, data: bytes | Path) -> str:
+        target = url if self._uploads_whole else temporary_beside(url)
+        self._make_parent(url)
+        if isinstance(data, Path):
+            self.fs.put_file(str(data), target)
+        else:
+            self.fs.pipe_file(target, data)
+        if target != url:
+            self.fs.mv(target, url)
+        return _file(url, self.fs.info(url)).version
+
+    def create(self, url: str, data: bytes) -> None:
+        # Some servers ignore the condition, so look first too.
+        if self.stat(url):
+            raise FileExistsError(url)
+        if self._uploads_whole:
+            self.fs.pipe_file(url, data, mode="create")
+        else:
+            self.write(url, data)
+
+    def stat(self, url: str) -> File | None:
+        info = self._info(url)
+        return _file(url, info) if info.get("type") == "file" else None
+
+    def is_folder(self, url: str) -> bool:
+        return self._info(url).get("type") == "directory"
+
+    def page(self, url: str, cursor: str) -> Page:
+        """One folder; the cursor is its URL."""
+        folder, page = cursor or url, Page([], [])
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            own_path = self.fs._strip_protocol(folder).strip("/")
+            for info in self.fs.ls(folder, detail=True):
+                if (path := info["name"].strip("/")) == own_path:
+                    continue
+                child = f"{folder}/{urls.name(path)}"
+                if info["type"] == "directory":
+                    page.following.append(child)
+                else:
+                    page.files.append(_file(child, info))
+        return page
+
+    def remove(self, url: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.fs.rm_file(url)
+
+    def _info(self, url: str) -> dict[str, Any]:
+        try:
+            return self.fs.info(url)
+        except FileNotFoundError as error:
+            # The HTTP filesystem says "not found" for an outage too, and keeps the reason as the cause.
+            if urls.protocol(url) in ("http", "https") and getattr(error.__cause__, "status", 0) not in (404, 410):
+                raise OSError(str(error.__cause__)) from None
+            return {}
+
+    def _make_parent(self, url: str) -> None:
+        if not self._uploads_whole:
+            self.fs.makedirs(urls.parent(url), exist_ok=True)
+
+
+class S3Backend(FsspecBackend):
+    """Saves a request on each read and write, and lists a page at a time so that memory stays small."""
+
+    def __init__(self, origin: str, options: dict[str, Any]) -> None:
+        # `Storage` does the retrying; three nested layers of it would take minutes to report an outage.
+        config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 32} | options.get("config_kwargs", {})
+        super().__init__(origin, options | {"config_kwargs": config})
+        self.fs.retries = 1
+        self._origin = origin
+        self._bucket = urls.name(origin)
+
+    def read(self, url: str, start: int | None, end: int | None) -> bytes:
+        return self.fs.cat_file(url, start=start, end=end, max_concurrency=1)
+
+    def write(self, url: str, data: bytes | Path) -> str:
+        if isinstance(data, Path):
+            return super().write(url, data)
+        # A multipart upload has no reply.
+        return _file(url, (self.fs.pipe_file(url, data) or self.fs.info(url)) | {"size": len(data)}).version
+
+    def is_folder(self, url: str) -> bool:
+        return url == self._origin or bool(self._list(url, MaxKeys=1).get("Contents"))
+
+    def page(self, url: str, cursor: str) -> Page:
+        reply = self._list(url, **({"ContinuationToken": cursor} if cursor else {}))
+        files = [
+            _file(f"{self._origin}/{entry['Key']}", entry | {"size": entry["Size"]})
+            for entry in reply.get("Contents", [])
+            if not entry["Key"].endswith("/")
+        ]
+        return Page(files, [reply["NextContinuationToken"]] if reply.get("IsTruncated") else [])
+
+    def _list(self, url: str, **arguments: Any) -> dict[str, Any]:
+        prefix = f"{url}/"[len(self._origin) + 1 :]
+        try:
+            return self.fs.call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, **self.fs.req_kw, **arguments)
+        except FileNotFoundError:
+            raise UsageError(f"The bucket {self._origin} does not exist.") from None
+
+
+def _file(url: str, info: dict[str, Any]) -> File:
+    stamp = next((str(info[field]).strip('"') for field in _VERSION_FIELDS if info.get(field)), "")
+    size = int(info.get("size") or 0)
+    return File(url, size, f"{size:x}-{stamp}")

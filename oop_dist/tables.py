@@ -1,0 +1,133 @@
+"""The two Parquet tables of a shard, to and from bytes."""
+
+import io
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from oop_kernels.proposals import Proposals
+
+ORIENTED, UPRIGHT = ("cx", "cy", "w", "h", "angle"), ("x1", "y1", "x2", "y2")
+PROPOSALS = pa.schema(
+    [
+        ("image_id", pa.string()),
+        ("proposal_rank", pa.int32()),
+        *((name, pa.float32()) for name in ("score", *ORIENTED, *UPRIGHT)),
+    ]
+)
+IMAGES = pa.schema(
+    [
+        *((name, pa.string()) for name in ("image_id", "source", "sample_key", "status", "error")),
+        *((name, pa.int32()) for name in ("width", "height", "n_proposals")),
+        ("seconds", pa.float32()),
+    ]
+)
+UNREADABLE = (pa.ArrowException, OSError)
+_IMAGES_PER_GROUP = 32
+
+
+class ImageRow(NamedTuple):
+    image_id: str
+    source: str
+    sample_key: str | None
+    status: str
+    error: str | None
+    width: int
+    height: int
+    n_proposals: int
+    seconds: float
+
+
+Result = tuple[ImageRow, Proposals]
+
+
+def encode_images(rows: Sequence[ImageRow], metadata: dict[str, str]) -> bytes:
+    columns = [
+        _strings(values) if kind == pa.string() else _numbers(np.array(values, "i4" if kind == pa.int32() else "f4"))
+        for kind, values in ((kind, [row[column] for row in rows]) for column, kind in enumerate(IMAGES.types))
+    ]
+    return _encode(IMAGES, [columns], metadata)
+
+
+def encode_proposals(results: Sequence[Result], metadata: dict[str, str]) -> bytes:
+    """Row groups hold whole images, so that one image is one small read."""
+    groups = (results[start : start + _IMAGES_PER_GROUP] for start in range(0, len(results), _IMAGES_PER_GROUP))
+    return _encode(
+        PROPOSALS,
+        map(_proposal_columns, groups),
+        metadata,
+        use_dictionary=["image_id", *ORIENTED, *UPRIGHT],
+        column_encoding={"proposal_rank": "DELTA_BINARY_PACKED", "score": "BYTE_STREAM_SPLIT"},
+    )
+
+
+def read(file: Any, columns: Sequence[str] | None = None) -> pa.Table:
+    opened = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    return opened.read(columns and list(columns), use_threads=False).replace_schema_metadata()
+
+
+def image_rows(images: pa.Table) -> list[ImageRow]:
+    return list(map(ImageRow, *(column.to_pylist() for column in images.columns)))
+
+
+def split(proposals: pa.Table, counts: Iterable[int]) -> Iterator[Proposals]:
+    """Consecutive runs of rows, one for each image."""
+    everything = _as_proposals(proposals)
+    return (everything[start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(counts)]))
+
+
+def read_rows(file: pq.ParquetFile, start: int, count: int) -> Proposals:
+    """One image's proposals, reading only their row group."""
+    for group in range(file.num_row_groups):
+        if start < (size := file.metadata.row_group(group).num_rows):
+            return _as_proposals(file.read_row_group(group, use_threads=False).slice(start, count))
+        start -= size
+    return Proposals.empty()
+
+
+def _as_proposals(table: pa.Table) -> Proposals:
+    def stacked(names: Sequence[str]) -> np.ndarray:
+        return np.column_stack([np.from_dlpack(table[name].combine_chunks()) for name in names])
+
+    return Proposals(stacked(ORIENTED), stacked(UPRIGHT), stacked(["score"])) if len(table) else Proposals.empty()
+
+
+def _proposal_columns(results: Sequence[Result]) -> list[pa.Array]:
+    counts = [len(proposals) for _, proposals in results]
+    ids = _strings([row.image_id for row, _ in results], counts)
+    ranks = np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
+    joined = Proposals.concatenate(proposals for _, proposals in results)
+    return [ids, *map(_numbers, (ranks, joined.scores, *joined.boxes.T, *joined.upright.T))]
+
+
+def _encode(schema: pa.Schema, groups: Iterable[list[pa.Array]], metadata: dict[str, str], **options: Any) -> bytes:
+    # In memory, because a writer that is interrupted on real storage leaves a valid, short file.
+    buffer = io.BytesIO()
+    with pq.ParquetWriter(buffer, schema, compression="zstd", write_page_checksum=True, **options) as writer:
+        for columns in groups:
+            if rows := len(columns[0]):
+                writer.write_table(pa.Table.from_arrays(columns, schema=schema), row_group_size=rows)
+        writer.add_key_value_metadata(metadata)
+    return buffer.getvalue()
+
+
+# Arrays are built from buffers because `pa.array` imports pandas, which would add half a second to a worker's start.
+
+
+def _numbers(values: np.ndarray) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def _strings(values: Sequence[str | None], repeats: Sequence[int] | None = None) -> pa.Array:
+    repeats = [1] * len(values) if repeats is None else repeats
+    encoded = [(value or "").encode() for value in values]
+    lengths = np.repeat(np.array(list(map(len, encoded)), np.int32), repeats)
+    offsets = np.concatenate([np.zeros(1, np.int32), lengths]).cumsum(dtype=np.int32)
+    valid = np.packbits(np.repeat(np.array([value is not None for value in values], bool), repeats), bitorder="little")
+    text = b"".join(itertools.starmap(bytes.__mul__, zip(encoded, repeats, strict=True)))
+    return pa.Array.from_buffers(pa.string(), len(lengths), list(map(pa.py_buffer, (valid, offsets, text))))

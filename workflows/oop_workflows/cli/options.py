@@ -1,0 +1,58 @@
+"""Arguments and options that several commands share."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from oop_kernels.errors import UsageError
+
+Inputs = Annotated[
+    list[str],
+    Argument(metavar="INPUT...", help="Folders, globs, images, list files, tars, zips or Parquet files, on any URL."),
+]
+RunOutput = Annotated[str, Argument(metavar="OUTPUT", help="The output folder of `oop run`.")]
+
+Preset = Annotated[str, Option("--preset", metavar="learned|paper", help="Which method proposes.")]
+TopK = Annotated[int, Option("--top-k", metavar="N", help="Proposals for each image, or each tile.")]
+Upright = Annotated[bool, Option("--upright", help="Search with orientation ignored.")]
+Weights = Annotated[str | None, Option("--weights", metavar="FILE", help="Cue weights from `oop fit`.")]
+Model = Annotated[str | None, Option("--model", metavar="FILE", help="A model from `oop train`.")]
+Scale = Annotated[float | None, Option("--scale", metavar="F", help="Enlarge images first, for small objects.")]
+Tile = Annotated[int | None, Option("--tile", metavar="PX", help="Also search overlapping tiles of this side.")]
+
+Executor = Annotated[
+    str, Option("--executor", metavar="auto|local|ray|dask", help="Where to work; auto is local unless on a cluster.")
+]
+Workers = Annotated[int | None, Option("--workers", metavar="N", help="Worker processes; by default one a core.")]
+Address = Annotated[str | None, Option("--address", metavar="ADDRESS", help="A Ray or Dask cluster to join.")]
+StorageOptions = Annotated[
+    list[str] | None,
+    Option("--storage-option", metavar="KEY=VALUE", help="An fsspec option, such as anon=true. Repeatable."),
+]
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+
+
+def storage_options(pairs: list[str] | None) -> dict[str, Any]:
+    """Parse `KEY=VALUE` pairs. Dots in a key nest: `client_kwargs.region_name=eu-west-1`."""
+    options: dict[str, Any] = {}
+    for pair in pairs or []:
+        key, equals, text = pair.partition("=")
+        *outer, last = key.split(".")
+        level = options
+        for name in outer:
+            level = level.setdefault(name, {}) if isinstance(level, dict) else level
+        if not equals or not last or not isinstance(level, dict):
+            # The pair is not quoted back: it may be a secret.
+            raise UsageError("Each --storage-option must be KEY=VALUE.")
+        level[last] = text if last in ("key", "secret", "token", "password", "username") else _typed(text)
+    return options
+
+
+def _typed(text: str) -> Any:
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    except ValueError:
+        return text
