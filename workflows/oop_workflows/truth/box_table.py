@@ -45,7 +45,8 @@ def has_box_columns(storage: Storage, url: str) -> bool:
 
 
 def read_box_rows(storage: Storage, url: str, angle: AngleConvention | None) -> Iterator[BoxRows]:
-    parser, first_row = NumberParser(url), 1
+    # Where commas separate cells, the locale is one whose point marks decimals.
+    parser, first_row = NumberParser(url, not _is_parquet(url) and _csv_header(storage, url)[2] != ","), 1
     try:
         for layout, batch in _parquet_batches(storage, url) if _is_parquet(url) else _csv_batches(storage, url):
             yield _convert(url, layout, batch, parser, first_row, angle)
@@ -135,6 +136,7 @@ def _convert(
 
     def refuse(wrong: np.ndarray, problem: str) -> None:
         for row in np.flatnonzero(wrong):
+            parser.finish()  # A misread thousands separator would be the real cause.
             raise OopError(f"Row {first_row + row} of {url}, below its header, {problem}.")
 
     names = _text(batch[layout.image])

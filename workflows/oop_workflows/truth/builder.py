@@ -98,8 +98,8 @@ class TruthBuilder:
 
 def sound_boxes(boxes: np.ndarray) -> np.ndarray:
     """Which upright or oriented boxes are finite and have no negative side."""
-    sides = boxes[:, 2:4] - (boxes[:, :2] if boxes.shape[1] == 4 else 0)
-    return (np.abs(boxes) < _LARGEST_COORDINATE).all(axis=1) & (sides >= 0).all(axis=1)
+    least = boxes[:, :2] if boxes.shape[1] == 4 else 0
+    return (np.abs(boxes) < _LARGEST_COORDINATE).all(axis=1) & (boxes[:, 2:4] >= least).all(axis=1)
 
 
 def complete(

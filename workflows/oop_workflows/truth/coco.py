@@ -23,7 +23,9 @@ def read_coco(url: str, data: bytes, builder: TruthBuilder, angle: AngleConventi
     if not isinstance(annotations, list):
         raise OopError(f'{url} has no "annotations" list, so it holds no ground truth.')
     try:
-        classes = {str(kind["id"]): str(kind.get("name", kind["id"])) for kind in document.get("categories") or []}
+        classes = {
+            str(kind["id"]): str(kind.get("name") or kind["id"]).strip() for kind in document.get("categories") or []
+        }
     except _MALFORMED as error:
         raise _unreadable(url, "a category", error) from None
     crowds, box_lengths = 0, set()

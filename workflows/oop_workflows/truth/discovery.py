@@ -25,7 +25,7 @@ _SUFFIXES = {
 # Text files that data sets keep beside their labels.
 _SIDE_TEXT = re.compile(
     r"(readme.*|licen[cs]e.*|notes?|classes|predefined_classes|labels|labelmap|requirements"
-    r"|train|val|valid|trainval|test|test-dev)(\d{4})?\.txt",
+    r"|train|val|valid|trainval|test|test-dev)(20\d\d)?\.txt",
     re.IGNORECASE,
 )
 _HIDDEN = re.compile(r"/(\.|__MACOSX/|ImageSets/|SegmentationClass/)")
@@ -65,7 +65,7 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
         folder = usual if storage.is_folder(usual) else folder
     by_suffix = defaultdict(list)
     for file in storage.walk(folder):
-        if not _HIDDEN.search(file.url, len(folder)) and not _SIDE_TEXT.fullmatch(base_name(file.url)):
+        if not _HIDDEN.search(file.url, len(folder)) and not _is_side_text(storage, file.url):
             by_suffix[suffix(file.url)].append(file.url)
     if not by_suffix and not storage.is_folder(folder):
         raise UsageError(f"There is no ground truth at {folder}: no such file or folder.")
@@ -81,7 +81,7 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
     if not candidates:
         raise UsageError(f"Found no {named or 'label'} files in {folder}; the formats are {', '.join(Format)}.")
     if len(candidates) > 1:
-        examples = " and ".join(files.urls[0] for files in candidates.values())
+        examples = ", ".join(files.urls[0] for files in candidates.values())
         raise UsageError(f"{folder} holds labels in several formats ({examples}); give one, or use --gt-format.")
     [(kind, files)] = candidates.items()
     if kind == Format.DOTA and named is None:
@@ -90,6 +90,14 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
     if kind in (Format.COCO, Format.TABLE) and len(files.urls) > 1 and not is_dataset:
         raise UsageError(f"{folder} holds several label files, such as {files.urls[0]} and {files.urls[1]}; give one.")
     return Found(kind, files, others=sorted(by_suffix["yaml"] + by_suffix["yml"]))
+
+
+def _is_side_text(storage: Storage, url: str) -> bool:
+    """By name, unless it holds labels: an image may be called `test.jpg`."""
+    try:
+        return bool(_SIDE_TEXT.fullmatch(base_name(url))) and text_format(url, storage.read(url, 0, 4096)) is None
+    except OopError:
+        return True
 
 
 def _likeliest(kind: Format, folder: str, urls: list[str]) -> list[str]:

@@ -19,9 +19,9 @@ class NumberParser:
     A value such as `1,234` is a decimal only if some other value in the file shows that its comma is.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, points_may_group: bool) -> None:
         self.url = url
-        self._proven: set[str] = set()
+        self._proven: set[str] = set() if points_may_group else {"."}
         self._doubtful: dict[str, str] = {}
 
     def parse(self, cells: pa.Array, column: str, first_row: int, *, may_group: bool = True) -> np.ndarray:

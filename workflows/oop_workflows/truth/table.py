@@ -10,8 +10,7 @@ from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_workflows.truth.formats import Geometry
 
-ORIENTED_COLUMNS = ("cx", "cy", "w", "h", "angle")
-UPRIGHT_COLUMNS = ("x1", "y1", "x2", "y2")
+COLUMNS = {Geometry.ORIENTED: ("cx", "cy", "w", "h", "angle"), Geometry.UPRIGHT: ("x1", "y1", "x2", "y2")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +122,7 @@ class GroundTruth:
             {
                 "image_id": pa.array(np.repeat(self.names, self.counts), pa.string()),
                 "class": pa.array(objects.classes, pa.string()),
-                **dict(zip(ORIENTED_COLUMNS + UPRIGHT_COLUMNS, [*objects.boxes.T, *objects.upright.T], strict=True)),
+                **{name: objects.shaped(form)[:, at] for form in COLUMNS for at, name in enumerate(COLUMNS[form])},
                 "oriented": objects.oriented,
                 "area": objects.areas,
             }

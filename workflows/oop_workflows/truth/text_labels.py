@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -91,10 +92,8 @@ def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
 
 def _leading_numbers(words: list[str]) -> list[float]:
     values: list[float] = []
-    try:
+    with suppress(ValueError):
         values.extend(map(number, words))
-    except ValueError:
-        pass
     return values
 
 

@@ -1,0 +1,116 @@
+"""The recall of another method's boxes, from CSV or Parquet in our columns, with rows in any order.
+
+One pass sorts the rows into temporary files by image, so that memory does not grow with the table.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from oop_dist.jobs import Workers
+from oop_dist.storage import Storage
+from oop_kernels import geometry
+from oop_kernels.errors import OopError, UsageError
+from oop_workflows.evaluation.coverage import Counted, Coverage
+from oop_workflows.evaluation.tally import Tally, tally
+from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
+from oop_workflows.truth.box_table import BoxRows, read_box_rows
+from oop_workflows.truth.files import suffix
+from oop_workflows.truth.table import COLUMNS
+
+_IMAGES_A_FILE = 256
+
+
+class LabelledTable:
+    """A table of boxes whose images have found their labels. `sizes` are the labelled images' real ones, or 0."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        url: str,
+        truth: GroundTruth,
+        sizes: np.ndarray,
+        form: Geometry,
+        scratch: Path,
+    ) -> None:
+        self._scratch, self._form = scratch, form
+        self._numbers: dict[str, int] = {}
+        self._remarks: dict[str, None] = {}
+        for part in _parts(storage, url):
+            for rows in read_box_rows(storage, part, AngleConvention.RADIANS_CW):
+                self._spill(part, rows)
+        image_ids = np.array(list(self._numbers), object)
+        pairing = pair(truth, image_ids.tolist())
+        unlabelled = Counted.of([name for name in image_ids[pairing.unlabelled] if name])
+        self.coverage = Coverage.of(truth, pairing, Counted(), unlabelled, url)
+        self.remarks = tuple(self._remarks)
+        self.image_ids, self.labels, self._images = image_ids[pairing.images], pairing.labels, pairing.images
+        if truth.relative and not sizes[pairing.labels].any():
+            raise UsageError(
+                f"The labels are fractions of image sizes that {url} does not hold; evaluate it together with a run "
+                "of the same images."
+            )
+        self.truth = truth.select(pairing.labels).sized(sizes[pairing.labels])
+
+    def measure(self, form: Geometry, workers: Workers) -> Tally:
+        buckets, starts = np.unique(self._images // _IMAGES_A_FILE, return_index=True)
+        units = [
+            (self._scratch / str(bucket), self._images[rows], self.image_ids[rows].tolist(), self.truth.select(rows))
+            for bucket, rows in zip(buckets, np.split(np.arange(len(self.truth)), starts[1:]), strict=True)
+        ]
+        total = Tally()
+        for _, part in workers.map(_measure, units, form, label="Evaluating", size=lambda unit: len(unit[1])):
+            total.add(part)
+        return total
+
+    def _spill(self, url: str, rows: BoxRows) -> None:
+        if rows.boxes is not None and (np.abs(rows.boxes[:, 4]) > np.pi + 0.01).any():
+            raise OopError(f"{url} has angles past π; proposals' angles must be radians, clockwise on screen.")
+        names = rows.names.dictionary_encode()
+        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in names.dictionary.to_pylist()]
+        records = np.empty(len(names), _record(self._form))
+        records["image"], records["box"] = np.array(numbers, np.int32)[names.indices.to_numpy()], self._boxes(rows)
+        if "rank" in rows.extras or "score" in rows.extras:
+            records["order"] = rows.extras["rank"] if "rank" in rows.extras else -rows.extras["score"]
+        else:
+            records["order"] = 0
+            self._remarks["There is no proposal_rank or score column, so boxes rank in the order of their rows."] = None
+        records = records[~np.isnan(records["box"][:, 0])]
+        if np.isnan(records["order"]).any():
+            raise OopError(f"Some boxes in {url} have no rank or score.")
+        records = records[np.argsort(records["image"] // _IMAGES_A_FILE, kind="stable")]
+        buckets, starts = np.unique(records["image"] // _IMAGES_A_FILE, return_index=True)
+        for bucket, part in zip(buckets, np.split(records, starts[1:]), strict=False):
+            with open(self._scratch / str(bucket), "ab") as file:
+                file.write(part.tobytes())
+
+    def _boxes(self, rows: BoxRows) -> np.ndarray:
+        if self._form == Geometry.ORIENTED:
+            return rows.boxes if rows.boxes is not None else geometry.from_upright(rows.upright)
+        if rows.upright is not None:
+            return rows.upright
+        self._remarks["There are no x1 y1 x2 y2 columns, so each oriented box is measured by its upright hull."] = None
+        return geometry.hull(rows.boxes)
+
+
+def _parts(storage: Storage, url: str) -> list[str]:
+    if storage.stat(url):
+        return [url]
+    files = (file.url for file in storage.walk(url) if suffix(file.url) == "parquet")
+    parts = sorted(file for file in files if "/_" not in file[len(url) :] and "/." not in file[len(url) :])
+    if not parts:
+        raise UsageError(f"{url} is neither the output of `oop run` nor a CSV or Parquet table of boxes.")
+    return parts
+
+
+def _record(form: Geometry) -> np.dtype:
+    return np.dtype([("image", np.int32), ("order", np.float64), ("box", np.float32, len(COLUMNS[form]))])
+
+
+def _measure(form: Geometry, unit: tuple[Path, np.ndarray, list[str], GroundTruth]) -> Tally:
+    path, images, image_ids, truth = unit
+    records = np.fromfile(path, _record(form)) if path.exists() else np.empty(0, _record(form))
+    order = np.lexsort((records["order"], records["image"]))
+    owners = records["image"][order]
+    spans = np.column_stack([np.searchsorted(owners, images, side) for side in ("left", "right")])
+    return tally(truth, form, image_ids, records["box"][order], spans)

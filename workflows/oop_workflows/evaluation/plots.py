@@ -1,0 +1,51 @@
+"""The four plots of the paper's Figure 3."""
+
+import io
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oop_kernels.matching import BUDGETS, THRESHOLDS, RecallStats
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
+
+
+def colour(position: int) -> str:
+    return COLOURS[position % len(COLOURS)]
+
+
+def recall_plots(runs: list[RecallStats], most_proposals: int) -> dict[str, bytes]:
+    """SVG by title. Runs are told apart by `colour` alone, so no user's text reaches Matplotlib's own markup."""
+    last = next((budget for budget in BUDGETS[:-1] if budget >= max(most_proposals, 1000)), BUDGETS[-2])
+    budgets = [budget for budget in BUDGETS if budget <= last]
+    plots = {}
+    for iou in (0.5, 0.8):
+        axes = _draw(budgets, [[stats.recall(budget, iou) for budget in budgets] for stats in runs])
+        axes.set(xscale="log", xlim=(1, last), xlabel="Proposals")
+        axes.xaxis.set_major_formatter("{x:g}")
+        plots[f"Recall at IoU {iou}"] = _svg(axes)
+    for budget in (100, 1000):
+        axes = _draw(list(THRESHOLDS), [[stats.recall(budget, iou) for iou in THRESHOLDS] for stats in runs])
+        axes.set(xlim=(0.5, 1), xlabel="IoU threshold")
+        plots[f"Recall with {budget} proposals"] = _svg(axes)
+    return plots
+
+
+def _draw(xs: list[float] | list[int], curves: list[list[float]]) -> Axes:
+    figure = Figure(figsize=(3.8, 3))
+    axes = figure.add_axes((0.15, 0.16, 0.79, 0.81), ylim=(0, 1), ylabel="Recall")
+    for position, curve in enumerate(curves):
+        dashes = "-" if position < len(COLOURS) else "--"
+        axes.plot(xs, curve, dashes, color=colour(position), linewidth=2, clip_on=False)
+    axes.grid(color="#e3e3e3")
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _svg(axes: Axes) -> bytes:
+    buffer = io.BytesIO()
+    with rc_context({"svg.hashsalt": "oop"}):
+        axes.get_figure(root=True).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
+    return buffer.getvalue()

@@ -1,0 +1,81 @@
+"""One HTML file that needs nothing else: tables, plots, and the worst misses on their images."""
+
+import base64
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import jinja2
+import numpy as np
+
+from oop_dist.decoding import Picture
+from oop_kernels import geometry
+from oop_kernels.errors import OopError
+from oop_kernels.pixels import resize
+from oop_workflows.evaluation.other_methods import LabelledTable
+from oop_workflows.evaluation.plots import colour, recall_plots
+from oop_workflows.evaluation.results import Evaluation
+from oop_workflows.evaluation.runs import LabelledRun
+from oop_workflows.evaluation.tally import Miss
+
+_SIDE = 400
+# A picture shows this many times the object's size, so that a small object in a large image can be seen.
+_CONTEXT, _LEAST_CONTEXT = 4, 160
+
+
+class _Drawing(NamedTuple):
+    miss: Miss
+    window: tuple[int, int, int, int]  # x y width height
+    jpeg: bytes | None
+    truth: np.ndarray  # (4, 2)
+    proposal: np.ndarray | None
+
+
+def render_report(evaluation: Evaluation, sources: Sequence[LabelledRun | LabelledTable]) -> str:
+    runs = [source for source in sources if isinstance(source, LabelledRun)]
+    drawings = [
+        [_draw(miss, _picture(source, miss, runs)) for miss in result.tally.misses]
+        for result, source in zip(evaluation.runs, sources, strict=True)
+    ]
+    most = max(result.tally.most_proposals for result in evaluation.runs)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["points"] = lambda corners: " ".join(f"{x:.1f},{y:.1f}" for x, y in corners)
+    return environment.get_template("report.html.jinja").render(
+        evaluation=evaluation,
+        plots=recall_plots([result.stats for result in evaluation.runs], most),
+        drawings=drawings,
+        colour=colour,
+    )
+
+
+def _picture(source: LabelledRun | LabelledTable, miss: Miss, runs: list[LabelledRun]) -> Picture | None:
+    """A table of boxes has no pixels, so it borrows them from a run beside it."""
+    [label] = source.labels[source.image_ids == miss.image_id]
+    for run in runs:
+        try:
+            if picture := run.picture(label):
+                return picture
+        except OopError:  # The photos have moved since the run; the boxes are still worth drawing.
+            continue
+    return None
+
+
+def _draw(miss: Miss, picture: Picture | None) -> _Drawing:
+    truth = _corners(miss.truth)
+    centre, extent = truth.mean(axis=0), np.ptp(truth, axis=0).max()
+    size = np.array(picture.size if picture else centre + _CONTEXT * extent + _LEAST_CONTEXT, int)
+    sides = np.minimum(int(max(_CONTEXT * extent, _LEAST_CONTEXT)), size)
+    x, y = np.clip(centre - sides / 2, 0, size - sides).astype(int).tolist()
+    (width, height), jpeg = sides.tolist(), None
+    if picture:
+        shrink = min(_SIDE / max(width, height), 1)
+        shown = resize(picture.rgb[y : y + height, x : x + width], *(max(round(side * shrink), 1) for side in sides))
+        jpeg = cv2.imencode(".jpg", cv2.cvtColor(shown, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
+    return _Drawing(miss, (x, y, width, height), jpeg, truth, _corners(miss.proposal) if miss.proposal else None)
+
+
+def _corners(box: list[float]) -> np.ndarray:
+    return geometry.corners(geometry.from_upright(box) if len(box) == 4 else box)[0]

@@ -1,0 +1,35 @@
+"""Tables as plain text, the same on a terminal and in a log."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # The rest hold numbers.
+
+
+def render(headline: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
+    blocks = [_visible(headline), *map(_render_table, tables), "\n".join(map(_visible, notes))]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _render_table(table: Table) -> str:
+    rows = [list(map(_visible, row)) for row in (table.header, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def pad(cell: str, column: int) -> str:
+        gap = " " * (widths[column] - cell_len(cell))
+        return cell + gap if column < table.text_columns else gap + cell
+
+    lines = ["  ".join(map(pad, row, range(len(row)))) for row in rows]
+    return "\n".join([lines[0], "  ".join("-" * width for width in widths), *lines[1:]])
+
+
+def _visible(text: str) -> str:
+    """Control characters in a user's names must not reach the terminal as commands."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,65 @@
+"""Eq. 4's weights, by linear regression of ground-truth regions on the cues."""
+
+import cv2
+import numpy as np
+from scipy.optimize import nnls
+
+from oop_kernels import geometry
+from oop_kernels.errors import OopError
+from oop_kernels.tiling import View
+from oop_workflows.truth import Objects
+from oop_workflows.truth.outlines import Polygons, Runs
+
+Sums = dict[str, np.ndarray]
+
+
+def cue_sums(cues: np.ndarray, target: np.ndarray) -> Sums:
+    """The normal equations of one (K, h, w) stack of cues. They are means, so every view weighs the same."""
+    rows = cues.reshape(len(cues), -1).astype(np.float64)
+    return {"gram": rows @ rows.T / target.size, "moments": rows @ target.ravel() / target.size}
+
+
+def solve_weights(sums: Sums) -> tuple[float, ...]:
+    """Non-negative least squares, scaled to sum to 1: the search is blind to the likelihood's overall gain."""
+    values, vectors = np.linalg.eigh(sums["gram"])
+    kept = values > 1e-12 * values[-1]  # A cue may be flat zero, or repeat another.
+    roots, basis = np.sqrt(values[kept]), vectors.T[kept]
+    weights = nnls(roots[:, None] * basis, basis @ sums["moments"] / roots)[0] if kept.any() else np.zeros(1)
+    if not weights.any():
+        raise OopError("No cue responds inside the labelled objects; check that the labels belong to these images.")
+    return tuple((weights / weights.sum()).tolist())
+
+
+class Regions:
+    """An image's objects as a map: masks and polygons where the labels have them, else boxes."""
+
+    def __init__(self, objects: Objects, size: tuple[int, int]) -> None:
+        self._polygons: list[np.ndarray] = []
+        self._mask: np.ndarray | None = None
+        bounds = []
+        for outline, corners, upright in zip(
+            objects.outlines, geometry.corners(objects.boxes), objects.upright, strict=True
+        ):
+            if isinstance(outline, Runs) and outline.height == size[1] and outline.stops[-1] <= size[0] * size[1]:
+                self._mask = outline.mask(*size) if self._mask is None else self._mask | outline.mask(*size)
+            else:
+                parts = outline.parts if isinstance(outline, Polygons) else (corners,)
+                self._polygons += parts
+                bounds += [upright] * len(parts)
+        self._bounds = geometry.as_rows(bounds, 4)
+
+    def in_cells(self, view: View, stride: float, shape: tuple[int, ...]) -> np.ndarray:
+        """The share of each map cell that objects cover."""
+        height, width = view.rgb.shape[:2]
+        left, top, right, bottom = view.region
+        x1, y1, x2, y2 = self._bounds.T
+        seen = np.flatnonzero((x1 < right) & (x2 > left) & (y1 < bottom) & (y2 > top))
+        inside = Polygons(tuple(view.points_to_working(self._polygons[row]) for row in seen)).mask(width, height)
+        covered = inside.astype(np.float32)
+        if self._mask is not None:
+            part = self._mask[round(top) : round(bottom), round(left) : round(right)].view(np.uint8)
+            covered = np.maximum(covered, cv2.resize(part, (width, height), interpolation=cv2.INTER_NEAREST_EXACT))
+        # A map may stop short of the working image's edge, or be padded past it.
+        canvas = np.zeros((round(shape[0] * stride), round(shape[1] * stride)), np.float32)
+        canvas[:height, :width] = covered[: canvas.shape[0], : canvas.shape[1]]
+        return cv2.resize(canvas, (shape[1], shape[0]), interpolation=cv2.INTER_AREA)

@@ -1,0 +1,96 @@
+"""The outcome of a fit, and the plain verdict on it."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from oop_kernels.matching import ALL, RecallStats
+from oop_kernels.weights import Fit
+from oop_workflows.evaluation.coverage import Coverage
+from oop_workflows.evaluation.results import HEADLINE, figures, recall_table
+from oop_workflows.evaluation.text import Table, render
+from oop_workflows.truth import Geometry
+
+# A smaller change in mean AR does not show in three decimals.
+_NO_CHANGE = 0.0005
+# With fewer held-out objects, recall's standard error can pass .05.
+_FEW_OBJECTS = 100
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult:
+    """A fit, with recall `before` and `after` it on `held_out` images that it never saw. Print it for a summary."""
+
+    fit: Fit
+    output: str | None
+    default_weights: dict[str, float]
+    boxes: Geometry
+    before: RecallStats
+    after: RecallStats
+    held_out: int
+    coverage: Coverage
+    tile: int | None = None
+
+    @property
+    def weights(self) -> tuple[float, ...]:
+        return self.fit.weights
+
+    @property
+    def budgets(self) -> tuple[int, ...]:
+        return (*HEADLINE, ALL) if self.tile else HEADLINE
+
+    @property
+    def is_worse(self) -> bool:
+        return self._mean_ar(self.after) <= self._mean_ar(self.before) - _NO_CHANGE
+
+    def verdict(self) -> str:
+        before, after = self._mean_ar(self.before), self._mean_ar(self.after)
+        change = f"mean AR on the held-out images went from {before:.3f} to {after:.3f}"
+        if self.is_worse:
+            return f"The fit is worse than the defaults: {change}. Run without --weights."
+        if after < before + _NO_CHANGE:
+            return f"The fit is no better than the defaults: {change}."
+        return f"The fit is better than the defaults: {change}."
+
+    def to_dict(self) -> dict[str, Any]:
+        held_out = {name: figures(stats, self.budgets) for name, stats in self._compared().items()}
+        return {
+            **json.loads(self.fit.to_bytes()),
+            "cues": list(self.default_weights),
+            "images": asdict(self.coverage),
+            "held_out": {"images": self.held_out, "boxes": str(self.boxes), **held_out},
+            "worse": self.is_worse,
+            "verdict": self.verdict(),
+        }
+
+    def __str__(self) -> str:
+        headline = (
+            f"Fitted the {self.fit.preset} preset on {self.coverage.evaluated - self.held_out:,} images, and measured "
+            f"{self.boxes} recall on {self.held_out:,} others with {self.before.objects:,} objects"
+        )
+        rows = [
+            [cue, f"{default:.3f}", f"{fitted:.3f}"]
+            for (cue, default), fitted in zip(self.default_weights.items(), self.weights, strict=True)
+        ]
+        recall = recall_table(self._compared(), self.budgets)
+        notes = self.coverage.notes()
+        if self.fit.scale:
+            notes.append(f"The fit searches at scale {self.fit.scale:g}.")
+        if self.before.objects < _FEW_OBJECTS:
+            notes.append("So few held-out objects make the comparison noisy.")
+        if self.output:
+            tile = f" --tile {self.tile}" if self.tile else ""
+            notes.append(f"Wrote {self.output}, for `oop run --preset {self.fit.preset}{tile} --weights`.")
+        return render(
+            headline, [Table("Weights", ["Cue", "Default", "Fitted"], rows), recall], [*notes, self.verdict()]
+        )
+
+    __repr__ = __str__
+
+    def _compared(self) -> dict[str, RecallStats]:
+        return {"before": self.before, "after": self.after}
+
+    def _mean_ar(self, stats: RecallStats) -> float:
+        return float(np.mean([stats.ar(budget) for budget in self.budgets]))

@@ -1,0 +1,132 @@
+"""`fit`: hold some images out, learn from the rest, and compare recall before and after."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oop_dist.jobs import Execution, Workers
+from oop_dist.sources import list_images
+from oop_dist.storage import Storage
+from oop_dist.urls import Location, absolute
+from oop_kernels.errors import OopError, UsageError
+from oop_kernels.pipeline import build_stages
+from oop_kernels.settings import Settings
+from oop_kernels.weights import Fit
+from oop_workflows.evaluation.coverage import Counted, Coverage
+from oop_workflows.fitting import measures
+from oop_workflows.fitting.passes import Examples, Passes
+from oop_workflows.fitting.regression import solve_weights
+from oop_workflows.fitting.results import FitResult
+from oop_workflows.running import load_settings
+from oop_workflows.truth import Geometry, pair, read_truth
+from oop_workflows.truth.formats import choose
+
+# Searching costs far more than fitting, and this many images settle recall to about .01.
+_MOST_HELD_OUT = 500
+
+
+def fit(
+    inputs: Location | Sequence[Location],
+    gt: Location,
+    output: Location | None = None,
+    *,
+    preset: str = "learned",
+    scale: float | None = None,
+    tile: int | None = None,
+    upright: bool = False,
+    model: Location | None = None,
+    holdout: float = 0.2,
+    boxes: str | None = None,
+    gt_format: str | None = None,
+    image_list: Location | None = None,
+    angle: str | None = None,
+    ignore_exif: bool = False,
+    executor: str = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> FitResult:
+    """Fit a preset to labelled images, and write the JSON file that `run` takes as `weights`.
+
+    Args:
+        inputs: The images, as for `run`.
+        gt: The labels; see `read_truth`, which also takes `gt_format`, `image_list` and `angle`.
+        output: Where to write the fit. It is written even if it is worse; see `FitResult.is_worse`.
+        holdout: The share of the images with objects that only judge the fit; at least 1 and at most 500 images.
+        boxes: Judge by `upright` or `oriented` recall; by default the labels' own geometry.
+    """
+    if not 0 < holdout < 1:
+        raise UsageError(f"--holdout must be a share between 0 and 1, not {holdout:g}.")
+    storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
+    target = None if output is None else _checked_target(storage, absolute(output))
+    settings = load_settings(
+        storage, preset=preset, top_k=1000, upright=upright, scale=scale, tile=tile, weights=None, model=model
+    )
+    stages, asked = build_stages(settings), choose(Geometry, boxes, "--boxes")
+    truth = read_truth(
+        gt, format=gt_format, image_list=image_list, angle=angle, outlines=True, storage_options=storage_options
+    )
+    items = list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage)
+    pairing = pair(truth, [item.image_id for item in items], [item.url for item in items])
+    unlabelled = Counted.of([items[image].image_id for image in pairing.unlabelled])
+    coverage = Coverage.of(truth, pairing, Counted(), unlabelled, "the input")
+    training, held_out = _split(
+        Examples([items[image] for image in pairing.images], truth.select(pairing.labels)), holdout
+    )
+
+    with Workers(execution) as pool:
+        passes, form = Passes(pool, storage, ignore_exif), asked or truth.geometry
+        learnt = _learn(passes, training, settings)
+        before, after = (
+            passes.add_up(partial(measures.recall, form), held_out, compared, label)["recall"]
+            for compared, label in ((settings, "Recall before"), (_with(settings, learnt), "Recall after"))
+        )
+    if target:
+        storage.write(target, learnt.to_bytes())
+    coverage = replace(coverage, failed=Counted.of(sorted(passes.failed)))
+    defaults = dict(zip(stages.cue_names, stages.weights, strict=True))
+    return FitResult(learnt, target, defaults, form, before, after, len(held_out), coverage, tile)
+
+
+def _checked_target(storage: Storage, url: str) -> str:
+    """An earlier fit may be replaced, but never the labels or anything else that was named by mistake."""
+    if storage.is_folder(url):
+        raise UsageError(f"{url} is a folder; name the JSON file to write.")
+    if (existing := storage.stat(url)) and existing.size:
+        try:
+            Fit.from_bytes(storage.read(url, 0, 1 << 24))
+        except UsageError:
+            raise UsageError(f"{url} exists and is not an earlier fit; choose another name.") from None
+    return url
+
+
+def _split(examples: Examples, holdout: float) -> tuple[Examples, Examples]:
+    """By a hash of each image's id, so that the choice is the same every time."""
+    digests = [hashlib.sha256(item.image_id.encode(errors="replace")).digest() for item in examples.items]
+    shuffled = np.array(sorted(range(len(examples)), key=digests.__getitem__))
+    candidates = shuffled[examples.truth.counts[shuffled] > 0]
+    if len(candidates) < 2:
+        raise UsageError("A fit needs at least two images with objects: one to learn from and one to judge it.")
+    count = int(np.clip(round(holdout * len(candidates)), 1, min(len(candidates) - 1, _MOST_HELD_OUT)))
+    # In the order of the input, as an archive is read fastest from front to back.
+    held_out = np.sort(candidates[:count])
+    return examples.select(np.setdiff1d(shuffled, held_out)), examples.select(held_out)
+
+
+def _learn(passes: Passes, training: Examples, settings: Settings) -> Fit:
+    sums = passes.add_up(measures.regression_sums, training, settings, "Fitting weights")
+    if not sums:
+        raise OopError(f"None of the images to fit on can be decoded, such as {min(passes.failed)}.")
+    return Fit(
+        preset=settings.preset, weights=solve_weights(sums), scale=settings.scale, model_hash=settings.model_hash()
+    )
+
+
+def _with(settings: Settings, learnt: Fit) -> Settings:
+    return replace(settings, weights=learnt.to_bytes())
