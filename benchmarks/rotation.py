@@ -228,8 +228,9 @@ def main() -> None:
         ]
         print(f"| {training} | {' | '.join(f'{100 * mean:.1f}' for mean in means)} |")
     print(
-        f"\nAngle error on the {len(errors)} of {total} turned objects that were proposed: median {np.median(errors):.1f}°, "
-        f"mean {np.mean(errors):.1f}°, {np.mean(np.less(errors, 10)):.0%} within 10°. Chance is 22.5° and 22%."
+        f"\nAngle error on the {len(errors)} of {total} turned objects that were proposed: "
+        f"median {np.median(errors):.1f}°, mean {np.mean(errors):.1f}°, {np.mean(np.less(errors, 10)):.0%} within 10°. "
+        "Chance is 22.5° and 22%."
     )
 
 

@@ -10,7 +10,7 @@ from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 
-Kernels = np.ndarray  # (N, 5) cx cy cxx cxy cyy, in pixels of the working image
+Kernels = np.ndarray  # (N, 5) cx cy cxx cxy cyy in working pixels; a preset may add columns of its own
 Profile = dict[str, float]  # CPU seconds by stage, added up over calls
 Result = TypeVar("Result")
 
@@ -59,7 +59,7 @@ class Stages(Protocol):
     def suppress(self, proposals: Proposals, top_k: int, /) -> Proposals: ...
 
     def paths(self, maps: Any, seeds: Kernels, /) -> np.ndarray:
-        """(N, rounds, 5): each seed's kernel after every round, for pictures."""
+        """(N, rounds + 1, 5): each seed, then its kernel after every round, for pictures."""
 
 
 def build_stages(settings: Settings) -> Stages:

@@ -33,7 +33,7 @@ def as_rgb(image: Any) -> np.ndarray:
 
 
 def to_8_bits(samples: np.ndarray) -> np.ndarray:
-    """Integers are 8, 12 or 16 bits deep and floats reach 1 or 255, whichever first holds them; others are stretched."""
+    """Integers are 8, 12 or 16 bits deep and floats reach 1 or 255, whichever first holds them; else stretched."""
     if samples.dtype == np.uint8:
         return samples
     if samples.dtype.kind in "iu" and samples.min() >= 0 and (top := int(samples.max())) < 2**16:

@@ -1,0 +1,94 @@
+"""Images with their proposals and labels, from a run or searched on the spot."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oop_dist import urls
+from oop_dist.decoding import Picture, WorkingSize
+from oop_dist.errors import ImageError, NotFoundError
+from oop_dist.images import load_images
+from oop_dist.items import Item
+from oop_dist.output import Output, Shard
+from oop_dist.storage import Storage
+from oop_kernels.errors import OopError
+from oop_kernels.proposals import Proposals
+from oop_workflows.selection import Best
+
+
+class Labels(NamedTuple):
+    boxes: np.ndarray
+    classes: list[str]
+
+
+NO_LABELS = Labels(np.empty((0, 5), np.float32), [])
+
+
+class Scene(NamedTuple):
+    image_id: str
+    picture: Picture | None
+    proposals: Proposals
+    problem: str = ""  # why there is no picture
+    labels: Labels = NO_LABELS
+
+
+def stored_scenes(
+    output: Output, shards: Sequence[Shard], chosen: set[str], best: Best, needed: WorkingSize
+) -> Iterator[Scene]:
+    """The chosen images of a run."""
+    for shard in shards:
+        found = {row.image_id: (row, best.of(all_)) for row, all_ in output.by_image(shard) if row.image_id in chosen}
+        items = [item for item in output.items(shard) if item.image_id in found]
+        for item, picture in _pictures(output.storage, items, needed, output.settings["ignore_exif"]):
+            row, proposals = found[item.image_id]
+            if row.error or isinstance(picture, OopError):
+                yield Scene(item.image_id, None, proposals[:0], row.error or str(picture))
+            elif picture.size != (row.width, row.height):
+                yield Scene(item.image_id, None, proposals[:0], "it has changed since the run")
+            else:
+                yield Scene(item.image_id, picture, proposals)
+
+
+def searched_scenes(
+    storage: Storage, items: list[Item], search: Callable[[Picture], Proposals], needed: WorkingSize
+) -> Iterator[Scene]:
+    for item, picture in _pictures(storage, items, needed, ignore_exif=False):
+        if isinstance(picture, OopError):
+            yield Scene(item.image_id, None, Proposals.empty(), str(picture))
+        else:
+            yield Scene(item.image_id, picture, search(picture))
+
+
+def labeller(gt: urls.Location, image_ids: list[str], sources: list[str], **reading: Any) -> Callable[[Scene], Scene]:
+    """A function that adds a scene's labels to it. Pairing takes every image, so as to notice an ambiguous name."""
+    from oop_workflows.truth import pair, read_truth
+
+    truth = read_truth(gt, **reading)
+    pairing = pair(truth, image_ids, sources)
+    if not len(pairing.images):
+        raise OopError(f"The labels in {gt} name none of the images.")
+    rows = {image_ids[image]: label for image, label in zip(pairing.images, pairing.labels, strict=True)}
+
+    def labelled(scene: Scene) -> Scene:
+        if scene.picture is None or scene.image_id not in rows:
+            return scene
+        objects = truth.objects_of(rows[scene.image_id], scene.picture.size)
+        return scene._replace(labels=Labels(objects.boxes, objects.classes.tolist()))
+
+    return labelled
+
+
+def _pictures(
+    storage: Storage, items: list[Item], needed: WorkingSize, ignore_exif: bool
+) -> Iterator[tuple[Item, Picture | ImageError | NotFoundError]]:
+    """An image that has been moved or deleted costs only its own picture."""
+    done = 0
+    while done < len(items):
+        try:
+            for loaded in load_images(storage, items[done:], needed, ignore_exif=ignore_exif):
+                done += 1
+                yield loaded
+        except NotFoundError as error:
+            yield items[done], error
+            done += 1
