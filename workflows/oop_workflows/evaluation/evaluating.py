@@ -15,6 +15,7 @@ from oop_dist.output import Output
 from oop_dist.storage import Storage
 from oop_dist.urls import Location, absolute, common_folder, parent
 from oop_kernels.errors import UsageError
+from oop_workflows.evaluation.batches import measure
 from oop_workflows.evaluation.other_methods import LabelledTable
 from oop_workflows.evaluation.results import Evaluation, RunResult
 from oop_workflows.evaluation.runs import LabelledRun
@@ -56,7 +57,7 @@ def evaluate(
         raise UsageError(f"The report's name must end in .html, and {report} does not.")
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     asked = choose(Geometry, boxes, "--boxes")
-    outputs = {url: Output.open(url, storage) for url in urls if storage.is_folder(f"{url}/_run")}
+    outputs = {url: opened for url in urls if (opened := Output.open_if_present(url, storage))}
     truth = read_truth(gt, format=gt_format, image_list=image_list, angle=angle, storage_options=storage_options)
     form = asked or truth.geometry
     runs = {url: LabelledRun(opened, truth) for url, opened in outputs.items()}
@@ -67,14 +68,14 @@ def evaluate(
         images = sum(source.coverage.evaluated for source in sources)
         inline = replace(execution, executor="inline", address=None)
         is_small = executor == "auto" and execution.kind == "local" and workers is None and images < _WORTH_WORKERS
-        pool = stack.enter_context(Workers(inline if is_small else execution))
+        pool = stack.enter_context(Workers(replace(inline, progress=False) if is_small else execution))
         # A table's temporary files are on this machine, out of a cluster's reach.
         near = pool if execution.kind == "local" else stack.enter_context(Workers(inline))
-        results = tuple(
-            RunResult(name, url, source.coverage, source.measure(form, pool if url in runs else near), source.remarks)
-            for name, url, source in zip(_short_names(urls), urls, sources, strict=True)
-        )
-    evaluation = Evaluation(absolute(gt), truth.format, form, results, _remarks(truth, form, sources))
+        results = []
+        for name, url, source in zip(_short_names(urls), urls, sources, strict=True):
+            tally = measure(source.batches(form), form, pool if url in runs else near)
+            results.append(RunResult(name, url, source.coverage, tally, source.remarks))
+    evaluation = Evaluation(absolute(gt), truth.format, form, tuple(results), _remarks(truth, form, sources))
     if report is not None:
         from oop_workflows.evaluation.report import render_report  # Matplotlib is slow to import.
 

@@ -1,18 +1,18 @@
-"""The recall of another method's boxes, from CSV or Parquet in our columns, with rows in any order.
+"""Another method's boxes, from CSV or Parquet in our columns, with rows in any order.
 
 One pass sorts the rows into temporary files by image, so that memory does not grow with the table.
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from oop_dist.jobs import Workers
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
+from oop_workflows.evaluation.batches import Batch, runs_of
 from oop_workflows.evaluation.coverage import Counted, Coverage
-from oop_workflows.evaluation.tally import Tally, tally
 from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
 from oop_workflows.truth.box_table import BoxRows, read_box_rows
 from oop_workflows.truth.files import suffix
@@ -52,16 +52,17 @@ class LabelledTable:
             )
         self.truth = truth.select(pairing.labels).sized(sizes[pairing.labels])
 
-    def measure(self, form: Geometry, workers: Workers) -> Tally:
-        buckets, starts = np.unique(self._images // _IMAGES_A_FILE, return_index=True)
-        units = [
-            (self._scratch / str(bucket), self._images[rows], self.image_ids[rows].tolist(), self.truth.select(rows))
-            for bucket, rows in zip(buckets, np.split(np.arange(len(self.truth)), starts[1:]), strict=True)
+    def batches(self, form: Geometry) -> list[Batch]:
+        return [
+            Batch(
+                self.image_ids[rows].tolist(), self.truth.select(rows), partial(_load, self._file(images), form, images)
+            )
+            for rows in runs_of(self._images // _IMAGES_A_FILE)
+            for images in [self._images[rows]]
         ]
-        total = Tally()
-        for _, part in workers.map(_measure, units, form, label="Evaluating", size=lambda unit: len(unit[1])):
-            total.add(part)
-        return total
+
+    def _file(self, images: np.ndarray) -> Path:
+        return self._scratch / str(images[0] // _IMAGES_A_FILE)
 
     def _spill(self, url: str, rows: BoxRows) -> None:
         if rows.boxes is not None and (np.abs(rows.boxes[:, 4]) > np.pi + 0.01).any():
@@ -79,10 +80,10 @@ class LabelledTable:
         if np.isnan(records["order"]).any():
             raise OopError(f"Some boxes in {url} have no rank or score.")
         records = records[np.argsort(records["image"] // _IMAGES_A_FILE, kind="stable")]
-        buckets, starts = np.unique(records["image"] // _IMAGES_A_FILE, return_index=True)
-        for bucket, part in zip(buckets, np.split(records, starts[1:]), strict=False):
-            with open(self._scratch / str(bucket), "ab") as file:
-                file.write(part.tobytes())
+        for run in runs_of(records["image"] // _IMAGES_A_FILE):
+            part = records[run[0] : run[-1] + 1]
+            with open(self._file(part["image"]), "ab") as file:
+                part.tofile(file)
 
     def _boxes(self, rows: BoxRows) -> np.ndarray:
         if self._form == Geometry.ORIENTED:
@@ -107,10 +108,9 @@ def _record(form: Geometry) -> np.dtype:
     return np.dtype([("image", np.int32), ("order", np.float64), ("box", np.float32, len(COLUMNS[form]))])
 
 
-def _measure(form: Geometry, unit: tuple[Path, np.ndarray, list[str], GroundTruth]) -> Tally:
-    path, images, image_ids, truth = unit
+def _load(path: Path, form: Geometry, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     records = np.fromfile(path, _record(form)) if path.exists() else np.empty(0, _record(form))
     order = np.lexsort((records["order"], records["image"]))
     owners = records["image"][order]
     spans = np.column_stack([np.searchsorted(owners, images, side) for side in ("left", "right")])
-    return tally(truth, form, image_ids, records["box"][order], spans)
+    return records["box"][order], spans

@@ -1,31 +1,25 @@
-"""The recall of one of our runs, shard by shard."""
+"""One of our runs, read shard by shard."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
 
 from oop_dist.decoding import Picture
 from oop_dist.errors import IncompleteError
 from oop_dist.images import load_image
-from oop_dist.jobs import Workers
 from oop_dist.output import Output, Shard
-from oop_dist.urls import is_local
+from oop_dist.tables import image_rows
+from oop_workflows.evaluation.batches import Batch, runs_of
 from oop_workflows.evaluation.coverage import Counted, Coverage
-from oop_workflows.evaluation.tally import Tally, tally
 from oop_workflows.truth import Geometry, GroundTruth, pair
+from oop_workflows.truth.files import read_each
 from oop_workflows.truth.names import stem_of
 from oop_workflows.truth.table import COLUMNS
 
-_REMOTE_READS_AT_ONCE = 16
-_SHARDS_AT_ONCE = 256
-
-
-class _Unit(NamedTuple):
-    shard: Shard
-    image_ids: list[str]
-    truth: GroundTruth  # Of these images, in their pixels.
+# Small shards are measured together, up to about this many proposals.
+_BATCH_PROPOSALS = 250_000
 
 
 class LabelledRun:
@@ -38,61 +32,52 @@ class LabelledRun:
         pending = sum(shard.size for shard in state.pending)
         self.remarks = (f"The run is unfinished: {pending:,} images are pending.",) if pending else ()
 
-        stems = set(map(stem_of, truth.names.tolist())) | set(map(stem_of, filter(None, truth.aliases.tolist())))
-        rows: list[tuple[int, str, str, bool, int, int]] = []
-        unlabelled = Counted()
-        for position, table in enumerate(self._image_tables(state.finished)):
-            found = list(
-                zip(*(table[name] for name in ("image_id", "source", "status", "width", "height")), strict=True)
-            )
-            wanted = [stem_of(image_id) in stems for image_id in table["image_id"]]
-            unlabelled += Counted.of([row[0] for row, keep in zip(found, wanted, strict=True) if not keep])
-            rows += [
-                (position, image_id, source, status != "ok", width or 0, height or 0)
-                for (image_id, source, status, width, height), keep in zip(found, wanted, strict=True)
-                if keep
-            ]
-        positions, image_ids, sources, failed, *sizes = np.array(rows, object).reshape(-1, 6).T
+        stems = {stem_of(name) for name in (*truth.names.tolist(), *truth.aliases.tolist()) if name}
+        names: list[tuple[str, str]] = []
+        numbers, unlabelled, shard_rows = [], Counted(), []
+        for position, rows in enumerate(map(image_rows, read_each(output.url, output.images, state.finished))):
+            ends = list(accumulate(row.n_proposals for row in rows))
+            kept, others = [], []
+            for row, end in zip(rows, ends, strict=True):
+                if stem_of(row.image_id) in stems:
+                    names.append((row.image_id, row.source))
+                    kept.append((position, end - row.n_proposals, end, row.status != "ok", row.width, row.height))
+                else:
+                    others.append(row.image_id)
+            numbers.append(np.array(kept, np.int64).reshape(-1, 6))
+            unlabelled += Counted.of(others)
+            shard_rows.append(max(ends, default=0))
+
+        image_ids, sources = np.array(names, object).reshape(-1, 2).T
         pairing = pair(truth, image_ids.tolist(), sources.tolist())
         unlabelled += Counted.of(image_ids[pairing.unlabelled].tolist())
+        positions, self._spans, failed, sizes = np.split(np.concatenate(numbers)[pairing.images], [1, 3, 4], axis=1)
         self.image_ids, self.labels = image_ids[pairing.images], pairing.labels
-        failures = Counted.of(self.image_ids[failed[pairing.images].astype(bool)].tolist())
+        failures = Counted.of(self.image_ids[failed[:, 0] > 0].tolist())
         self.coverage = Coverage.of(truth, pairing, failures, unlabelled, output.url)
-        self.truth = truth.select(pairing.labels).sized(np.column_stack(sizes).astype(np.int64)[pairing.images])
-        self._shards, self._positions = state.finished, positions[pairing.images].astype(np.int64)
+        self.truth = truth.select(pairing.labels).sized(sizes)
+        needed, self._owners = np.unique(positions[:, 0], return_inverse=True)
+        self._shards, self._shard_rows = [state.finished[at] for at in needed], np.array(shard_rows)[needed]
 
-    def measure(self, form: Geometry, workers: Workers) -> Tally:
-        positions, starts = np.unique(self._positions, return_index=True)
-        units = [
-            _Unit(self._shards[position], self.image_ids[images].tolist(), self.truth.select(images))
-            for position, images in zip(positions, np.split(np.arange(len(self.truth)), starts[1:]), strict=True)
-        ]
-        total, state = Tally(), (self.output, form)
-        for _, part in workers.map(_measure, units, state, label="Evaluating", size=lambda unit: len(unit.truth)):
-            total.add(part)
-        return total
+    def batches(self, form: Geometry) -> list[Batch]:
+        starts = np.cumsum(self._shard_rows) - self._shard_rows
+        batches = []
+        for images in runs_of(starts[self._owners] // _BATCH_PROPOSALS):
+            owners = self._owners[images]
+            spans = self._spans[images] + (starts[owners] - starts[owners[0]])[:, None]
+            load = partial(_load, self.output, self._shards[owners[0] : owners[-1] + 1], form, spans)
+            batches.append(Batch(self.image_ids[images].tolist(), self.truth.select(images), load))
+        return batches
 
     def picture(self, label: int) -> Picture | None:
         """The pixels of a labelled image, or None if the run lacks it."""
-        for image_id in self.image_ids[self.labels == label]:
-            item, _, _ = self.output.find(image_id)
+        for image in np.flatnonzero(self.labels == label):
+            items = self.output.items(self._shards[self._owners[image]])
+            [item] = (item for item in items if item.image_id == self.image_ids[image])
             return load_image(self.output.storage, item, ignore_exif=self.output.settings["ignore_exif"])
         return None
 
-    def _image_tables(self, shards: list[Shard]) -> Iterator[dict[str, list]]:
-        with ThreadPoolExecutor(1 if is_local(self.output.url) else _REMOTE_READS_AT_ONCE) as pool:
-            for start in range(0, len(shards), _SHARDS_AT_ONCE):
-                for table in pool.map(self.output.images, shards[start : start + _SHARDS_AT_ONCE]):
-                    yield table.select(["image_id", "source", "status", "width", "height"]).to_pydict()
 
-
-def _measure(state: tuple[Output, Geometry], unit: _Unit) -> Tally:
-    output, form = state
-    images, proposals = output.images(unit.shard), output.proposals(unit.shard, list(COLUMNS[form]))
-    ends = np.cumsum(counts := images["n_proposals"].fill_null(0).to_numpy())
-    if ends[-1] != proposals.num_rows:
-        raise IncompleteError(f"Shard {unit.shard.number} of {output.url} changed while it was read; try again.")
-    rows = {image_id: row for row, image_id in enumerate(images["image_id"].to_pylist())}
-    spans = np.column_stack([ends - counts, ends])[[rows[image_id] for image_id in unit.image_ids]]
-    boxes = np.stack([column.to_numpy() for column in proposals.columns]).T
-    return tally(unit.truth, form, unit.image_ids, boxes, spans)
+def _load(output: Output, shards: list[Shard], form: Geometry, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    table = pa.concat_tables(read_each(output.url, partial(output.proposals, columns=COLUMNS[form]), shards))
+    return np.column_stack([np.from_dlpack(column.combine_chunks()) for column in table.columns]), spans

@@ -21,7 +21,7 @@ _FEW_OBJECTS = 100
 
 @dataclass(frozen=True, repr=False)
 class FitResult:
-    """A fit, with recall `before` and `after` it on `held_out` images that it never saw. Print it for a summary."""
+    """A fit, with recall `before` and `after` it on the `held_out` images that it never saw. Print it for a summary."""
 
     fit: Fit
     output: str | None
@@ -29,7 +29,7 @@ class FitResult:
     boxes: Geometry
     before: RecallStats
     after: RecallStats
-    held_out: int
+    held_out: tuple[str, ...]
     coverage: Coverage
     tile: int | None = None
 
@@ -60,15 +60,16 @@ class FitResult:
             **json.loads(self.fit.to_bytes()),
             "cues": list(self.default_weights),
             "images": asdict(self.coverage),
-            "held_out": {"images": self.held_out, "boxes": str(self.boxes), **held_out},
+            "held_out": {"image_ids": list(self.held_out), "boxes": str(self.boxes), **held_out},
             "worse": self.is_worse,
             "verdict": self.verdict(),
         }
 
     def __str__(self) -> str:
+        training = self.coverage.evaluated - len(self.held_out)
         headline = (
-            f"Fitted the {self.fit.preset} preset on {self.coverage.evaluated - self.held_out:,} images, and measured "
-            f"{self.boxes} recall on {self.held_out:,} others with {self.before.objects:,} objects"
+            f"Fitted the {self.fit.preset} preset on {training:,} images, and measured "
+            f"{self.boxes} recall on {len(self.held_out):,} others with {self.before.objects:,} objects"
         )
         rows = [
             [cue, f"{default:.3f}", f"{fitted:.3f}"]

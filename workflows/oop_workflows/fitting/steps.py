@@ -90,8 +90,9 @@ def fit(
     if target:
         storage.write(target, learnt.to_bytes())
     coverage = replace(coverage, failed=Counted.of(sorted(passes.failed)))
+    held_out_ids = tuple(item.image_id for item in held_out.items)
     defaults = dict(zip(stages.cue_names, stages.weights, strict=True))
-    return FitResult(learnt, target, defaults, form, before, after, len(held_out), coverage, tile)
+    return FitResult(learnt, target, defaults, form, before, after, held_out_ids, coverage, tile)
 
 
 def _checked_target(storage: Storage, url: str) -> str:

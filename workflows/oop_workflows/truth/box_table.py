@@ -130,9 +130,8 @@ def _convert(
 ) -> BoxRows:
     def numbers(columns: Sequence[str]) -> np.ndarray:
         small = [layout.extras.get("score"), *layout.shapes.get("rotated", [])[4:]]
-        return np.column_stack(
-            [parser.parse(batch[column], column, first_row, may_group=column not in small) for column in columns]
-        )
+        parsed = [parser.parse(batch[column], column, first_row, may_group=column not in small) for column in columns]
+        return np.stack(parsed).T  # Each column stays contiguous, which makes the checks several times as fast.
 
     def refuse(wrong: np.ndarray, problem: str) -> None:
         for row in np.flatnonzero(wrong):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from oop_dist.sources.names import is_clutter
 from oop_dist.storage import Storage
 from oop_dist.urls import name as base_name
 from oop_dist.urls import parent
@@ -28,7 +29,7 @@ _SIDE_TEXT = re.compile(
     r"|train|val|valid|trainval|test|test-dev)(20\d\d)?\.txt",
     re.IGNORECASE,
 )
-_HIDDEN = re.compile(r"/(\.|__MACOSX/|ImageSets/|SegmentationClass/)")
+_SIDE_FOLDERS = re.compile(r"/(ImageSets|SegmentationClass)/")
 _SNIFFED_FILES = 5
 
 
@@ -65,7 +66,8 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
         folder = usual if storage.is_folder(usual) else folder
     by_suffix = defaultdict(list)
     for file in storage.walk(folder):
-        if not _HIDDEN.search(file.url, len(folder)) and not _is_side_text(storage, file.url):
+        below = file.url[len(folder) :]
+        if not (is_clutter(below) or _SIDE_FOLDERS.search(below) or _is_side_text(storage, file.url)):
             by_suffix[suffix(file.url)].append(file.url)
     if not by_suffix and not storage.is_folder(folder):
         raise UsageError(f"There is no ground truth at {folder}: no such file or folder.")

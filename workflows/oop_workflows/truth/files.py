@@ -1,8 +1,9 @@
 """Label files on any storage, as bytes, text and numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 from oop_dist.storage import Storage
 from oop_dist.urls import is_local
@@ -10,7 +11,10 @@ from oop_dist.urls import name as base_name
 from oop_kernels.errors import OopError
 
 _REMOTE_READS_AT_ONCE = 32
-_REMOTE_BATCH = 1024
+_REMOTE_BATCH = 256
+
+_Key = TypeVar("_Key")
+_Content = TypeVar("_Content")
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,17 @@ class LabelFiles:
         return url[len(self.folder) :].lstrip("/").rpartition(".")[0]
 
     def contents(self) -> Iterator[tuple[str, bytes]]:
-        if is_local(self.folder):
-            yield from zip(self.urls, map(self.storage.read, self.urls), strict=True)
-            return
-        with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
-            for start in range(0, len(self.urls), _REMOTE_BATCH):
-                batch = self.urls[start : start + _REMOTE_BATCH]
-                yield from zip(batch, pool.map(self.storage.read, batch), strict=True)
+        return zip(self.urls, read_each(self.folder, self.storage.read, self.urls), strict=True)
+
+
+def read_each(where: str, read: Callable[[_Key], _Content], keys: Sequence[_Key]) -> Iterator[_Content]:
+    """`map`, with reads overlapping if `where` is remote, as each then mostly waits."""
+    if is_local(where):
+        yield from map(read, keys)
+        return
+    with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
+        for start in range(0, len(keys), _REMOTE_BATCH):
+            yield from pool.map(read, keys[start : start + _REMOTE_BATCH])
 
 
 def suffix(url: str) -> str:

@@ -3,9 +3,8 @@
 import unicodedata
 from typing import NamedTuple
 
-from oop_workflows.truth.files import suffix
+from oop_dist.sources.names import is_image
 
-IMAGE_EXTENSIONS = frozenset({"avif", "bmp", "jpe", "jpeg", "jfif", "jpg", "png", "tif", "tiff", "webp"})
 # Folders that say what kind of file is inside, and so differ between a label's path and its image's.
 _KIND_FOLDERS = frozenset(
     {"", ".", "..", "allimages", "annfiles", "annotations", "images", "jpegimages", "labels", "labeltxt"}
@@ -21,7 +20,7 @@ class Name(NamedTuple):
 
 def without_extension(name: str) -> str:
     """Only an image's extension goes, as stems such as `P0125_png.rf.9e04` hold dots of their own."""
-    return name.rpartition(".")[0] if suffix(name) in IMAGE_EXTENSIONS else name
+    return name.rpartition(".")[0] if is_image(name) else name
 
 
 def normalise(path: str) -> str:

@@ -8,7 +8,7 @@ from oop_kernels.errors import OopError
 
 _GROUPED = {",": r"^-?[1-9]\d{0,2},\d{3}$", ".": r"^-?[1-9]\d?\.\d{3}$"}
 _BOTH_MARKS = {",": r"^-?\d{1,3}(\.\d{3})+,\d+$", ".": r"^-?\d{1,3}(,\d{3})+\.\d+$"}
-_MISSING = pa.array(["", "NA", "N/A", "n/a", "null", "NULL", "None", "#N/A"])
+_MISSING = ["", "NA", "N/A", "n/a", "null", "NULL", "None", "#N/A"]
 _WORDS = {"true": "1", "false": "0"}
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)$"
 
@@ -55,7 +55,7 @@ class NumberParser:
                 cells = pc.if_else(both, pc.replace_substring(cells, thousands, ""), cells)
         if may_group:
             self._note_marks(cells, ",", column, first_row)
-        cells = pc.if_else(pc.is_in(cells, _MISSING), "nan", pc.replace_substring(cells, ",", "."))
+        cells = pc.if_else(pc.is_in(cells, pa.array(_MISSING)), "nan", pc.replace_substring(cells, ",", "."))
         for word, value in _WORDS.items():
             cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), value, cells)
         if (row := pc.index(pc.match_substring_regex(cells, _NUMBER), False).as_py()) >= 0:

@@ -6,11 +6,12 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from oop_dist.tables import ORIENTED, UPRIGHT
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_workflows.truth.formats import Geometry
 
-COLUMNS = {Geometry.ORIENTED: ("cx", "cy", "w", "h", "angle"), Geometry.UPRIGHT: ("x1", "y1", "x2", "y2")}
+COLUMNS = {Geometry.ORIENTED: ORIENTED, Geometry.UPRIGHT: UPRIGHT}
 
 
 @dataclass(frozen=True, eq=False)
