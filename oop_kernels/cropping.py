@@ -55,11 +55,11 @@ class Framing:
         return max(round(width * zoom), 1), max(round(height * zoom), 1)
 
     def detail(self, frames: np.ndarray) -> float:
-        """The share of the image's resolution that the finest of these crops needs."""
+        """The share of the image's resolution that the finest of these crops needs, with a margin for sharpness."""
         if self.size is None:
             return 1.0
         needs = (np.divide(self.crop_size(w, h), (w, h)).max() for w, h in frames[:, 2:4].tolist())
-        return min(float(max(needs, default=1)), 1.0)
+        return min(1.5 * float(max(needs, default=1)), 1.0)
 
 
 class Cropper:

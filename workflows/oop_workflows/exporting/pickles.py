@@ -1,6 +1,6 @@
 """Detectron2's and MMDetection's proposal files.
 
-They are written as a stream, and name nothing but `list`, `dict`, `bytearray` and `numpy.ndarray`, so NumPy 1 reads them.
+They are written as a stream, and name only built-in types and `numpy.ndarray`, so that NumPy 1 reads them.
 """
 
 import pickle

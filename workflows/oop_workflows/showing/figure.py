@@ -8,10 +8,11 @@ import numpy as np
 from oop_dist.decoding import Picture
 from oop_kernels import geometry
 from oop_kernels.overlap import iou_matrix
-from oop_kernels.pipeline import Maps
+from oop_kernels.pipeline import Maps, Stages, run_stages
 from oop_kernels.pixels import resize
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
+from oop_kernels.suppress import suppress
 from oop_kernels.tiling import View
 from oop_workflows.showing.drawing import Canvas, rank_colour, text_strip
 from oop_workflows.showing.scenes import Labels
@@ -34,7 +35,7 @@ def figure(picture: Picture, proposals: Proposals, labels: Labels, proposer: Pro
     columns = math.ceil(count / math.ceil(count / 5))
     small_width = (2 * size[0] + _GAP * (2 - columns)) // columns
     small = small_width, max(round(size[1] * small_width / size[0]), 1)
-    titles = [f"{name} x {weight:.2f}" for name, weight in zip(stages.cue_names, stages.weights, strict=True)]
+    titles = [f"{name} (weight {weight:.2f})" for name, weight in zip(stages.cue_names, stages.weights, strict=True)]
     layers = [*maps.cues, maps.likelihood / max(float(maps.likelihood.max()), 1e-6)]
     panels = [
         (title, _heat(layer, maps, view, small)) for title, layer in zip([*titles, "likelihood"], layers, strict=True)
@@ -42,9 +43,7 @@ def figure(picture: Picture, proposals: Proposals, labels: Labels, proposer: Pro
 
     grey = cv2.cvtColor(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2GRAY) // 2 + 16, cv2.COLOR_GRAY2RGB)
     climbs = Canvas(picture._replace(rgb=grey), size)
-    seeds = stages.seeds(maps)
-    if len(seeds) and len(proposals):
-        _draw_paths(climbs, view, stages.paths(maps, seeds)[:, :, :5], proposals)
+    _draw_paths(climbs, stages, maps, view)
     results = [
         ("kernels climbing from their seeds (white)", climbs.pixels),
         (
@@ -63,18 +62,18 @@ def _heat(layer: np.ndarray, maps: Maps, view: View, size: tuple[int, int]) -> n
     return cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[:, :, ::-1]
 
 
-def _draw_paths(canvas: Canvas, view: View, paths: np.ndarray, proposals: Proposals) -> None:
-    """For a few distinct proposals, the kernel that gained most on its way there."""
+def _draw_paths(canvas: Canvas, stages: Stages, maps: Maps, view: View) -> None:
+    """For a few good proposals that lie apart, a kernel that comes close to each from far off."""
+    goals = view.to_full_size(suppress(run_stages(stages, view.rgb, 300), _PATHS, max_iou=0.1))
+    if not len(goals):
+        return
+    paths = stages.paths(maps, stages.seeds(maps))[:, :, :5]
     flat = paths.reshape(-1, 5)
     boxes = view.to_full_size(Proposals.from_kernels(flat, np.zeros(len(flat)))).boxes.reshape(paths.shape)
-    drawn: list[int] = []
-    for rank, box in enumerate(proposals.boxes[:50]):
-        if len(drawn) == _PATHS or (iou_matrix(box, proposals.boxes[drawn]) > 0.2).any():
-            continue
-        drawn.append(rank)
+    for number, box in enumerate(goals.boxes):
         ious = iou_matrix(box, boxes.reshape(-1, 5)).reshape(paths.shape[:2])
         seed = (ious.max(axis=1) - ious[:, 0] / 4).argmax()
-        path, colour = boxes[seed, : max(ious[seed].argmax(), 1) + 1], rank_colour(rank)
+        path, colour = boxes[seed, : max(ious[seed].argmax(), 1) + 1], rank_colour(number)
         for share, step in zip(np.linspace(0.45, 1, len(path)), path, strict=True):
             canvas.line(_ellipse(step), tuple((np.multiply(colour, share)).astype(int).tolist()), 1)
         canvas.line(_ellipse(path[0]), _PAPER, 1)
