@@ -1,0 +1,50 @@
+"""What the network's outputs and the ranker's inputs hold. Inference and training both build on these numbers."""
+
+import numpy as np
+
+WORKING_SIDE = 448
+SIZE_MULTIPLE = 32
+PADDING_COLOUR = (124, 116, 104)
+
+# Every map has 16 channels a cell, so that one vector instruction reads a cell.
+LANES = 16
+
+# The fine map: three cues, a constant that is 1 inside the image, and a unit-length embedding.
+FINE_STRIDE = 4
+CUE_NAMES = ("labelled", "object", "interior")
+CUE_WEIGHTS = (0.15, 0.45, 0.4)
+INTERIOR, INSIDE, EMBEDDING = 2, 3, 4
+
+# A seed's row: its kernel, two logits (a labelled object, any object), and the query whose dot product with a cell of
+# the fine map is the logit that the cell belongs to the seed's object.
+SEED_STRIDES = (8, 16, 32)
+KERNEL, LOGITS, QUERY = slice(0, 5), slice(5, 7), slice(7, 7 + LANES)
+SEED_COLUMNS = 7 + LANES
+
+# A bottom-up seed asks for the embedding under its centre, at a cosine above the threshold.
+PIXEL_SHARPNESS, PIXEL_THRESHOLD, PIXEL_LOGIT = 12.0, 0.6, -6.0
+# Affinity rises smoothly from 0 to 1 as the logit goes from minus this to this.
+AFFINITY_REACH = 4.0
+
+ROUNDS, POINTS = 3, 64
+
+# The ranker reads the texture map whose stride suits the box's size, and the context map at its centre.
+TEXTURE_STRIDES = (4, 8, 16)
+TEXTURE_SIZES = (56.0, 150.0)
+CONTEXT_STRIDE = 16
+
+
+def _square(side: int, reach: float) -> np.ndarray:
+    """(2, side²) points in a box's own frame, where the box spans -1 to 1."""
+    steps = np.linspace(-reach, reach, side, dtype=np.float32)
+    return np.stack(np.meshgrid(steps, steps)).reshape(2, -1)
+
+
+TEXTURE_POINTS = _square(6, 1.15)
+MASK_POINTS = _square(8, 1.4)
+# Texture at each point; affinity, then interior, at each point; context.
+FEATURES = TEXTURE_POINTS.shape[1] * LANES + 2 * MASK_POINTS.shape[1] + 2 * LANES
+
+# The ranker's last layer gives two logits, five corrections to the box, and the object's reach in each direction.
+HIDDEN, DIRECTIONS = 128, 16
+OUTPUTS = 2 + 5 + DIRECTIONS

@@ -1,0 +1,29 @@
+"""What the network sees in a working image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oop_kernels.learned import layout
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedMaps:
+    """The network's outputs. Maps are (rows, columns, channels), with a border of zeros one cell wide."""
+
+    fine: np.ndarray
+    textures: tuple[np.ndarray, ...]
+    context: np.ndarray
+    seeds: np.ndarray
+    size: tuple[int, int]  # the image's width and height, without its padding
+    weights: tuple[float, ...]
+    stride: float = layout.FINE_STRIDE
+
+    @property
+    def cues(self) -> np.ndarray:
+        columns, rows = (-(-side // layout.FINE_STRIDE) for side in self.size)
+        return self.fine[1 : rows + 1, 1 : columns + 1, : len(self.weights)].transpose(2, 0, 1)
+
+    @property
+    def likelihood(self) -> np.ndarray:
+        return np.tensordot(np.float32(self.weights), self.cues, 1)

@@ -1,0 +1,59 @@
+"""The model file of the `learned` preset: two ONNX graphs and two small arrays in an `.npz`, never a pickle."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oop_kernels.errors import UsageError
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    network: bytes
+    ranker: bytes
+    head: np.ndarray  # the ranker's last layer; its last row is the bias
+    calibration: np.ndarray  # (2, knots): rising merits, and the chance that each stands for
+    trained_on: str
+
+    def to_bytes(self) -> bytes:
+        about = json.dumps({"format": FORMAT_VERSION, "preset": "learned", "trained_on": self.trained_on})
+        network, ranker = (np.frombuffer(graph, np.uint8) for graph in (self.network, self.ranker))
+        content = io.BytesIO()
+        np.savez(content, about=about, network=network, ranker=ranker, head=self.head, calibration=self.calibration)
+        return content.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "ModelFile":
+        try:
+            entries = np.load(io.BytesIO(content))
+            about = json.loads(entries["about"].item())
+            if about["format"] != FORMAT_VERSION:
+                raise UsageError(f"The model has format {about['format']}, and this release reads {FORMAT_VERSION}.")
+            graphs = entries["network"].tobytes(), entries["ranker"].tobytes()
+            return cls(*graphs, entries["head"], entries["calibration"], about["trained_on"])
+        except UsageError:
+            raise
+        except (ValueError, LookupError, EOFError, zipfile.BadZipFile, zlib.error):
+            raise UsageError("The model file is damaged, or was not written by `oop train`.") from None
+
+
+def open_graph(graph: bytes) -> Any:
+    """An ONNX Runtime session on one thread."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    # A plan would be kept for every shape of image ever seen.
+    options.enable_mem_pattern = False
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])

@@ -1,0 +1,110 @@
+"""The parts of the `learned` preset."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from oop_kernels import geometry
+from oop_kernels.learned import layout
+from oop_kernels.learned.diversify import diversify
+from oop_kernels.learned.features import box_features
+from oop_kernels.learned.locality import embedding_field
+from oop_kernels.learned.maps import LearnedMaps
+from oop_kernels.learned.model import ModelFile, open_graph
+from oop_kernels.learned.seeds import bottom_up_seeds, merit, network_seeds
+from oop_kernels.proposals import Proposals
+from oop_kernels.search import Schedule, paths, search
+from oop_kernels.settings import Settings
+from oop_kernels.weights import Fit
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Choices made on held-out training photos. The ablation benchmark varies them."""
+
+    network_seeds: int = 600
+    bottom_up_seeds: int = 0
+    level: float = 0.8
+    seed_overlap: float = 0.8
+    seed_unlabelled: float = 0.5
+    rounds: int = layout.ROUNDS
+    keep: tuple[int, ...] = (0,)
+    tightened_again: int = 300
+    unlabelled: float = 0.25
+    discounts: tuple[tuple[float, float], ...] = ((0.3, 1), (0.5, 0.5), (0.7, 0.12), (0.85, 0.02), (0.95, 0))
+
+
+class Ranked(NamedTuple):
+    boxes: np.ndarray
+    upright: np.ndarray
+    logits: np.ndarray
+    hidden: np.ndarray
+
+
+class LearnedStages:
+    working_side = smallest_side = layout.WORKING_SIDE
+    cue_names = layout.CUE_NAMES
+
+    def __init__(self, settings: Settings, fit: Fit | None) -> None:
+        model = ModelFile.from_bytes(settings.model_bytes())
+        self.weights = fit.weights if fit else layout.CUE_WEIGHTS
+        self.tuning = Tuning()
+        self.head, self.calibration = model.head, model.calibration
+        self._upright = settings.upright
+        self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)
+
+    def maps(self, rgb: np.ndarray) -> LearnedMaps:
+        height, width = rgb.shape[:2]
+        below, right = -height % layout.SIZE_MULTIPLE, -width % layout.SIZE_MULTIPLE
+        padded = cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, value=layout.PADDING_COLOUR)
+        fine, *textures, context, seeds = self._network.run(None, {"rgb": padded[None]})
+        return LearnedMaps(fine, tuple(textures), context, seeds, (width, height), self.weights)
+
+    def seeds(self, maps: LearnedMaps) -> np.ndarray:
+        tuning = self.tuning
+        taught = network_seeds(maps, tuning.network_seeds, tuning.seed_unlabelled, tuning.seed_overlap)
+        return np.concatenate([taught, bottom_up_seeds(maps, tuning.bottom_up_seeds, tuning.level)])
+
+    def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
+        """Each row is a kernel, followed by its seed's row."""
+        found = search(embedding_field(maps.fine, self.weights), seeds, self._schedule)
+        return np.concatenate([found.kernels, seeds[found.seed]], axis=1)
+
+    def rank(self, maps: LearnedMaps, candidates: np.ndarray) -> Proposals:
+        seeds = candidates[:, 5:]
+        first = self._tighten(maps, geometry.boxes_from_kernels(candidates[:, :5]), seeds, again=False)
+        scores = merit(first.logits, self.tuning.unlabelled)
+        best, _ = (
+            diversify(first.boxes, scores, self.tuning.tightened_again, self.tuning.discounts)
+            if self.tuning.tightened_again
+            else ([], 0)
+        )
+        if len(best):
+            second = self._tighten(maps, first.boxes[best], seeds[best], again=True)
+            first.boxes[best], first.upright[best] = second.boxes, second.upright
+            scores[best] = merit(second.logits, self.tuning.unlabelled)
+        return Proposals(geometry.le90(first.boxes), first.upright, scores)
+
+    def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
+        taken, merits = diversify(proposals.boxes, proposals.scores, top_k, self.tuning.discounts)
+        return Proposals(proposals.boxes[taken], proposals.upright[taken], np.interp(merits, *self.calibration))
+
+    def paths(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
+        return paths(embedding_field(maps.fine, self.weights), seeds, self._schedule)
+
+    @property
+    def _schedule(self) -> Schedule:
+        return Schedule(self.tuning.rounds, layout.POINTS, 0, self.tuning.keep, upright=self._upright)
+
+    def _tighten(self, maps: LearnedMaps, frames: np.ndarray, seeds: np.ndarray, again: bool) -> Ranked:
+        inputs = {
+            "features": box_features(maps, frames, seeds[:, layout.QUERY]),
+            "frames": frames,
+            "seeds": seeds[:, : layout.LOGITS.stop],
+            "again": np.full((len(frames), 1), again, np.float32),
+            "head": self.head,
+        }
+        ranked = Ranked(*self._ranker.run(None, inputs))
+        return ranked._replace(boxes=geometry.from_upright(ranked.upright)) if self._upright else ranked

@@ -1,0 +1,213 @@
+"""What training minimises: the whole pipeline, from pixels through the search to the ranker, on one batch."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from oop_kernels.learned import layout
+from oop_workflows.training import differentiable as twin
+from oop_workflows.training.batches import MEMBER_STRIDE, MOST_OBJECTS, Batch
+from oop_workflows.training.network import Maps, Model, Ranked, directions
+from oop_workflows.training.outlines import Kind
+from oop_workflows.training.views import SIDE
+
+_CELLS_AN_OBJECT = 6
+_LEVEL_SIZES = (40.0, 96.0, 224.0)
+_ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 64, 32
+
+
+def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
+    with torch.autocast("cuda", torch.bfloat16, enabled=batch.rgb.is_cuda, cache_enabled=False):
+        maps: Maps = model.maps(batch.rgb)
+    owner, assigned = _assign(batch)
+    terms = {"cues": _cue_loss(maps, batch), **_seed_losses(maps.seeds, batch, owner, assigned)}
+
+    # The search is trained on seeds that belong to an object. The ranker also sees the seeds that would be chosen.
+    weight = assigned * _importance(batch).gather(1, owner)
+    own = _draw(weight.log(), _ASSIGNED)
+    confident = _draw(1.5 * maps.seeds[..., layout.LOGITS].detach().sigmoid().sum(-1).log(), _CONFIDENT)
+    bottom_up, below, on_object = _bottom_up_seeds(maps, batch)
+    seeds = torch.cat([_rows(maps.seeds, own), bottom_up, _rows(maps.seeds, confident)], 1)
+    start, queries = _shaken(seeds[..., layout.KERNEL].detach()), seeds[..., layout.QUERY]
+    climbed = twin.climb(maps.fine, start, queries)
+    objects = torch.cat([owner.gather(1, own), below], 1)
+    weight = torch.cat([weight.gather(1, own), 0.5 * on_object], 1)
+    taught = objects.shape[1]
+    terms["search"] = 3 * _mean(_distance(climbed[:, :taught], _rows(batch.kernels, objects)), weight)
+    terms["locality"] = 2 * _locality_loss(maps, batch, queries[:, :taught], objects, weight)
+
+    kernels = torch.cat([seeds[..., layout.KERNEL], climbed], 1).detach()
+    kernels[:, ::12, 3].zero_()  # as with `--upright`
+    seeds = seeds.repeat(1, 2, 1)
+    first, terms["tighten"], terms["rank"] = _rank(model, maps, batch, twin.boxes_from_kernels(kernels), seeds, 0)
+    best = _draw(first.logits.detach().sigmoid().sum(-1).log(), 96)
+    frames = _rows(first.boxes.detach(), best)
+    _, terms["tighten again"], terms["rank again"] = _rank(model, maps, batch, frames, _rows(seeds, best), 1)
+    return terms
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    """For each image, the rows of its table that its indices name."""
+    return (
+        table.flatten(2).gather(1, index[..., None].expand(-1, -1, table[0, 0].numel())).unflatten(2, table.shape[2:])
+    )
+
+
+def _draw(log_weights: Tensor, count: int) -> Tensor:
+    """A weighted sample without replacement."""
+    return (log_weights - torch.empty_like(log_weights).exponential_().log()).topk(count).indices
+
+
+def _mean(values: Tensor, weight: Tensor) -> Tensor:
+    return (values * weight).sum() / weight.sum().clamp(min=1)
+
+
+def _by_kind(batch: Batch, labelled: float, found: float, part: float) -> Tensor:
+    kinds = batch.kinds
+    return (kinds == Kind.LABELLED) * labelled + (kinds == Kind.FOUND) * found + (kinds == Kind.PART) * part
+
+
+def _importance(batch: Batch) -> Tensor:
+    return _by_kind(batch, 1.0, 0.45, 0.15)
+
+
+def _worth(batch: Batch) -> Tensor:
+    """(batch, objects, 2): each object's value to the two scores. Unlabelled objects are never background to both."""
+    return torch.stack([_by_kind(batch, 1, 0, 0), _by_kind(batch, 1, 1, 0.4)], -1)
+
+
+def _score_loss(logits: Tensor, target: Tensor, batch: Batch, focus: bool) -> Tensor:
+    error = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    if focus:
+        error = error * (logits.sigmoid() - target).square()
+    known = torch.stack([batch.has_labels, torch.ones_like(batch.has_labels)], -1)[:, None]
+    return ((error * known).sum((0, 1)) / target.sum((0, 1)).clamp(min=len(target))).sum()
+
+
+def _distance(first: Tensor, second: Tensor) -> Tensor:
+    """The Hellinger distance between Gaussian kernels, from 0 to 1."""
+    dx, dy = (first[..., :2] - second[..., :2]).unbind(-1)
+    xx, xy, yy = ((first[..., 2:] + second[..., 2:]) / 2).unbind(-1)
+    own, other = ((k[..., 2] * k[..., 4] - k[..., 3] ** 2).clamp(min=1e-2).log() for k in (first, second))
+    mixed = (xx * yy - xy * xy).clamp(min=1e-2)
+    apart = (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) / (8 * mixed) + mixed.log() / 2 - (own + other) / 4
+    return (1.0001 - (-apart.clamp(0, 20)).exp()).sqrt()
+
+
+def _assign(batch: Batch) -> tuple[Tensor, Tensor]:
+    """For each seed cell, the object that it should describe and whether it has one: near its centre, at its size."""
+    cx, cy, cxx, cxy, cyy = batch.kernels.split(1, -1)
+    size = (batch.boxes[..., 2:3] * batch.boxes[..., 3:4]).sqrt().clamp(_LEVEL_SIZES[0], _LEVEL_SIZES[-1])
+    costs = []
+    for stride, level_size in zip(layout.SEED_STRIDES, _LEVEL_SIZES, strict=True):
+        steps = torch.arange(stride / 2, SIDE, stride, device=cx.device)
+        dx, dy = steps.repeat(len(steps)) - cx, steps.repeat_interleave(len(steps)) - cy
+        xx, yy = cxx + stride**2 / 6, cyy + stride**2 / 6
+        away = (yy * dx * dx - 2 * cxy * dx * dy + xx * dy * dy) / (xx * yy - cxy * cxy)
+        costs.append(away + 1.5 * (size / level_size).log2().square())
+    cost = torch.cat(costs, -1)
+    limit = cost.topk(_CELLS_AN_OBJECT, largest=False).values[..., -1:].clamp(max=2.5)
+    claim, owner = ((cost <= limit) * (-cost).exp() * _importance(batch)[..., None]).max(1)
+    return owner, claim > 0
+
+
+def _seed_losses(seeds: Tensor, batch: Batch, owner: Tensor, assigned: Tensor) -> dict[str, Tensor]:
+    distance = _distance(seeds[..., layout.KERNEL], _rows(batch.kernels, owner))
+    target = (assigned * (1 - distance.detach()).clamp(min=0.05))[..., None] * _rows(_worth(batch), owner)
+    return {
+        "seed shape": 4 * _mean(distance, assigned * _importance(batch).gather(1, owner)),
+        "seed score": _score_loss(seeds[..., layout.LOGITS], target, batch, focus=True),
+    }
+
+
+def _bits(chosen: Tensor) -> Tensor:
+    return (chosen.long() << torch.arange(MOST_OBJECTS, device=chosen.device)).sum(1)[:, None, None]
+
+
+def _cue_loss(maps: Maps, batch: Batch) -> Tensor:
+    labelled, whole = (batch.members & _bits(batch.kinds <= kind) for kind in (Kind.LABELLED, Kind.FOUND))
+    outlined = batch.members & _bits(batch.masked)
+    padded = functional.pad(outlined, (1, 1, 1, 1))
+    edge = (padded[:, 1:-1, 2:] != padded[:, 1:-1, :-2]) | (padded[:, 2:, 1:-1] != padded[:, :-2, 1:-1])
+    target = torch.stack([labelled != 0, whole != 0, ~edge], 1).float()
+    target = functional.avg_pool2d(target, layout.FINE_STRIDE // MEMBER_STRIDE)
+    error = functional.binary_cross_entropy_with_logits(maps.cue_logits, target, reduction="none").mean((2, 3))
+    return (error[:, 0] * batch.has_labels + 0.5 * error[:, 1] + 2 * error[:, 2]).mean()
+
+
+def _is_member(batch: Batch, objects: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
+    """Whether each of an object's (batch, objects, points) pixels lies on it."""
+    columns, rows = ((values / MEMBER_STRIDE).long().clamp(0, SIDE // MEMBER_STRIDE - 1) for values in (xs, ys))
+    bits = batch.members.flatten(1).gather(1, (rows * (SIDE // MEMBER_STRIDE) + columns).flatten(1)).view_as(xs)
+    return (bits >> objects[..., None]) & 1
+
+
+def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """Round seeds of roughly the right size somewhere on objects; those objects; and each seed's weight."""
+    importance = _by_kind(batch, 1, 1, 0.1)
+    objects = _draw((importance + 1e-6).log()[:, None].repeat(1, _BOTTOM_UP, 1), 1)[..., 0]
+    cx, cy, cxx, cxy, cyy = _rows(batch.kernels, objects).unbind(-1)
+    noise = torch.randn(3, *objects.shape, device=objects.device)
+    xs, ys = (cx + 0.6 * noise[0] * cxx.sqrt()).clamp(0, SIDE), (cy + 0.6 * noise[1] * cyy.sqrt()).clamp(0, SIDE)
+    variance = ((cxx * cyy - cxy * cxy).clamp(min=1).sqrt() * (0.7 * noise[2]).exp()).clamp(min=6)
+    logit = torch.full_like(xs, layout.PIXEL_LOGIT)
+    columns = torch.stack([xs, ys, variance, torch.zeros_like(xs), variance, logit, logit], -1)
+    on_object = _is_member(batch, objects, xs[..., None], ys[..., None])[..., 0] * importance.gather(1, objects)
+    return torch.cat([columns, twin.pixel_queries(maps.fine, xs, ys)], -1), objects, on_object
+
+
+def _shaken(kernels: Tensor) -> Tensor:
+    """Seeds are better on training photos than on new ones, so the search learns from slightly worse ones."""
+    noise = torch.randn_like(kernels[..., :3])
+    centre = kernels[..., :2] + 0.12 * noise[..., :2] * kernels[..., 2::2].sqrt()
+    return torch.cat([centre, kernels[..., 2:] * (0.15 * noise[..., 2:]).exp()], -1)
+
+
+def _locality_loss(maps: Maps, batch: Batch, queries: Tensor, objects: Tensor, weight: Tensor) -> Tensor:
+    xs, ys = twin.kernel_points(_shaken(_rows(batch.kernels, objects)), spread=1.4)
+    logits = twin.membership_logits(twin.sample(maps.fine, layout.FINE_STRIDE, xs, ys), queries)
+    target = _is_member(batch, objects, xs, ys).float()
+    inside = (torch.minimum(xs, ys) > 0) & (torch.maximum(xs, ys) < SIDE)
+    error = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    return _mean(error, inside * (weight * batch.masked.gather(1, objects))[..., None])
+
+
+def _rank(
+    model: Model, maps: Maps, batch: Batch, frames: Tensor, seeds: Tensor, again: int
+) -> tuple[Ranked, Tensor, Tensor]:
+    """The ranker's answer for some boxes, the loss on its corrections and the loss on its scores."""
+    features = twin.box_features(maps, frames, seeds[..., layout.QUERY])
+    flag = torch.full_like(frames[..., :1], again)
+    ranked: Ranked = model.ranker(features, frames, seeds[..., : layout.LOGITS.stop].detach(), flag, model.head)
+    upright = torch.cat([batch.extremes.amin(2), batch.extremes.amax(2)], -1)
+    with torch.no_grad():
+        before = twin.oriented_iou(frames[:, :, None], batch.boxes[:, None])
+        objects = (before * _by_kind(batch, 1.35, 1, 0.85)[:, None]).argmax(-1)
+        overlap = before.gather(2, objects[..., None])[..., 0]
+        weight = (overlap * 5 - 1.5).clamp(0, 1) * _importance(batch).gather(1, objects)
+        # A box is worth about what it would add to average recall.
+        after = twin.oriented_iou(ranked.boxes[:, :, None], batch.boxes[:, None])
+        after = (after + twin.upright_iou(ranked.upright[:, :, None], upright[:, None])) / 2
+        target = (((after - 0.4) / 0.55).clamp(0, 1)[..., None] * _worth(batch)[:, None]).amax(2)
+        truth = _rows(batch.boxes, objects)
+        wanted = _corrections(frames, truth, _rows(batch.extremes, objects))
+    error = (ranked.outputs[..., 2:] - wanted).abs()
+    misfit = 2 - twin.oriented_iou(truth, ranked.boxes) - twin.upright_iou(ranked.upright, _rows(upright, objects))
+    tighten = _mean(2 * misfit + 0.4 * error[..., :5].sum(-1) + error[..., 5:].mean(-1), weight)
+    return ranked, tighten, 0.6 * _score_loss(ranked.logits, target, batch, focus=False)
+
+
+def _corrections(frames: Tensor, boxes: Tensor, extremes: Tensor) -> Tensor:
+    """The ranker's ideal outputs after its logits: to the box by the least turn, and the reach in each direction."""
+    angle = frames[..., 4:]
+    offsets = torch.cat([boxes[..., None, :2], extremes], -2) - frames[..., None, :2]
+    dx, dy = offsets.unbind(-1)
+    local = torch.stack([dx * angle.cos() + dy * angle.sin(), dy * angle.cos() - dx * angle.sin()], -1)
+    local = local / frames[..., None, 2:4]
+    quarters = ((boxes[..., 4:] - angle) / (math.pi / 2)).round()
+    sides = torch.where(quarters % 2 == 0, boxes[..., 2:4], boxes[..., 2:4].flip(-1))
+    turn = boxes[..., 4:] - angle - quarters * (math.pi / 2)
+    reach = (2 * local[..., 1:, :] @ directions(local)).amax(-2) - 1
+    return torch.cat([local[..., 0, :], (sides.clamp(min=1) / frames[..., 2:4]).log(), turn, reach], -1)

@@ -1,0 +1,184 @@
+"""The two networks of the `learned` preset: one makes the maps and seeds, one tightens and scores a box."""
+
+import math
+from typing import NamedTuple
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oop_kernels.learned import layout
+
+BACKBONE = "mobilenetv3_large_100.ra_in1k"
+_PRIOR_LOGIT = -4.0
+
+
+class Maps(NamedTuple):
+    """Maps are (batch, channels, rows, columns); `seeds` is (batch, cells, columns of a seed)."""
+
+    fine: Tensor
+    texture4: Tensor
+    texture8: Tensor
+    texture16: Tensor
+    context: Tensor
+    seeds: Tensor
+    cue_logits: Tensor
+
+
+def _conv(inputs: int, outputs: int, size: int = 1, groups: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+class _Block(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__(_conv(width, width, 5, width), _conv(width, 2 * width), nn.ReLU(), _conv(2 * width, width))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+class _Merge(nn.Module):
+    """A level of the pyramid, from the backbone's features and the coarser level."""
+
+    def __init__(self, inputs: int, coarser: int, width: int, *blocks: nn.Module) -> None:
+        super().__init__()
+        self.lateral, self.down, self.blocks = _conv(inputs, width), _conv(coarser, width), nn.Sequential(*blocks)
+
+    def forward(self, features: Tensor, coarser: Tensor) -> Tensor:
+        return self.blocks(self.lateral(features) + functional.interpolate(self.down(coarser), scale_factor=2.0))
+
+
+class _SeedHead(nn.Module):
+    def __init__(self, width: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.out = nn.Conv2d(width, layout.SEED_COLUMNS, 1)
+        nn.init.normal_(self.out.weight, std=0.005)
+        self.out.bias = nn.Parameter(torch.zeros(layout.SEED_COLUMNS))
+        self.out.bias.data[layout.LOGITS] = _PRIOR_LOGIT
+
+    def forward(self, features: Tensor) -> Tensor:
+        raw = self.out(features).float()
+        x, y, size, stretch, shear, rest = raw.split([1, 1, 1, 1, 1, layout.SEED_COLUMNS - 5], 1)
+        columns = torch.arange(raw.shape[3], device=raw.device) + 0.5
+        rows = torch.arange(raw.shape[2], device=raw.device)[:, None] + 0.5
+        # The covariance is a matrix exponential, so it is always valid and turns smoothly through every angle.
+        gap = (stretch * stretch + shear * shear + 1e-6).sqrt()
+        grown = gap.clamp(max=4).exp()
+        variance = (2 * size.clamp(-3, 3)).exp() * (1.5 * self.stride) ** 2
+        even, odd = variance * (grown + 1 / grown) / 2, variance * (grown - 1 / grown) / (2 * gap)
+        centre = [(columns + x) * self.stride, (rows + y) * self.stride]
+        return torch.cat([*centre, even + odd * stretch, odd * shear, even - odd * stretch, rest], 1).flatten(2)
+
+
+class MapNetwork(nn.Module):
+    """RGB bytes (batch, height, width, 3), with sides that are multiples of 32, to `Maps`."""
+
+    def __init__(self, pretrained: bool) -> None:
+        super().__init__()
+        backbone = timm.create_model(BACKBONE, pretrained=pretrained, drop_path_rate=0.1)
+        stages = list(backbone.get_submodule("blocks").children())
+        stem = [backbone.get_submodule("conv_stem"), backbone.get_submodule("bn1")]
+        groups = [[*stem, *stages[:2]], stages[2:3], stages[3:5], stages[5:6]]
+        self.backbone = nn.ModuleList(nn.Sequential(*group) for group in groups)
+        self.level32 = nn.Sequential(_conv(160, 128), _Block(128), _Block(128), _Block(128))
+        self.level16 = _Merge(112, 128, 96, _Block(96), _Block(96))
+        self.level8 = _Merge(40, 96, 64, _Block(64))
+        self.level4 = _Merge(24, 64, 32, nn.ReLU(), _conv(32, 32, 3, 32), _conv(32, 32), nn.ReLU())
+        self.heads = nn.ModuleList(map(_SeedHead, (64, 96, 128), layout.SEED_STRIDES))
+        self.fine = nn.Conv2d(32, layout.LANES, 1)
+        self.textures = nn.ModuleList(_conv(width, layout.LANES) for width in (32, 64, 96))
+        self.context = _conv(96, 2 * layout.LANES)
+
+    def forward(self, rgb: Tensor) -> Maps:
+        features = [(rgb.permute(0, 3, 1, 2).float() - 115) * (1 / 58)]
+        for stage in self.backbone:
+            features.append(stage(features[-1]))
+        level32 = self.level32(features[4])
+        level16 = self.level16(features[3], level32)
+        level8 = self.level8(features[2], level16)
+        level4 = self.level4(features[1], level8)
+        seeds = [head(level) for head, level in zip(self.heads, (level8, level16, level32), strict=True)]
+        textures = [head(level).float() for head, level in zip(self.textures, (level4, level8, level16), strict=True)]
+        cue_logits, inside, embedding = self.fine(level4).float().split([3, 1, layout.LANES - layout.EMBEDDING], 1)
+        embedding = embedding * (embedding * embedding).sum(1, keepdim=True).add(1e-6).rsqrt()
+        fine = torch.cat([cue_logits.sigmoid(), torch.ones_like(inside), embedding], 1)
+        context = self.context(level16).float()
+        return Maps(
+            fine, textures[0], textures[1], textures[2], context, torch.cat(seeds, 2).transpose(1, 2), cue_logits
+        )
+
+
+class Ranked(NamedTuple):
+    boxes: Tensor  # (..., 5), with sides in either order
+    upright: Tensor  # (..., 4)
+    logits: Tensor  # (..., 2): how well it fits a labelled object, and any object
+    outputs: Tensor  # the last layer's result
+    hidden: Tensor  # and its input
+
+
+class Ranker(nn.Module):
+    """Features sampled in a box's own frame to a tighter box, the object's upright box and two logits.
+
+    The last layer, `head`, is an argument, so that `oop fit` can replace it without touching the graph.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sampled = nn.Linear(layout.FEATURES, 160)
+        self.facts = nn.Linear(12, 160, bias=False)
+        self.middle = nn.Linear(160, layout.HIDDEN)
+
+    def forward(self, features: Tensor, frames: Tensor, seeds: Tensor, again: Tensor, head: Tensor) -> Ranked:
+        """`frames` are boxes, `seeds` their seeds' kernels and logits, and `again` is 1 for a box tightened before."""
+        cx, cy, w, h, angle = frames.split(1, -1)
+        sx, sy, cxx, cxy, cyy, logits = seeds.split([1, 1, 1, 1, 1, 2], -1)
+        cos, sin = angle.cos(), angle.sin()
+        # The seed, as seen from the box.
+        dx, dy, tilt = sx - cx, sy - cy, 2 * cxy * cos * sin
+        along, across = cxx * cos * cos + cyy * sin * sin + tilt, cxx * sin * sin + cyy * cos * cos - tilt
+        shift = torch.cat([(dx * cos + dy * sin) / w, (dy * cos - dx * sin) / h], -1).clamp(-1, 1) * 4
+        sizes = torch.cat([w / 64, h / 64, 12 * along / (w * w), 12 * across / (h * h)], -1).clamp(min=0.01).log()
+        facts = torch.cat([shift, sizes, cos * cos - sin * sin, cos, sin, logits / 2 + 1, again], -1)
+        hidden = self.middle((self.sampled(features) + self.facts(facts)).relu()).relu()
+        outputs = hidden @ head[:-1] + head[-1]
+
+        logits, move, grow, turn, reach = outputs.split([2, 2, 2, 1, layout.DIRECTIONS], -1)
+        u, v = (move * frames[..., 2:4]).split(1, -1)
+        sides = frames[..., 2:4] * grow.clamp(-1.5, 1.5).exp()
+        boxes = torch.cat([cx + u * cos - v * sin, cy + u * sin + v * cos, sides, angle + turn], -1)
+        # The image's x and y axes, carried into the frame in which the box is a square.
+        axis_u, axis_v = torch.cat([w * cos, w * sin], -1) / 2, torch.cat([-h * sin, h * cos], -1) / 2
+        extents = _interpolated_reach(reach, axis_u, axis_v)
+        centre = frames[..., :2]
+        upright = torch.cat([centre - extents[..., 1], centre + extents[..., 0]], -1)
+        return Ranked(boxes, upright, logits, outputs, hidden)
+
+
+def directions(like: Tensor) -> Tensor:
+    """(2, DIRECTIONS) unit vectors, evenly spaced round the circle."""
+    angles = torch.arange(layout.DIRECTIONS, device=like.device) * (2 * math.pi / layout.DIRECTIONS)
+    return torch.stack([angles.cos(), angles.sin()])
+
+
+def _interpolated_reach(reach: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    """(..., axes, 2): the object's support along and against each axis `(u, v)`, from the two nearest directions."""
+    length = (u * u + v * v).sqrt()[..., None]
+    cosines = torch.stack([u, v], -1) / length @ directions(reach)
+    weights = (cosines - math.cos(2 * math.pi / layout.DIRECTIONS)).relu()
+    weights = weights * (length / weights.sum(-1, keepdim=True))
+    return weights @ (1 + torch.stack([reach, reach.roll(layout.DIRECTIONS // 2, -1)], -1))
+
+
+class Model(nn.Module):
+    """Everything that training changes."""
+
+    def __init__(self, pretrained: bool = True) -> None:
+        super().__init__()
+        self.maps = MapNetwork(pretrained)
+        self.ranker = Ranker()
+        head = torch.randn(layout.HIDDEN + 1, layout.OUTPUTS) * 0.002
+        head[-1, :2] = _PRIOR_LOGIT / 2
+        self.head = nn.Parameter(head)

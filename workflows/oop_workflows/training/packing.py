@@ -1,0 +1,89 @@
+"""Between a torch model and the model file that runs without torch."""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oop_kernels.learned import layout
+from oop_kernels.learned.model import ModelFile
+from oop_workflows.training.network import Model
+
+UNCALIBRATED = np.float32([[0, 1], [0, 1]])
+_HALF = ".half"
+
+
+class _Maps(nn.Module):
+    """The map network with its outputs laid out as the kernels read them."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.maps = model.maps
+
+    def forward(self, rgb: Tensor) -> tuple[Tensor, ...]:
+        *maps, seeds, _ = self.maps(rgb)
+        return *(functional.pad(cells, (1, 1, 1, 1)).permute(0, 2, 3, 1).squeeze(0) for cells in maps), seeds.squeeze(0)
+
+
+class _Ranker(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.ranker = model.ranker
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        boxes, upright, logits, _, hidden = self.ranker(*inputs)
+        return boxes, upright, logits, hidden
+
+
+def pack(model: Model, trained_on: str) -> ModelFile:
+    rgb = torch.zeros(1, 64, 96, 3, dtype=torch.uint8)
+    network = _graph(_Maps(model), {"rgb": rgb}, {"rgb": {1: "height", 2: "width"}})
+    widths = {"features": layout.FEATURES, "frames": 5, "seeds": layout.LOGITS.stop, "again": 1}
+    rows = {name: torch.ones(3, width) for name, width in widths.items()}
+    head = model.head.detach()
+    ranker = _graph(_Ranker(model), rows | {"head": head}, {name: {0: "boxes"} for name in rows})
+    return ModelFile(network, ranker, head.numpy(), UNCALIBRATED, trained_on)
+
+
+def unpack(file: ModelFile) -> Model:
+    """The model to train further. Its graphs keep every tensor under its torch name, batch statistics too."""
+    model = Model(pretrained=False)
+    tensors = {
+        tensor.name.removesuffix(_HALF): torch.tensor(numpy_helper.to_array(tensor))
+        for graph in (file.network, file.ranker)
+        for tensor in onnx.load_from_string(graph).graph.initializer
+    }
+    model.load_state_dict(tensors | {"head": torch.tensor(file.head)})
+    return model
+
+
+def _graph(module: nn.Module, inputs: dict[str, Tensor], free_axes: dict[str, dict[int, str]]) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            content,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            dynamic_axes=free_axes,
+            opset_version=17,
+            # ONNX Runtime folds on loading. Folding here would lose what training needs to go on.
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,
+            dynamo=False,
+        )
+    exported = onnx.load_from_string(content.getvalue())
+    graph = exported.graph
+    del graph.input[len(inputs) :]
+    # Half precision halves the file, and is widened again on loading.
+    for tensor in graph.initializer:
+        if len(tensor.dims) > 1:
+            graph.node.insert(0, helper.make_node("Cast", [tensor.name + _HALF], [tensor.name], to=tensor.data_type))
+            half = numpy_helper.to_array(tensor).astype(np.float16)
+            tensor.CopyFrom(numpy_helper.from_array(half, tensor.name + _HALF))
+    return exported.SerializeToString()
