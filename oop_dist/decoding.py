@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from oop_dist.errors import ImageError
+from oop_kernels.pixels import to_8_bits
 
 MAX_PIXELS = 500_000_000
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -49,8 +50,8 @@ class Encoded:
         if not data:
             raise ImageError("empty", "the file has no content")
         self._data, self._ignore_exif = data, ignore_exif
-        with _as_image_error():
-            image = Image.open(stream := io.BytesIO(data), formats=_FORMATS)
+        with _as_image_error(data):
+            image: Image.Image = Image.open(stream := io.BytesIO(data), formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             if image.format in ("JPEG", "MPO"):
@@ -72,7 +73,7 @@ class Encoded:
         return 20 * self._image.width * self._image.height + coefficients
 
     def decode(self) -> Picture:
-        with _as_image_error(), self._image as image:
+        with _as_image_error(self._data), self._image as image:
             deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
             image.load()
             plain = _plain(image)
@@ -82,7 +83,7 @@ class Encoded:
                 turn = None if self._ignore_exif else _TURN_UPRIGHT.get(self._orientation)
             # Pillow keeps the top 8 bits of colour, which is too few if the data fills only 12 of the 16.
             if deep_colour and np.asarray(plain).max() < 16:
-                plain = Image.fromarray(_to_8_bits(self._all_16_bits()))
+                plain = Image.fromarray(to_8_bits(self._all_16_bits()))
             return Picture(np.asarray(plain if turn is None else plain.transpose(turn)), self.size)
 
     def _all_16_bits(self) -> np.ndarray:
@@ -111,19 +112,8 @@ def _has_16_bits(image: Image.Image) -> bool:
 
 def _plain(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_8_bits(samples: np.ndarray) -> np.ndarray:
-    """Integers are taken as 8, 12 or 16 bits deep, whichever first holds them; anything else is stretched."""
-    if samples.dtype.kind in "iu" and samples.min() >= 0 and (top := int(samples.max())) < 2**16:
-        return (samples >> (0 if top < 2**8 else 4 if top < 2**12 else 8)).astype(np.uint8)
-    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1 else 255
-    return np.rint((values - low) * (255 / ((high - low) or 1))).astype(np.uint8)
 
 
 def _exposing_cuts(image: Image.Image, data: bytes, scan_start: int) -> Image.Image:
@@ -143,7 +133,7 @@ def _exposing_cuts(image: Image.Image, data: bytes, scan_start: int) -> Image.Im
 
 
 @contextlib.contextmanager
-def _as_image_error() -> Iterator[None]:
+def _as_image_error(data: bytes) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -152,6 +142,8 @@ def _as_image_error() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise ImageError("too large", f"more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
+        if claimed := [name for name in _FORMATS if (accepts := Image.OPEN[name][1]) and accepts(data[:16])]:
+            raise ImageError("corrupt", f"its {claimed[0]} header is cut off or unreadable") from None
         raise ImageError("not an image", "no JPEG, PNG, WebP, TIFF, BMP or AVIF header") from None
     except Exception as error:  # decoders raise nearly anything on bad data
         cause = "truncated" if "truncated" in str(error).lower() else "corrupt"

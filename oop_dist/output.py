@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -85,16 +85,14 @@ class Output:
         for row, found in zip(rows, tables.split(proposals, (row.n_proposals for row in rows)), strict=True):
             yield row, found[:top_k]
 
-    def find(self, image_id: str) -> tuple[Item, ImageRow, Proposals]:
-        """One image, at the cost of a few small reads."""
+    def find(self, image_id: str, shards: Iterable[Shard] | None = None) -> tuple[Item, ImageRow, Proposals]:
+        """One image, at the cost of a few small reads. Only `shards` are looked in, if given."""
         import pyarrow.parquet as pq
 
         from oop_dist import tables
 
-        for shard in self._shards:
-            if not shard.first <= image_id <= shard.last:
-                continue
-            if not (item := next((item for item in self.items(shard) if item.image_id == image_id), None)):
+        for shard in self._shards if shards is None else shards:
+            if not (item := manifest.find_item(self.storage, self.layout, shard, image_id)):
                 continue
             if not self.storage.stat(self.layout.images(shard.number)):
                 raise OopError(f"{image_id} has not been processed yet; repeat `oop run` to finish the run.")

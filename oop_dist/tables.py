@@ -46,10 +46,11 @@ Result = tuple[ImageRow, Proposals]
 
 
 def encode_images(rows: Sequence[ImageRow], metadata: dict[str, str]) -> bytes:
-    columns = [
-        _strings(values) if kind == pa.string() else _numbers(np.array(values, "i4" if kind == pa.int32() else "f4"))
-        for kind, values in ((kind, [row[column] for row in rows]) for column, kind in enumerate(IMAGES.types))
-    ]
+    columns = []
+    for position, kind in enumerate(IMAGES.types):
+        values: list[Any] = [row[position] for row in rows]
+        number = np.int32 if kind == pa.int32() else np.float32
+        columns.append(_strings(values) if kind == pa.string() else _numbers(np.array(values, number)))
     return _encode(IMAGES, [columns], metadata)
 
 

@@ -36,6 +36,10 @@ def is_local(url: str) -> bool:
     return not _PROTOCOL.match(url)
 
 
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
 def origin(url: str) -> str:
     """`s3://bucket` or `https://host`; empty for a local path."""
     return "" if is_local(url) else "/".join(url.split("/", 3)[:3])

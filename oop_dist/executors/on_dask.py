@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,28 +11,35 @@ from oop_dist.executors import task
 from oop_kernels.errors import OopError, UsageError
 
 
+@contextlib.contextmanager
+def local_cluster(workers: int) -> Iterator[Any]:
+    import dask
+    import distributed
+
+    # The job loop does the retrying, and finds the image to blame.
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=0,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
 class DaskExecutor:
     def __init__(self, workers: int | None, address: str | None) -> None:
         try:
-            import dask
             import distributed
         except ImportError:
             raise UsageError("The dask executor needs this package's `dask` extra, which is not installed.") from None
         with contextlib.ExitStack() as opened:
-            cluster: Any = address
-            if not address:
-                # The job loop retries, and knows which image to blame.
-                opened.enter_context(dask.config.set({"distributed.scheduler.allowed-failures": 0}))
-                cluster = distributed.LocalCluster(
-                    n_workers=workers or machine.default_workers(),
-                    threads_per_worker=1,
-                    memory_limit=0,
-                    host="127.0.0.1",
-                    dashboard_address=None,
-                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                    silence_logs=logging.CRITICAL,
-                )
-                opened.enter_context(cluster)
+            cluster = address or opened.enter_context(local_cluster(workers or machine.default_workers()))
             try:
                 self._client = opened.enter_context(distributed.Client(cluster, set_as_default=False, timeout=10))
             except (OSError, ValueError) as error:

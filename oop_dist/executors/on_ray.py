@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
-from oop_dist import machine
+from oop_dist import machine, urls
 from oop_dist.executors import embedded_ray, ray_is_up, task
 from oop_kernels.errors import OopError, UsageError
 
@@ -63,7 +63,7 @@ def _connect(workers: int | None, address: str | None) -> None:
 
 
 def _join(address: str) -> None:
-    if address.startswith(("http://", "https://")):
+    if urls.is_web(address):
         raise UsageError(f"{address} is a Ray dashboard; use `ray job submit`, or give the head's host:port.")
     if address != "auto":
         _require_listener(address)

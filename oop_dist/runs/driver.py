@@ -48,11 +48,12 @@ class Outcome(NamedTuple):
     state: State  # read back from storage at the end
     computed: int  # images searched this time
     problem: str  # why shards are still pending
+    unsupported: dict[str, int]  # images that were left out, by format
 
 
 def run(request: Request, execution: Execution) -> Outcome:
     with Workers(execution) as workers:
-        output, state = plan(request, workers)
+        output, state, unsupported = plan(request, workers)
         progress = commits.ProgressFile(output.storage, output.layout, state.commits)
         computed, problem = 0, ""
         if state.pending:
@@ -70,11 +71,11 @@ def run(request: Request, execution: Execution) -> Outcome:
             state = _read_back(output, progress.commits, problem)
     if not state.cache_is_current:
         commits.ProgressFile(output.storage, output.layout, state.commits).save()
-    return Outcome(output, state, computed, problem)
+    return Outcome(output, state, computed, problem, unsupported)
 
 
-def plan(request: Request, workers: Workers) -> tuple[Output, State]:
-    """Claim the output and bring its manifest up to date."""
+def plan(request: Request, workers: Workers) -> tuple[Output, State, dict[str, int]]:
+    """Claim the output and bring its manifest up to date. Also counts the images in unsupported formats."""
     url, storage, settings = request.output, request.storage, request.method.describe()
     output = claiming.inspect(url, storage, settings, request.overwrite)
     while True:
@@ -98,9 +99,9 @@ def plan(request: Request, workers: Workers) -> tuple[Output, State]:
         break
     if all(shard.gone == shard.size for shard in state.manifest.shards.values()) and not state.damaged_archives:
         _abandon_if_empty(output, state)
-        raise no_images(request.inputs)
+        raise no_images(request.inputs, listing)
     _remove_leftovers(output, state)
-    return output, state
+    return output, state, dict(listing.unsupported)
 
 
 def _abandon_if_empty(output: Output, state: State) -> None:

@@ -92,9 +92,12 @@ def pack_items(items: list[Item]) -> bytes:
     return gzip.compress(json.dumps(items).encode() + b"\n", compresslevel=3, mtime=0)
 
 
-def unpack_items(packed: bytes, url: str) -> list[Item]:
+def unpack_items(packed: bytes, url: str, if_holding: str | None = None) -> list[Item]:
+    """`if_holding` saves parsing a list that lacks that id, as most do when an archive is shuffled."""
     try:
-        return [Item(*row[:5], tuple(row[5]), *row[6:]) for row in json.loads(gzip.decompress(packed))]  # type: ignore[call-arg,arg-type]
+        text = gzip.decompress(packed)
+        rows = json.loads(text) if if_holding is None or json.dumps(if_holding).encode() in text else []
+        return [Item._make([*row[:5], tuple(row[5]), *row[6:]]) for row in rows]
     except (OSError, EOFError, ValueError, zlib.error):
         raise damaged(url) from None
 
@@ -102,3 +105,11 @@ def unpack_items(packed: bytes, url: str) -> list[Item]:
 def read_items(storage: Storage, layout: Layout, shard: Shard) -> list[Item]:
     url = layout.item_list(shard.list_name)
     return unpack_items(storage.read(url, shard.start, shard.end), url)
+
+
+def find_item(storage: Storage, layout: Layout, shard: Shard, image_id: str) -> Item | None:
+    if not shard.first <= image_id <= shard.last:
+        return None
+    url = layout.item_list(shard.list_name)
+    items = unpack_items(storage.read(url, shard.start, shard.end), url, if_holding=image_id)
+    return next((item for item in items if item.image_id == image_id), None)

@@ -24,5 +24,5 @@ def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Se
             raise StorageError(f"{file.url} is cut off or damaged ({index.damage}).")
         items += index.items
     if not items:
-        raise no_images(inputs)
+        raise no_images(inputs, listing)
     return items

@@ -9,7 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from oop_dist import budget, urls
 from oop_dist.errors import ImageError, NotFoundError, StorageError
 from oop_dist.items import MISSING, Item
-from oop_dist.sources import archives
+from oop_dist.sources import archives, names
+from oop_dist.sources.archives import zips
 from oop_dist.sources.archives.member import DamagedError, Reader
 from oop_dist.storage import Storage
 
@@ -70,7 +71,7 @@ class _Source:
     def _read_file(self, item: Item) -> bytes:
         content = self._storage.read(item.url)
         # Some web servers state no size, or that of a compressed reply.
-        if len(content) != item.size and not item.url.startswith(("http://", "https://")):
+        if len(content) != item.size and not urls.is_web(item.url):
             raise NotFoundError(f"{item.url} changed during the run.")
         return content
 
@@ -94,11 +95,9 @@ class _Source:
 
     def _is_still_indexed(self, item: Item) -> bool:
         """Only a zip can list a member that it cannot deliver: the others are read in full when they are indexed."""
-        if not urls.name(item.url).lower().endswith(".zip"):
+        if names.archive_format(item.url) != "zip":
             return False
-        from oop_dist.sources.archives import zip as zip_format
-
         try:
-            return any(member.place == item.place for member in zip_format.members(self._storage.open(item.url)))
+            return any(member.place == item.place for member in zips.members(self._storage.open(item.url)))
         except DamagedError:
             return False

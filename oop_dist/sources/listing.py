@@ -1,5 +1,6 @@
 """From the inputs that a user names to the image files and archives that they stand for."""
 
+import collections
 import glob
 import itertools
 import re
@@ -22,6 +23,7 @@ _LISTED_PER_WANTED = 200  # unless the folder turns out to be this much larger
 class Listing:
     images: dict[str, File] = field(default_factory=dict)
     archives: dict[str, File] = field(default_factory=dict)
+    unsupported: collections.Counter[str] = field(default_factory=collections.Counter)  # images, by format
     folders: set[str] = field(default_factory=set)  # ids are paths below what these have in common
 
 
@@ -34,13 +36,16 @@ def list_inputs(
         lister.add(urls.absolute(location))
     listing = lister.listing
     if not listing.archives and all(file.version == MISSING for file in listing.images.values()):
-        raise no_images(inputs, next(iter(listing.images), None))
+        raise no_images(inputs, listing)
     return listing
 
 
-def no_images(inputs: Sequence[urls.Location], first_missing: str | None = None) -> UsageError:
-    where = urls.absolute(inputs[0]) if len(inputs) == 1 else "the inputs"
-    hint = f"; the first that it names, {first_missing}, does not exist" if first_missing else ""
+def no_images(inputs: Sequence[urls.Location], listing: Listing) -> UsageError:
+    where, hint = urls.absolute(inputs[0]) if len(inputs) == 1 else "the inputs", ""
+    if listing.images:
+        hint = f"; the first that is named, {next(iter(listing.images))}, does not exist"
+    elif listing.unsupported:
+        hint = f"; {' and '.join(listing.unsupported)} files are not supported"
     return UsageError(f"No images were found in {where}{hint}.")
 
 
@@ -79,27 +84,27 @@ class _Lister:
             self._add_file(file)
 
     def _add_file(self, file: File) -> None:
-        """Someone who names a file means it, whatever it ends in; but a shell's `*` brings side files along."""
+        """A file that was named. Its ending still counts, because a shell's `*` brings side files along."""
         name = urls.name(file.url)
         self.listing.folders.add(urls.parent(file.url))
-        if name.startswith("._"):
-            return
-        if names.archive_format(name):
-            self.listing.archives[file.url] = file
-        elif (names.is_image(name.partition("?")[0]) or "." not in name) and self._selection.admits(file.url):
-            self.listing.images[file.url] = file
+        if not name.startswith("._"):
+            self._sort(file, file.url, is_image=names.is_image(name) or "." not in name or urls.is_web(file.url))
 
     def _add_below(self, folder: str, files: Iterable[File]) -> None:
         self.listing.folders.add(folder)
         for file in files:
             path = file.url[len(folder) + 1 :]
-            if names.is_clutter(path) or file.url.startswith(self._output):
-                continue
-            if names.is_image(path):
-                if self._selection.admits(path):
-                    self.listing.images[file.url] = file
-            elif names.archive_format(path):
-                self.listing.archives[file.url] = file
+            if not names.is_clutter(path) and not file.url.startswith(self._output):
+                self._sort(file, path, is_image=names.is_image(path))
+
+    def _sort(self, file: File, path: str, *, is_image: bool) -> None:
+        if names.archive_format(path):
+            self.listing.archives[file.url] = file
+        elif is_image:
+            if self._selection.admits(path):
+                self.listing.images[file.url] = file
+        elif path.lower().endswith(names.UNSUPPORTED_SUFFIXES):
+            self.listing.unsupported[path.rpartition(".")[2].upper()] += 1
 
     def _add_glob(self, pattern: str) -> None:
         from fsspec.utils import glob_translate
@@ -127,7 +132,7 @@ class _Lister:
         for entry in entries:
             if entry in found:
                 self._add_file(found[entry])
-            elif names.is_image(entry.partition("?")[0]) and "*" not in entry:
+            elif (names.is_image(entry) and "*" not in entry) or (urls.is_web(entry) and "{" not in entry):
                 self._add_file(File(entry, 0, MISSING))
             else:
                 try:
@@ -144,7 +149,7 @@ class _Lister:
             elif file := self._storage.stat(url):
                 found[url] = file
         for folder, group in remote.items():
-            if len(group) >= _LISTING_PAYS_FROM and not folder.startswith(("http://", "https://")):
+            if len(group) >= _LISTING_PAYS_FROM and not urls.is_web(folder):
                 listed = itertools.islice(self._storage.walk(folder), _LISTED_PER_WANTED * len(group))
                 found.update((file.url, file) for file in listed if file.url in group)
         rest = (url for group in remote.values() for url in group if url not in found)
@@ -155,14 +160,14 @@ class _Lister:
 
 
 def _expand_braces(pattern: str) -> list[str]:
-    from braceexpand import UnbalancedBracesError, braceexpand
+    from braceexpand import braceexpand
 
     too_many = UsageError(f"{pattern} stands for more than {_MAX_BRACE_EXPANSION:,} names; name their folder instead.")
     if any(abs(int(b) - int(a)) > _MAX_BRACE_EXPANSION for a, b in re.findall(r"\{-?(\d+)\.\.-?(\d+)", pattern)):
         raise too_many
     try:
         expanded = list(itertools.islice(braceexpand(pattern, escape=False), _MAX_BRACE_EXPANSION + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # unbalanced
         return [pattern]
     if len(expanded) > _MAX_BRACE_EXPANSION:
         raise too_many

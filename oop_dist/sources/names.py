@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif")
+UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".gif", ".jxl", ".jp2", ".ppm", ".pgm", ".dng", ".cr2", ".nef", ".arw")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _ARCHIVES = {
     "tar": (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"),
@@ -21,7 +22,10 @@ def is_image(name: str) -> bool:
 
 def archive_format(name: str) -> str | None:
     name = name.lower()
-    return next((kind for kind, suffixes in _ARCHIVES.items() if name.endswith(suffixes)), None)
+    for kind, suffixes in _ARCHIVES.items():
+        if name.endswith(suffixes):
+            return kind
+    return None
 
 
 def is_clutter(relative_path: str) -> bool:

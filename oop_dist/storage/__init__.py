@@ -60,9 +60,9 @@ class Storage:
 
         return io.BufferedReader(RangeFile(read_exactly, size), block or (2**18 if urls.is_local(url) else 2**23))
 
-    def write(self, url: str, data: bytes) -> str:
-        """Replace the file whole or not at all, and return its new version."""
-        return self._do("write", url, lambda backend: backend.write(url, data))
+    def write(self, url: str, data: bytes, *, durable: bool = True) -> str:
+        """Replace the file whole or not at all, and return its new version. A durable write survives power loss."""
+        return self._do("write", url, lambda backend: backend.write(url, data, durable))
 
     def publish(self, url: str, local_file: Path) -> None:
         """Like `write`, for content too large to hold in memory."""

@@ -18,14 +18,14 @@ class LocalBackend:
                 file.seek(start)
             return file.read(-1 if end is None else end - (start or 0))
 
-    def write(self, url: str, data: bytes | Path) -> str:
-        with _staged(url, data) as temporary:
+    def write(self, url: str, data: bytes | Path, durable: bool = True) -> str:
+        with _staged(url, data, durable) as temporary:
             version = _file(url, os.stat(temporary)).version
             os.replace(temporary, url)
         return version
 
     def create(self, url: str, data: bytes) -> None:
-        with _staged(url, data) as temporary:
+        with _staged(url, data, durable=True) as temporary:
             try:
                 os.link(temporary, url)
             except OSError as error:
@@ -49,8 +49,9 @@ class LocalBackend:
         page = Page([], [])
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(cursor or url or "/") as entries:
             for entry in entries:
-                # A file may be renamed, or a link may dangle, while we look.
-                with contextlib.suppress(FileNotFoundError):
+                if entry.is_symlink() and not os.path.exists(entry):
+                    continue
+                with contextlib.suppress(FileNotFoundError):  # it may be renamed while we look
                     if entry.is_file():
                         page.files.append(_file(entry.path, entry.stat()))
                     elif entry.is_dir() and entry.name != "lost+found" and not _links_back(entry):
@@ -70,8 +71,8 @@ def _links_back(folder: os.DirEntry[str]) -> bool:
 
 
 @contextlib.contextmanager
-def _staged(url: str, data: bytes | Path) -> Iterator[str]:
-    """A complete temporary file beside `url`. Both it and its new name are flushed, so writes keep their order."""
+def _staged(url: str, data: bytes | Path, durable: bool) -> Iterator[str]:
+    """A complete temporary file beside `url`. If durable, it and then its new name are flushed to disk."""
     folder = os.path.dirname(url)
     os.makedirs(folder, exist_ok=True)
     temporary = temporary_beside(url)
@@ -82,12 +83,14 @@ def _staged(url: str, data: bytes | Path) -> Iterator[str]:
                     shutil.copyfileobj(source, file)
             else:
                 file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         yield temporary
-        descriptor = os.open(folder, os.O_RDONLY)
-        with contextlib.suppress(OSError):  # some mounts cannot flush a folder
-            os.fsync(descriptor)
-        os.close(descriptor)
+        if durable:
+            descriptor = os.open(folder, os.O_RDONLY)
+            with contextlib.suppress(OSError):  # some mounts cannot flush a folder
+                os.fsync(descriptor)
+            os.close(descriptor)
     finally:
         Path(temporary).unlink(missing_ok=True)

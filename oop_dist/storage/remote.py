@@ -1,6 +1,7 @@
 """Anything that fsspec reaches. Only its literal calls are used: the others expand `* ? [` in names."""
 
 import contextlib
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ class FsspecBackend:
     def read(self, url: str, start: int | None, end: int | None) -> bytes:
         return self.fs.cat_file(url, start=start, end=end)
 
-    def write(self, url: str, data: bytes | Path) -> str:
+    def write(self, url: str, data: bytes | Path, durable: bool = True) -> str:
         target = url if self._uploads_whole else temporary_beside(url)
         self._make_parent(url)
         if isinstance(data, Path):
@@ -77,7 +78,7 @@ class FsspecBackend:
             return self.fs.info(url)
         except FileNotFoundError as error:
             # The HTTP filesystem says "not found" for an outage too, and keeps the reason as the cause.
-            if urls.protocol(url) in ("http", "https") and getattr(error.__cause__, "status", 0) not in (404, 410):
+            if urls.is_web(url) and getattr(error.__cause__, "status", 0) not in (404, 410):
                 raise OSError(str(error.__cause__)) from None
             return {}
 
@@ -100,7 +101,7 @@ class S3Backend(FsspecBackend):
     def read(self, url: str, start: int | None, end: int | None) -> bytes:
         return self.fs.cat_file(url, start=start, end=end, max_concurrency=1)
 
-    def write(self, url: str, data: bytes | Path) -> str:
+    def write(self, url: str, data: bytes | Path, durable: bool = True) -> str:
         if isinstance(data, Path):
             return super().write(url, data)
         # A multipart upload has no reply.
@@ -127,6 +128,8 @@ class S3Backend(FsspecBackend):
 
 
 def _file(url: str, info: dict[str, Any]) -> File:
-    stamp = next((str(info[field]).strip('"') for field in _VERSION_FIELDS if info.get(field)), "")
+    found: Any = next((info[field] for field in _VERSION_FIELDS if info.get(field)), "")
+    # A listing and a single look-up may give the same time in different types.
+    stamp = str(found.timestamp() if isinstance(found, datetime) else found).strip('"')
     size = int(info.get("size") or 0)
     return File(url, size, f"{size:x}-{stamp}")

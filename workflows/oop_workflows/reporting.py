@@ -79,13 +79,11 @@ class Status:
         )
 
     def __str__(self) -> str:
-        word = (
-            "complete"
-            if self.complete
-            else "incomplete (inputs are still to be indexed)"
-            if self.planning
-            else "incomplete"
-        )
+        word = "complete" if self.complete else "incomplete, still being planned" if self.planning else "incomplete"
+        lines = [f"{self.output}: {word}", *(f"  {name:<10} {text}" for name, text in self._lines())]
+        return urls.printable("\n".join(lines))
+
+    def _lines(self) -> list[tuple[str, str]]:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in self.failed_by_cause.items())
         lines = [
             ("done", f"{self.done:,} of {self.total:,} images, {self.proposals:,} proposals"),
@@ -105,7 +103,7 @@ class Status:
         lines += [("damaged", line) for line in damaged[:_ARCHIVES_NAMED]]
         if damaged[_ARCHIVES_NAMED:]:
             lines.append(("damaged", f"and {len(damaged) - _ARCHIVES_NAMED:,} more; `oop status --json` lists them"))
-        return urls.printable("\n".join([f"{self.output}: {word}", *(f"  {name:<10} {text}" for name, text in lines)]))
+        return lines
 
 
 def status(output: urls.Location, *, storage_options: Mapping[str, Any] | None = None) -> Status:

@@ -23,14 +23,22 @@ _MAX_TIMEOUT = 86_400
 
 @dataclass(frozen=True)
 class Summary(Status):
-    """The output's status after a run, with how many images that run itself searched, and in how long."""
+    """The output's status after a run.
+
+    Attributes:
+        processed: images that this run itself searched.
+        seconds: how long it took.
+        unsupported: images among the inputs that were left out for their format, such as `{"HEIC": 12}`.
+    """
 
     processed: int
     seconds: float
+    unsupported: dict[str, int]
 
-    def __str__(self) -> str:
-        work = f"{self.processed:,} images in {duration(self.seconds)}" if self.processed else "no image was processed"
-        return f"{super().__str__()}\n  {'this run':<10} {work}"
+    def _lines(self) -> list[tuple[str, str]]:
+        skipped = [("skipped", f"{count:,} {kind} (not supported)") for kind, count in self.unsupported.items()]
+        work = f"{self.processed:,} processed in {duration(self.seconds)}" if self.processed else "nothing processed"
+        return [*super()._lines(), *skipped, ("this run", work)]
 
 
 class RunError(IncompleteError):
@@ -99,8 +107,8 @@ def run(
         retry_failed=retry_failed,
     )
     outcome = driver.run(request, execution)
-    status = Status.of(outcome.output, outcome.state)
-    summary = Summary(**vars(status), processed=outcome.computed, seconds=time.monotonic() - began)
+    status, seconds = Status.of(outcome.output, outcome.state), time.monotonic() - began
+    summary = Summary(**vars(status), processed=outcome.computed, seconds=seconds, unsupported=outcome.unsupported)
     if complaint := _complaint(summary, outcome.problem, max_failed):
         raise RunError(complaint, summary)
     return summary

@@ -50,7 +50,7 @@ def version_of(size: int, checksum: int) -> str:
 
 
 def _module(url: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{names.archive_format(url)}")
+    return importlib.import_module(f"{__name__}.{names.archive_format(url)}s")
 
 
 def _without_side_images(members: list[Member]) -> list[Member]:

@@ -15,6 +15,7 @@ from oop_dist.sources.archives.member import DamagedError, Member
 
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _FAULTS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
+_END = bytes(tarfile.BLOCKSIZE)
 _CHUNK = 2**20
 
 
@@ -55,18 +56,27 @@ def _uncompressed(file: BinaryIO) -> BinaryIO:
     return next((opener(file) for magic, opener in _DECOMPRESSORS.items() if start.startswith(magic)), file)
 
 
+class _Watched:
+    """Remembers its last read, because stepping back in a compressed stream would start it again."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.seek, self.tell, self.last = stream, stream.seek, stream.tell, b""
+
+    def read(self, size: int) -> bytes:
+        self.last = self._stream.read(size)
+        return self.last
+
+
 def _entries(stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
     """`tarfile` takes a cut between members, or a bad header, for the end; and stops early in joined tars."""
+    watched: Any = _Watched(stream)
     while True:
-        with tarfile.open(fileobj=stream, mode="r:") as archive:
+        with tarfile.open(fileobj=watched, mode="r:") as archive:
             while entry := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
                 yield entry
-            end = archive.offset
-        # Stepping back in a compressed stream starts it again, which is affordable once for each tar.
-        stream.seek(end)
-        if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise DamagedError(f"no header or end marker at byte {end:,}")
+            if watched.last != _END:
+                raise DamagedError(f"no header or end marker at byte {archive.offset:,}")
         while (block := stream.read(tarfile.BLOCKSIZE)) and not any(block):
             pass
         if not block:
