@@ -252,3 +252,13 @@ def test_matching_by_iou_differs_from_pycocotools_matching_by_rank(tmp_path):
     run = make_run(tmp_path, {"0.png": geometry.from_upright([[0, 0, 100, 80], [0, 0, 100, 100]])})
     assert evaluate(run, truth).stats.recall(10) == 1
     assert pycocotools_recall(truth, pd.read_parquet(run), [1, 10, 100])[0, 1] == 0.5
+
+
+@pytest.mark.cluster
+def test_ray_gives_the_same_result(scene, ray_cluster, tmp_path):
+    pd.read_parquet(scene[0]).to_parquet(tmp_path / "other.parquet")
+    outputs = [scene[0], tmp_path / "other.parquet"]
+    assert (
+        evaluate(outputs, scene[1], executor="ray").to_dict()
+        == evaluate(outputs, scene[1], executor="inline").to_dict()
+    )

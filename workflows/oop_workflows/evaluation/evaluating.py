@@ -104,7 +104,8 @@ def _short_names(urls: list[str]) -> list[str]:
 def _remarks(truth: GroundTruth, form: Geometry, sources: list[LabelledRun | LabelledTable]) -> tuple[str, ...]:
     remarks = []
     if form == Geometry.ORIENTED and (upright := int((~truth.objects.oriented).sum())):
-        remarks.append(f"{upright:,} of {len(truth.objects):,} labels are upright boxes, taken as having no tilt.")
+        hint = " For VOC's masks, use --gt-format voc-masks." if truth.format == "VOC XML" else ""
+        remarks.append(f"{upright:,} of {len(truth.objects):,} labels are upright, and taken as having no tilt.{hint}")
     if truth.ignored:
         remarks.append(f"Crowd regions are ignored: {truth.ignored:,} in these labels.")
     if len({np.sort(source.labels).tobytes() for source in sources}) > 1:

@@ -86,12 +86,15 @@ class LabelledTable:
                 part.tofile(file)
 
     def _boxes(self, rows: BoxRows) -> np.ndarray:
-        if self._form == Geometry.ORIENTED:
-            return rows.boxes if rows.boxes is not None else geometry.from_upright(rows.upright)
-        if rows.upright is not None:
-            return rows.upright
+        oriented = self._form == Geometry.ORIENTED
+        wanted, other = (rows.boxes, rows.upright) if oriented else (rows.upright, rows.boxes)
+        if wanted is not None:
+            return wanted
+        assert other is not None
+        if oriented:
+            return geometry.from_upright(other)
         self._remarks["There are no x1 y1 x2 y2 columns, so each oriented box is measured by its upright hull."] = None
-        return geometry.hull(rows.boxes)
+        return geometry.hull(other)
 
 
 def _parts(storage: Storage, url: str) -> list[str]:

@@ -14,7 +14,7 @@ from oop_workflows.truth import Geometry, Objects
 
 
 def object_sides(proposer: Proposer, picture: Picture | None, objects: Objects) -> dict[str, Any]:
-    """The objects' mean sides in pixels of the finest view, and that view's own long side."""
+    """The objects' mean sides in working pixels of the finest view, at scale 1."""
     if picture is None:
         return {}
     tile = proposer.settings.tile

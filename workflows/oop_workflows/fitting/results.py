@@ -38,15 +38,11 @@ class FitResult:
         return self.fit.weights
 
     @property
-    def budgets(self) -> tuple[int, ...]:
-        return (*HEADLINE, ALL) if self.tile else HEADLINE
-
-    @property
     def is_worse(self) -> bool:
-        return self._mean_ar(self.after) <= self._mean_ar(self.before) - _NO_CHANGE
+        return mean_ar(self.after, self.tile) <= mean_ar(self.before, self.tile) - _NO_CHANGE
 
     def verdict(self) -> str:
-        before, after = self._mean_ar(self.before), self._mean_ar(self.after)
+        before, after = mean_ar(self.before, self.tile), mean_ar(self.after, self.tile)
         change = f"mean AR on the held-out images went from {before:.3f} to {after:.3f}"
         if self.is_worse:
             return f"The fit is worse than the defaults: {change}. Run without --weights."
@@ -55,7 +51,7 @@ class FitResult:
         return f"The fit is better than the defaults: {change}."
 
     def to_dict(self) -> dict[str, Any]:
-        held_out = {name: figures(stats, self.budgets) for name, stats in self._compared().items()}
+        held_out = {name: figures(stats, _budgets(self.tile)) for name, stats in self._compared().items()}
         return {
             **json.loads(self.fit.to_bytes()),
             "cues": list(self.default_weights),
@@ -75,7 +71,7 @@ class FitResult:
             [cue, f"{default:.3f}", f"{fitted:.3f}"]
             for (cue, default), fitted in zip(self.default_weights.items(), self.weights, strict=True)
         ]
-        recall = recall_table(self._compared(), self.budgets)
+        recall = recall_table(self._compared(), _budgets(self.tile))
         notes = self.coverage.notes()
         if self.fit.scale:
             notes.append(f"The fit searches at scale {self.fit.scale:g}.")
@@ -93,5 +89,11 @@ class FitResult:
     def _compared(self) -> dict[str, RecallStats]:
         return {"before": self.before, "after": self.after}
 
-    def _mean_ar(self, stats: RecallStats) -> float:
-        return float(np.mean([stats.ar(budget) for budget in self.budgets]))
+
+def mean_ar(stats: RecallStats, tile: int | None) -> float:
+    """The one figure by which a fit is judged."""
+    return float(np.mean([stats.ar(budget) for budget in _budgets(tile)]))
+
+
+def _budgets(tile: int | None) -> tuple[int, ...]:
+    return (*HEADLINE, ALL) if tile else HEADLINE

@@ -22,6 +22,7 @@ from oop_workflows.fitting import measures
 from oop_workflows.fitting.passes import Examples, Passes
 from oop_workflows.fitting.regression import solve_weights
 from oop_workflows.fitting.results import FitResult
+from oop_workflows.fitting.scale import choose_scale
 from oop_workflows.running import load_settings
 from oop_workflows.truth import Geometry, pair, read_truth
 from oop_workflows.truth.formats import choose
@@ -82,7 +83,7 @@ def fit(
 
     with Workers(execution) as pool:
         passes, form = Passes(pool, storage, ignore_exif), asked or truth.geometry
-        learnt = _learn(passes, training, settings)
+        learnt = _learn(passes, training, settings, form)
         before, after = (
             passes.add_up(partial(measures.recall, form), held_out, compared, label)["recall"]
             for compared, label in ((settings, "Recall before"), (_with(settings, learnt), "Recall after"))
@@ -120,7 +121,9 @@ def _split(examples: Examples, holdout: float) -> tuple[Examples, Examples]:
     return examples.select(np.setdiff1d(shuffled, held_out)), examples.select(held_out)
 
 
-def _learn(passes: Passes, training: Examples, settings: Settings) -> Fit:
+def _learn(passes: Passes, training: Examples, settings: Settings, form: Geometry) -> Fit:
+    if settings.preset == "learned" and settings.scale is None:
+        settings = replace(settings, scale=choose_scale(passes, training, settings, form))
     sums = passes.add_up(measures.regression_sums, training, settings, "Fitting weights")
     if not sums:
         raise OopError(f"None of the images to fit on can be decoded, such as {min(passes.failed)}.")

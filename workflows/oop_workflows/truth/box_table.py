@@ -145,9 +145,9 @@ def _convert(
         refuse(empty.any(axis=1) & ~empty.all(axis=1), "has only part of a box")
         refuse(~empty[:, 0] & pc.equal(names, "").to_numpy(zero_copy_only=False), "has a box but no image")
     boxes, upright = _oriented(url, layout, shapes, angle), _upright(shapes)
-    for values in (boxes, upright):
-        if values is not None:
-            refuse(~sound_boxes(values) & ~np.isnan(values[:, 0]), "has a negative side or an impossible coordinate")
+    for found in (boxes, upright):
+        if found is not None:
+            refuse(~sound_boxes(found) & ~np.isnan(found[:, 0]), "has a negative side or an impossible coordinate")
     extras = {role: numbers([column])[:, 0] for role, column in layout.extras.items()}
     return BoxRows(
         names, _text(batch[layout.label]) if layout.label else None, boxes, upright, extras, "rotated" in shapes

@@ -96,8 +96,8 @@ class GroundTruth:
         Raises:
             OopError: If a label states another size.
         """
-        known = (sizes > 0).all(axis=1)
-        for image in np.flatnonzero(known & (self.sizes > 0).all(axis=1) & (sizes != self.sizes).any(axis=1)):
+        known = sizes.min(axis=1) > 0
+        for image in np.flatnonzero(known & (self.sizes.min(axis=1) > 0) & (sizes != self.sizes).any(axis=1)):
             (width, height), (real_width, real_height) = self.sizes[image], sizes[image]
             turned = (width, height) == (real_height, real_width)
             raise OopError(
