@@ -1,9 +1,9 @@
 """Recall and time of every preset, each of the paper's cues alone, Edge Boxes and Selective Search.
 
-    python -m benchmarks.recall DATA
+    python -m benchmarks.recall DATA --full
 
-DATA holds the development sets as `voc2007` and `coco`. All images take about half an hour on one core, mostly in
-Selective Search; `--limit`, `--sets` and `--methods` choose less.
+DATA holds the development sets as `voc2007` and `coco`. Without `--full`, only the first 20 images of each are used,
+as the whole takes about 20 minutes on one core, mostly in Selective Search.
 """
 
 import argparse
@@ -73,7 +73,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--limit", type=int, help="use only the first N images of each set")
+    parser.add_argument("--limit", type=int, default=20, help="use only the first N images of each set")
+    parser.add_argument("--full", dest="limit", action="store_const", const=None, help="use every image")
     parser.add_argument("--baseline", type=Path, help="a script that defines edge_boxes(bgr), in place of ours")
     arguments = parser.parse_args()
     for title, load in map(SETS.__getitem__, arguments.sets):

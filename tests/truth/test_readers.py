@@ -66,6 +66,7 @@ UPRIGHT = {
     "COCO": {"a.json": coco({"bbox": [35, 20, 55, 50]}, {"bbox": [0, 0, 9, 9], "iscrowd": 1})},
     "YOLO": {"a.txt": "1 0.3125 0.45 0.275 0.5\n", "classes.txt": "car\nship\n", "notes.json": "{}"},
     "CSV": {"a.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,200,100,ship,35,20,90,70\n"},
+    "CSV, with the box's size": {"a.csv": "image,class,x1,y1,x2,y2,width,height\na.jpg,ship,35,20,90,70,55,50\n"},
     "CSV, corner and size": {"a.csv": "image,class,x,y,w,h\na.jpg,ship,35,20,55,50\n"},
     "CSV, centre": {"a.csv": "image,class,x_center,y_center,width,height\na.jpg,ship,62.5,45,55,50\n"},
 }
@@ -165,7 +166,8 @@ def test_an_angle_is_never_guessed(tmp_path, file, convention, angle):
         ("a.json", "[]", "not COCO"),
         ("a.json", coco({"bbox": [1, 2, 3, 4], "image_id": 8}), "image 8 is not among"),
         ("a.json", coco({"bbox": [1, 2, 3]}), "4 or 5 numbers"),
-        ("a.json", coco({"segmentation": {"size": [9, 9], "counts": [3, 4]}}), "does not cover"),
+        ("a.json", coco({"segmentation": {"size": [100, 200], "counts": [3, 4]}}), "does not cover"),
+        ("a.json", coco({"segmentation": {"size": [2, 3], "counts": [2, 4]}}), "3×2 pixels and its image 200×100"),
         ("a.png", "not an image", "not a PNG"),
         ("a.doc", "", "--gt-format"),
     ],

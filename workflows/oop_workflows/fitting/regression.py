@@ -35,18 +35,20 @@ class Regions:
 
     def __init__(self, objects: Objects, size: tuple[int, int]) -> None:
         self._polygons: list[np.ndarray] = []
-        self._mask: np.ndarray | None = None
-        bounds = []
+        bounds, runs = [], []
         for outline, corners, upright in zip(
             objects.outlines, geometry.corners(objects.boxes), objects.upright, strict=True
         ):
             if isinstance(outline, Runs) and outline.height == size[1] and outline.stops[-1] <= size[0] * size[1]:
-                self._mask = outline.mask(*size) if self._mask is None else self._mask | outline.mask(*size)
+                runs.append((outline.starts, outline.stops))
             else:
                 parts = outline.parts if isinstance(outline, Polygons) else (corners,)
                 self._polygons += parts
                 bounds += [upright] * len(parts)
-        self._bounds = geometry.as_rows(bounds, 4)
+        self._bounds, self._mask = geometry.as_rows(bounds, 4), None
+        if runs:
+            starts, stops = np.hstack(runs)
+            self._mask = Runs(starts, stops, size[1]).mask(*size)
 
     def in_cells(self, view: View, stride: float, shape: tuple[int, ...]) -> np.ndarray:
         """The share of each map cell that objects cover."""

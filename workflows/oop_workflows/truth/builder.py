@@ -35,6 +35,9 @@ class TruthBuilder:
         self._images.append((name, alias, file, *size))
         return len(self._images) - 1
 
+    def size_of(self, image: int) -> tuple[int, int]:
+        return self._images[image][3:]
+
     def add_object(
         self,
         image: int,

@@ -89,7 +89,10 @@ def _add_object(
     builder: TruthBuilder, image: int, name: str, found: dict[str, Any], angle: AngleConvention | None
 ) -> int:
     """Returns how many numbers the annotation's box has."""
-    outline, values = _outline(found.get("segmentation")), [float(value) for value in found.get("bbox") or ()]
+    outline, values = (
+        _outline(found.get("segmentation"), builder.size_of(image)),
+        [float(value) for value in found.get("bbox") or ()],
+    )
     area = float(found.get("area") or nan) if outline else nan
     # CVAT keeps a turn beside the box, which is then the box before turning.
     turn = float((found.get("attributes") or {}).get("rotation") or 0) if "attributes" in found else 0
@@ -110,11 +113,13 @@ def _add_object(
     return len(values)
 
 
-def _outline(segmentation: Any) -> Outline | None:
+def _outline(segmentation: Any, size: tuple[int, int]) -> Outline | None:
     if not segmentation:
         return None
     if isinstance(segmentation, dict):
         counts, (height, width) = segmentation["counts"], segmentation["size"]
+        if all(size) and size != (width, height):
+            raise ValueError(f"its RLE is {width}×{height} pixels and its image {size[0]}×{size[1]}")
         lengths = _unpack_counts(counts) if isinstance(counts, str) else np.array(counts, np.int64)
         if lengths.sum() != height * width or (lengths < 0).any():
             raise ValueError(f"its RLE does not cover {width}×{height} pixels")

@@ -29,7 +29,7 @@ _SIDE_TEXT = re.compile(
     r"|train|val|valid|trainval|test|test-dev)(20\d\d)?\.txt",
     re.IGNORECASE,
 )
-_SIDE_FOLDERS = re.compile(r"/(ImageSets|SegmentationClass)/")
+_SIDE_FOLDERS = re.compile(r"/(ImageSets|SegmentationClass|_run|shard=\d+)/")  # The last two are a run's output.
 _SNIFFED_FILES = 5
 
 
@@ -81,7 +81,7 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
     if len(candidates) > 1 and Format.VOC_MASKS in candidates:
         del candidates[Format.VOC_MASKS]  # Masks come beside VOC's XML, and are read only when asked for.
     if not candidates:
-        raise UsageError(f"Found no {named or 'label'} files in {folder}; the formats are {', '.join(Format)}.")
+        raise UsageError(f"Found no {named or 'label'} files in {folder}; --gt-format takes {', '.join(Format)}.")
     if len(candidates) > 1:
         examples = ", ".join(files.urls[0] for files in candidates.values())
         raise UsageError(f"{folder} holds labels in several formats ({examples}); give one, or use --gt-format.")

@@ -63,10 +63,11 @@ class Runs:
         return float((self.stops - self.starts).sum())
 
     def mask(self, width: int, height: int) -> np.ndarray:
-        steps = np.zeros(width * height + 1, np.int8)
-        steps[self.starts] += 1
-        steps[self.stops] -= 1
-        return np.ascontiguousarray(np.cumsum(steps[:-1], dtype=np.int8).reshape(width, height).T).view(bool)
+        """Runs may overlap."""
+        steps = np.zeros(width * height + 1, np.int16)
+        np.add.at(steps, self.starts, 1)
+        np.add.at(steps, self.stops, -1)
+        return np.ascontiguousarray((np.cumsum(steps[:-1], dtype=np.int16) != 0).reshape(width, height).T)
 
 
 Outline = Polygons | Runs

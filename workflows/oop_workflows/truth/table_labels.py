@@ -34,7 +34,12 @@ def read_table(files: LabelFiles, angle: AngleConvention | None) -> GroundTruth:
         raise OopError(f"Every box in {url} lies within one pixel; give pixels, not fractions of the image's size.")
 
     sizes = np.zeros((len(names), 2))
-    sizes[owners] = np.column_stack([width, height])
+    stated = np.column_stack([width, height])
+    # Beside corners, `width` and `height` are the image's in some tables and the box's own in others.
+    if not np.allclose(stated[is_object], objects.upright[:, 2:] - objects.upright[:, :2], atol=1.01) or not len(
+        objects
+    ):
+        sizes[owners] = stated
     own = Geometry.ORIENTED if has_box.any() else Geometry.UPRIGHT
     angles = f", angles in {angle or AngleConvention.RADIANS_CW}" if any(rows.has_angles for rows in batches) else ""
     texts = [names, np.full(len(names), "", object), np.full(len(names), url, object)]
