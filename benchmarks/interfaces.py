@@ -254,7 +254,7 @@ class Bench:
     def lookup(self) -> Iterator[Row]:
         """`read_proposals(...)[image_id]`, in wall-clock time, on a tar whose members come in no order."""
         yield ["Images", "Proposals an image", "Opening, s", "Median look-up, ms", "Slowest of 100, ms"]
-        content, random = jpeg(cv2.resize(self.photos[0], (32, 24))), np.random.default_rng(0)
+        content, random = jpeg(cv2.resize(self.photos[0], (64, 48))), np.random.default_rng(0)
         for count, top_k, photo in (self.options.lookup_images, 10, content), (1000, 1000, self.files[0]):
             write_tar(tar := self.fresh(".tar"), ((f"{n:08d}.jpg", photo) for n in random.permutation(count)))
             output = self.replayed(tar, top_k)

@@ -21,6 +21,7 @@ import numba
 from numba.core import caching, sigutils, types
 
 _PACKAGE = Path(__file__).parent
+_NAMED_TUPLES = (types.NamedTuple, types.NamedUniTuple)
 _IMPORT = re.compile(r"^from (oop_kernels|\.)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -29,7 +30,7 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     if function is None:
         return functools.partial(kernel, **options)
     # Unless it is stated, a callee inherits fastmath from whichever caller compiles it first.
-    defaults = {"error_model": "numpy", "nogil": True, "fastmath": False, "no_cfunc_wrapper": True}
+    defaults: dict[str, Any] = {"error_model": "numpy", "nogil": True, "fastmath": False, "no_cfunc_wrapper": True}
     compiled: Any = numba.njit(**(defaults | options))(function)
     try:
         compiled._cache = _Cache(function)
@@ -98,7 +99,7 @@ class _Files(caching.IndexDataCacheFile):
     def _name(self, key: Any) -> str:
         # A named tuple among the arguments may bring kernels of its own module with it.
         arguments, _ = sigutils.normalize_signature(key[0])
-        classes = [argument.instance_class for argument in arguments if isinstance(argument, types.BaseNamedTuple)]
+        classes = [argument.instance_class for argument in arguments if isinstance(argument, _NAMED_TUPLES)]
         brought = [_source_digest(Path(inspect.getfile(named))) for named in classes]
         digest = hashlib.sha256(repr((key, brought, self._source_stamp, numba.__version__)).encode()).hexdigest()
         return f"{Path(self._index_name).stem}.{digest[:20]}.nbc"

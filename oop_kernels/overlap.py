@@ -77,7 +77,7 @@ def _edge_area(x: float, y: float, dx: float, dy: float, half_w: float, half_h: 
 
 
 @kernel(forceinline=True, fastmath=True)
-def iou_bound(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
+def iou_bound(first: np.ndarray, i: int, second: np.ndarray, j: int) -> np.floating:
     """A cheap upper bound on `iou` for float32 tables, good to 1e-4; it is exact for parallel boxes."""
     dx, dy = second[CX, j] - first[CX, i], second[CY, j] - first[CY, i]
     cos, sin, half_w, half_h = first[COS, i], first[SIN, i], first[HALF_W, i], first[HALF_H, i]

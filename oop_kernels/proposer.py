@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import cv2
 from numpy.typing import ArrayLike
@@ -49,7 +50,7 @@ def propose(
         >>> propose(skimage.data.coffee(), top_k=10).boxes.shape
         (10, 5)
     """
-    return _proposer_for(Settings(preset, top_k, upright, scale, tile, _content(weights), _content(model)))(rgb)
+    return _proposer_for(preset, top_k, upright, scale, tile, _content(weights), _content(model))(rgb)
 
 
 class Proposer:
@@ -112,13 +113,25 @@ class Proposer:
             cv2.setNumThreads(threads)
 
 
-_proposer_for = functools.lru_cache(maxsize=8)(Proposer)
+@functools.lru_cache(maxsize=8, typed=True)
+def _proposer_for(*fields: Any) -> Proposer:
+    """Keyed by the fields, because checking `Settings` can mean hashing a model."""
+    return Proposer(Settings(*fields))
 
 
 def _content(file: File | None) -> bytes | None:
     if file is None or isinstance(file, bytes):
         return file
     try:
-        return Path(file).expanduser().read_bytes()
+        path = Path(file).expanduser()
+        found = path.stat()
+        # A small file is always read afresh, as it can be rewritten within one tick of the file system's clock.
+        return path.read_bytes() if found.st_size < 2**16 else _read(path.absolute(), found.st_ctime_ns, found.st_size)
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+@functools.lru_cache(maxsize=2)
+def _read(path: Path, changed: int, size: int) -> bytes:
+    """Reading and hashing a model on every call would cost as much as the search."""
+    return path.read_bytes()

@@ -78,12 +78,7 @@ class Settings:
 
     def model_bytes(self) -> bytes:
         """The model given, or the preset's own."""
-        if self.model is not None:
-            return self.model
-        try:
-            return (resources.files("oop_kernels") / "models" / MODEL_FILES[self.preset]).read_bytes()
-        except FileNotFoundError:
-            raise OopError(f"The {self.preset} preset's model is missing from this install; reinstall it.") from None
+        return _shipped_model(self.preset) if self.model is None else self.model
 
     def model_hash(self) -> str:
         return hashlib.sha256(self.model_bytes()).hexdigest()
@@ -111,3 +106,10 @@ class Settings:
             "model": self.model_hash(),
             "trained_on": self.model_about().get("trained_on"),
         }
+
+
+def _shipped_model(preset: str) -> bytes:
+    try:
+        return (resources.files("oop_kernels") / "models" / MODEL_FILES[preset]).read_bytes()
+    except FileNotFoundError:
+        raise OopError(f"The {preset} preset's model is missing from this install; reinstall it.") from None

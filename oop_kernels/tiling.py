@@ -46,7 +46,7 @@ class View:
         x1, y1, x2, y2 = (np.array([left, top, right, bottom]) / to_decoded).round(4).tolist()
         pixels = resize(rgb[top:bottom, left:right], *zoomed_size(x2 - x1, y2 - y1, zoom))
         # Numba compiles afresh for each layout, and for read-only arrays.
-        return cls(np.require(pixels, requirements="CW"), (x1, y1, x2, y2), size)
+        return cls(np.require(pixels, requirements=("C", "W")), (x1, y1, x2, y2), size)
 
     @property
     def zoom(self) -> tuple[float, float]:

@@ -1,5 +1,9 @@
 """The same results from an object store, and inside a program that has Ray running."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import s3fs
 
@@ -37,5 +41,29 @@ def test_a_programs_own_ray_is_used_and_left_running(bars, ray_cluster, tmp_path
     bars.search(bars.photos, tmp_path / "out", executor="auto")
     assert read_proposals(tmp_path / "out").to_pandas().equals(bars.rows)
     assert crops(tmp_path / "out", tmp_path / "crops", top_k=2, executor="ray").crops == 8
-    assert evaluate(tmp_path / "out", gt=bars.coco, executor="ray")
+    assert (
+        evaluate(tmp_path / "out", gt=bars.coco, executor="ray").ar
+        == evaluate(bars.output, bars.coco, executor="inline").ar
+    )
     assert ray.get(ray.put(7)) == 7
+
+
+FORKING_LOADER = """
+import json, multiprocessing, sys
+import oop_workflows
+
+reader = oop_workflows.read_proposals(sys.argv[1], top_k=3, storage_options=json.loads(sys.argv[2]))
+
+def count(image_id):
+    return len(reader[image_id])
+
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    print(pool.map(count, ["a.png", "blank.png"]))
+"""
+
+
+def test_a_reader_on_s3_survives_a_data_loaders_fork(bars, s3):
+    bars.search(bars.photos, f"{s3.url}/out", storage_options=s3.options)
+    command = [sys.executable, "-c", FORKING_LOADER, f"{s3.url}/out", json.dumps(s3.options)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout.strip() == "[3, 0]", done.stderr

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from oop_workflows.reporting import status
     from oop_workflows.running import run
     from oop_workflows.showing import show
+    from oop_workflows.training.workflow import train
     from oop_workflows.truth import read_truth
 
 _MODULES = {
@@ -29,6 +30,7 @@ _MODULES = {
     "run": "running",
     "show": "showing",
     "status": "reporting",
+    "train": "training.workflow",
 }
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "run",
     "show",
     "status",
+    "train",
 ]
 
 

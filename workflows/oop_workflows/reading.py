@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import copy
+import os
 import warnings
 import zlib
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
@@ -64,7 +66,7 @@ class ProposalReader(Mapping[str, Proposals]):
     """A run's proposals by image id; a failed image has none. It holds no open file, so data loaders can share it."""
 
     def __init__(self, output: Output, shards: list[Shard], best: Best, images: Iterable[str] | None = None) -> None:
-        self._output, self._shards, self._best = output, shards, best
+        self._opened, self._process, self._shards, self._best = output, os.getpid(), shards, best
         self._checksums = {shard.number: _checksums(self._ids(shard)) for shard in _crowded(shards)}
         self._chosen = None if images is None else set(images)
         if self._chosen is not None:
@@ -113,6 +115,13 @@ class ProposalReader(Mapping[str, Proposals]):
     def to_pandas(self) -> pd.DataFrame:
         """All the chosen rows at once."""
         return pa.concat_tables([tables.PROPOSALS.empty_table(), *self.tables()]).to_pandas()
+
+    @property
+    def _output(self) -> Output:
+        """A remote store's connections do not survive a fork, and a copy makes its own."""
+        if self._process != os.getpid():
+            self._opened, self._process = copy.deepcopy(self._opened), os.getpid()
+        return self._opened
 
     def _stream(self) -> Iterator[tuple[str, Proposals]]:
         for shard in self._shards:

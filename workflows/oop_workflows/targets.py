@@ -52,12 +52,12 @@ def streamed(storage: Storage, url: str) -> Iterator[BinaryIO]:
         storage.publish(url, path)
 
 
-def write_files(storage: Storage, files: Iterable[tuple[str, bytes]]) -> None:
+def write_files(storage: Storage, files: Iterable[tuple[str, bytes]], *, durable: bool = False) -> None:
     """Write many small files, a few at a time, so that making the next overlaps the wait for the last."""
     writing: collections.deque[Future[str]] = collections.deque()
     with ThreadPoolExecutor(_WRITERS) as threads:
         for url, content in files:
-            writing.append(threads.submit(storage.write, url, content))
+            writing.append(threads.submit(storage.write, url, content, durable=durable))
             if len(writing) > 2 * _WRITERS:
                 writing.popleft().result()
         for write in writing:

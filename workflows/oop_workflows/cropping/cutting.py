@@ -61,7 +61,8 @@ def cut_batch(job: Job, batch: Batch) -> Cut:
     if job.tar:
         _write_tar(job, f"{folder.url}/{folder.tar_name(batch.number)}", indexed())
     else:
-        write_files(folder.storage, ((f"{folder.url}/{row['file']}", content) for row, content in indexed()))
+        files = ((f"{folder.url}/{row['file']}", content) for row, content in indexed())
+        write_files(folder.storage, files, durable=True)  # The index will vouch for them.
     pq.write_table(pa.Table.from_pylist(rows, INDEX), index := io.BytesIO(), compression="zstd")
     folder.storage.write(folder.index(batch.number, batch.digest), index.getvalue())
     return Cut(len(rows), unreadable)

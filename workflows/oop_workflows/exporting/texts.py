@@ -44,7 +44,7 @@ def dota_name(entry: Entry) -> str:
 
 def yolo_labels(entry: Entry, oriented: bool) -> bytes:
     """Corners past the image's edge are moved onto it, since YOLO discards an image that has any."""
-    fractions = _corners(entry, oriented) / np.maximum(np.float32(entry.size * 4), 1)
+    fractions = _corners(entry, oriented) / np.array(entry.size * 4, np.float32).clip(1)
     return lines("0 ", *_joined(" ", (fractions.clip(0, 1) + 0).round(6).T), "\n")
 
 
