@@ -1,7 +1,6 @@
 """One pass over labelled images on the executors, giving sums that add up shard by shard."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,32 +10,18 @@ import numpy as np
 from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
 from oop_dist.images import load_images
-from oop_dist.items import Item
 from oop_dist.jobs import Workers
 from oop_dist.storage import Storage
 from oop_dist.warmup import warm_proposer
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
-from oop_workflows.truth import GroundTruth, Objects
+from oop_workflows.fitting.examples import Examples
+from oop_workflows.truth import Objects
 
 # Gets None for an image that cannot be decoded. Its values are added with `+`, key by key.
 Measure = Callable[[Proposer, Picture | None, Objects], dict[str, Any]]
 
 _LEAST_SHARD, _MOST_SHARD, _SHARDS = 4, 256, 32
-
-
-@dataclass(frozen=True)
-class Examples:
-    """Images and their labels, in the same order."""
-
-    items: list[Item]
-    truth: GroundTruth
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def select(self, rows: np.ndarray) -> "Examples":
-        return Examples([self.items[row] for row in rows], self.truth.select(rows))
 
 
 class _Worker(NamedTuple):

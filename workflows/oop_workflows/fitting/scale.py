@@ -7,7 +7,8 @@ import numpy as np
 
 from oop_kernels.settings import MAX_WORKING_SIDE, Settings
 from oop_workflows.fitting import measures
-from oop_workflows.fitting.passes import Examples, Passes
+from oop_workflows.fitting.examples import Examples
+from oop_workflows.fitting.passes import Passes
 from oop_workflows.fitting.results import mean_ar
 from oop_workflows.truth import Geometry
 

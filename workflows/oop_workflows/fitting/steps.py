@@ -1,34 +1,27 @@
 """`fit`: hold some images out, learn from the rest, and compare recall before and after."""
 
-import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from oop_dist.jobs import Execution, Workers
-from oop_dist.sources import list_images
 from oop_dist.storage import Storage
 from oop_dist.urls import Location, absolute
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.pipeline import build_stages
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
-from oop_workflows.evaluation.coverage import Counted, Coverage
+from oop_workflows.evaluation.coverage import Counted
 from oop_workflows.fitting import measures
-from oop_workflows.fitting.passes import Examples, Passes
+from oop_workflows.fitting.examples import Examples, find_examples, split
+from oop_workflows.fitting.passes import Passes
 from oop_workflows.fitting.regression import solve_weights
 from oop_workflows.fitting.results import FitResult
 from oop_workflows.fitting.scale import choose_scale
 from oop_workflows.running import load_settings
-from oop_workflows.truth import Geometry, pair, read_truth
+from oop_workflows.truth import Geometry, read_truth
 from oop_workflows.truth.formats import choose
-
-# Searching costs far more than fitting, and this many images settle recall to about .01.
-_MOST_HELD_OUT = 500
 
 
 def fit(
@@ -62,8 +55,6 @@ def fit(
         holdout: The share of the images with objects that only judge the fit; at least 1 and at most 500 images.
         boxes: Judge by `upright` or `oriented` recall; by default the labels' own geometry.
     """
-    if not 0 < holdout < 1:
-        raise UsageError(f"--holdout must be a share between 0 and 1, not {holdout:g}.")
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     target = None if output is None else _checked_target(storage, absolute(output))
     settings = load_settings(
@@ -73,13 +64,8 @@ def fit(
     truth = read_truth(
         gt, format=gt_format, image_list=image_list, angle=angle, outlines=True, storage_options=storage_options
     )
-    items = list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage)
-    pairing = pair(truth, [item.image_id for item in items], [item.url for item in items])
-    unlabelled = Counted.of([items[image].image_id for image in pairing.unlabelled])
-    coverage = Coverage.of(truth, pairing, Counted(), unlabelled, "the input")
-    training, held_out = _split(
-        Examples([items[image] for image in pairing.images], truth.select(pairing.labels)), holdout
-    )
+    examples, coverage = find_examples(inputs, truth, storage)
+    training, held_out = split(examples, holdout)
 
     with Workers(execution) as pool:
         passes, form = Passes(pool, storage, ignore_exif), asked or truth.geometry
@@ -106,19 +92,6 @@ def _checked_target(storage: Storage, url: str) -> str:
         except UsageError:
             raise UsageError(f"{url} exists and is not an earlier fit; choose another name.") from None
     return url
-
-
-def _split(examples: Examples, holdout: float) -> tuple[Examples, Examples]:
-    """By a hash of each image's id, so that the choice is the same every time."""
-    digests = [hashlib.sha256(item.image_id.encode(errors="replace")).digest() for item in examples.items]
-    shuffled = np.array(sorted(range(len(examples)), key=digests.__getitem__))
-    candidates = shuffled[examples.truth.counts[shuffled] > 0]
-    if len(candidates) < 2:
-        raise UsageError("A fit needs at least two images with objects: one to learn from and one to judge it.")
-    count = int(np.clip(round(holdout * len(candidates)), 1, min(len(candidates) - 1, _MOST_HELD_OUT)))
-    # In the order of the input, as an archive is read fastest from front to back.
-    held_out = np.sort(candidates[:count])
-    return examples.select(np.setdiff1d(shuffled, held_out)), examples.select(held_out)
 
 
 def _learn(passes: Passes, training: Examples, settings: Settings, form: Geometry) -> Fit:
