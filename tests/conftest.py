@@ -87,8 +87,5 @@ def ray_cluster():
     """An embedded Ray that `executor="ray"` then uses. It lasts for a module, because `auto` would use it too."""
     from oop_dist.executors import embedded_ray
 
-    embedded_ray.start(workers=2)
-    import ray
-
-    yield
-    ray.shutdown()
+    with embedded_ray.running(workers=2):
+        yield

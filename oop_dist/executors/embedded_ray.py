@@ -7,43 +7,47 @@ import contextlib
 import logging
 import os
 import secrets
-import sys
 from collections.abc import Iterator
 from unittest import mock
 
 from oop_dist.executors.task import ONE_THREAD
-from oop_kernels.errors import UsageError
+
+_TOKEN = secrets.token_hex(32)  # one for this process's life, because Ray keeps the first that it reads
+_SWITCHES = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
 
 
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
     """Any Ray node that is started inside this block talks to nothing but this machine."""
-    # Read when Ray is imported, here and in every process that it starts later.
-    os.environ.update(
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"
-    )
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    imported_before = "ray" in sys.modules
-    from ray._private import node, ray_constants
+    token = {"RAY_AUTH_TOKEN": os.getenv("RAY_AUTH_TOKEN") or _TOKEN}
+    with mock.patch.dict(os.environ, dict.fromkeys(_SWITCHES, "0") | token | ONE_THREAD):
+        from ray._private import node, ray_constants
 
-    if imported_before and ray_constants.ENABLE_RAY_CLUSTER:
-        raise UsageError("Ray was imported before it could be confined to this machine; call ray.init() yourself.")
-    with mock.patch.object(node.Node, "start_api_server"), mock.patch.dict(os.environ, ONE_THREAD):
-        yield
+        # The constants were read from the environment when Ray was imported, which may have been earlier.
+        with (
+            mock.patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False),
+            mock.patch.object(node.Node, "start_api_server"),
+        ):
+            yield
 
 
-def start(workers: int) -> None:
+@contextlib.contextmanager
+def running(workers: int) -> Iterator[None]:
     with loopback_only():
         import ray
 
-        ray.init(
-            address="local",
-            num_cpus=workers,
-            # Stating these stops Ray from probing for accelerators, which for TPUs asks a metadata address.
-            num_gpus=0,
-            resources={"TPU": 0},
-            include_dashboard=False,
-            object_store_memory=2**28,  # only small results pass through it
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
+        try:
+            ray.init(
+                address="local",
+                num_cpus=workers,
+                # Stating these stops Ray from probing for accelerators, which for TPUs asks a metadata address.
+                num_gpus=0,
+                resources={"TPU": 0},
+                include_dashboard=False,
+                object_store_memory=2**28,  # only small results pass through it
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+            yield
+        finally:
+            ray.shutdown()

@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,9 +19,10 @@ from oop_kernels.errors import OopError, UsageError
 
 class RayExecutor:
     def __init__(self, workers: int | None, address: str | None) -> None:
+        self._opened = contextlib.ExitStack()
         self._owns_connection = not ray_is_up()
         if self._owns_connection:
-            _connect(workers, address or os.getenv("RAY_ADDRESS"))
+            self._connect(workers, address or os.getenv("RAY_ADDRESS"))
         import ray
 
         self._ray = ray
@@ -44,25 +46,23 @@ class RayExecutor:
         return future
 
     def close(self) -> None:
-        if self._owns_connection:
-            self._ray.shutdown()
-            return
-        for future, reference in self._running.items():
-            if not future.done():
-                self._ray.cancel(reference, force=True)
+        with self._opened:
+            for future, reference in self._running.items():
+                if not self._owns_connection and not future.done():  # disconnecting would end them
+                    self._ray.cancel(reference, force=True)
+
+    def _connect(self, workers: int | None, address: str | None) -> None:
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        if address and address != "local":
+            self._opened.enter_context(_joined(address))
+        else:
+            self._opened.enter_context(embedded_ray.running(workers or machine.default_workers()))
+        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
 
 
-def _connect(workers: int | None, address: str | None) -> None:
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    if address and address != "local":
-        _join(address)
-    else:
-        embedded_ray.start(workers or machine.default_workers())
-    if on_terminate is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
-
-
-def _join(address: str) -> None:
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
     if urls.is_web(address):
         raise UsageError(f"{address} is a Ray dashboard; use `ray job submit`, or give the head's host:port.")
     if address != "auto":
@@ -74,6 +74,10 @@ def _join(address: str) -> None:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
         raise OopError(f"Cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
 
 
 def _require_listener(address: str) -> None:

@@ -1,6 +1,7 @@
 """From the inputs that a user names to the image files and archives that they stand for."""
 
 import collections
+import contextlib
 import glob
 import itertools
 import re
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from oop_dist import urls
+from oop_dist.errors import StorageError
 from oop_dist.items import MISSING
 from oop_dist.sources import names
 from oop_dist.storage import File, Storage
@@ -151,7 +153,8 @@ class _Lister:
         for folder, group in remote.items():
             if len(group) >= _LISTING_PAYS_FROM and not urls.is_web(folder):
                 listed = itertools.islice(self._storage.walk(folder), _LISTED_PER_WANTED * len(group))
-                found.update((file.url, file) for file in listed if file.url in group)
+                with contextlib.suppress(StorageError):  # reading may be allowed where listing is not
+                    found.update((file.url, file) for file in listed if file.url in group)
         rest = (url for group in remote.values() for url in group if url not in found)
         with ThreadPoolExecutor(32) as threads:
             while batch := list(itertools.islice(rest, 256)):

@@ -1,0 +1,32 @@
+# Each target sets up what it needs in .venv. Only Python 3.11 or newer and make are required.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+.PHONY: demo test lint install
+
+demo: .venv/.demo
+	$(BIN)/python -m oop_workflows.demo
+
+test: .venv/.dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.dev
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/.demo: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable . scikit-image
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.demo

@@ -1,0 +1,54 @@
+# Spot workers under an on-demand head. Set the image and the two instance profiles, then:
+#   ray up infra/aws-cluster.yaml
+#   ray exec infra/aws-cluster.yaml 'oop run s3://INPUT_BUCKET/photos -o s3://OUTPUT_BUCKET/proposals --address auto'
+#   ray down infra/aws-cluster.yaml
+cluster_name: oop
+max_workers: 16
+idle_timeout_minutes: 2
+
+provider:
+  type: aws
+  region: us-west-2 # the buckets' region
+  availability_zone: us-west-2a,us-west-2b,us-west-2c
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+docker:
+  image: REGISTRY/oop:0.1.0
+  container_name: oop
+  pull_before_run: true
+  run_options: [--ulimit nofile=65536:65536]
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0} # it only drives
+    node_config:
+      InstanceType: m7i.xlarge
+      # s3-policy.json, and the right to start and stop the workers.
+      IamInstanceProfile: {Name: oop-head}
+      MetadataOptions: {HttpTokens: required}
+  spot:
+    min_workers: 0
+    max_workers: 16
+    resources: {}
+    node_config:
+      InstanceType: c7i.4xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      # s3-policy.json alone.
+      IamInstanceProfile: {Name: oop-worker}
+      MetadataOptions: {HttpTokens: required}
+
+# The image has everything.
+setup_commands: []
+head_setup_commands: []
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml --disable-usage-stats
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
