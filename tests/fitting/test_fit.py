@@ -35,13 +35,12 @@ def test_known_weights_come_back_from_binary_regions(weights):
     assert fitted(maps, regions) == pytest.approx(weights, abs=0.01)
 
 
-def test_a_misleading_or_dead_cue_gets_no_weight():
+def test_a_misleading_or_flat_cue_gets_no_weight():
     maps = np.random.default_rng(0).random((3, 4, 50, 50))
-    maps[:, 3] = 0
+    maps[:, 3] = 0.7
     weights = fitted(maps, 3 * maps[:, 0] + maps[:, 1] - 0.5 * maps[:, 2])
-    assert (weights[2:], sum(weights)) == ((0, 0), pytest.approx(1))
-    assert weights[0] > 3 * weights[1] > 0
-    with pytest.raises(OopError, match="No cue responds"):
+    assert weights == pytest.approx((0.75, 0.25, 0, 0), abs=0.01)
+    with pytest.raises(OopError, match="No cue is higher"):
         fitted(maps, np.zeros((3, 50, 50)))
 
 

@@ -11,22 +11,31 @@ from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Polygons, Runs
 
 Sums = dict[str, np.ndarray]
+_NEGLIGIBLE = 1e-10
 
 
 def cue_sums(cues: np.ndarray, target: np.ndarray) -> Sums:
-    """The normal equations of one (K, h, w) stack of cues. They are means, so every view weighs the same."""
-    rows = cues.reshape(len(cues), -1).astype(np.float64)
+    """The normal equations of (K, h, w) cues and a constant. They are means, so every view weighs the same."""
+    rows = np.vstack([cues.reshape(len(cues), -1), np.ones(target.size)])
     return {"gram": rows @ rows.T / target.size, "moments": rows @ target.ravel() / target.size}
 
 
 def solve_weights(sums: Sums) -> tuple[float, ...]:
-    """Non-negative least squares, scaled to sum to 1: the search is blind to the likelihood's overall gain."""
-    values, vectors = np.linalg.eigh(sums["gram"])
-    kept = values > 1e-12 * values[-1]  # A cue may be flat zero, or repeat another.
+    """Non-negative least squares, scaled to sum to 1: the search is blind to the likelihood's overall gain.
+
+    The intercept is free and then dropped, so a cue earns weight by its contrast and not by being bright everywhere.
+    """
+    gram, moments = (sums[name] / sums["gram"][-1, -1] for name in ("gram", "moments"))
+    means = gram[-1, :-1]
+    covariances = moments[:-1] - means * moments[-1]
+    values, vectors = np.linalg.eigh(gram[:-1, :-1] - np.outer(means, means))
+    kept = values > _NEGLIGIBLE  # A cue may be flat, or repeat another.
     roots, basis = np.sqrt(values[kept]), vectors.T[kept]
-    weights = nnls(roots[:, None] * basis, basis @ sums["moments"] / roots)[0] if kept.any() else np.zeros(1)
-    if not weights.any():
-        raise OopError("No cue responds inside the labelled objects; check that the labels belong to these images.")
+    weights = nnls(roots[:, None] * basis, basis @ covariances / roots)[0] if kept.any() else np.zeros(1)
+    if weights.sum() < _NEGLIGIBLE:
+        raise OopError(
+            "No cue is higher on the labelled objects than around them; check that the labels belong to these images."
+        )
     return tuple((weights / weights.sum()).tolist())
 
 
