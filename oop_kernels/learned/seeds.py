@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from oop_kernels.geometry import boxes_from_kernels
+from oop_kernels.geometry import SPREAD, boxes_from_kernels
 from oop_kernels.learned import layout
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.suppress import survivors
@@ -14,10 +14,12 @@ def merit(logits: np.ndarray, unlabelled: float) -> np.ndarray:
     return 1 / (1 + np.exp(-logits.clip(-30, 30))) @ np.float32([1 - unlabelled, unlabelled])
 
 
-def network_seeds(maps: LearnedMaps, count: int, unlabelled: float, max_iou: float) -> np.ndarray:
+def network_seeds(maps: LearnedMaps, count: int, unlabelled: float, max_iou: float, sides: np.ndarray) -> np.ndarray:
     seeds = maps.seeds
     merits = merit(seeds[:, layout.LOGITS], unlabelled)
-    inside = np.flatnonzero((seeds[:, 0] < maps.size[0]) & (seeds[:, 1] < maps.size[1]))
+    cx, cy, cxx, cxy, cyy = seeds[:, layout.KERNEL].T
+    side = 2 * np.sqrt(SPREAD * np.sqrt(np.abs(cxx * cyy - cxy * cxy)))
+    inside = np.flatnonzero((cx < maps.size[0]) & (cy < maps.size[1]) & (side >= sides[0]) & (side <= sides[1]))
     best = inside[np.argsort(-merits[inside])[: 3 * count]]
     return seeds[best[survivors(boxes_from_kernels(seeds[best, layout.KERNEL]), merits[best], count, max_iou)]]
 

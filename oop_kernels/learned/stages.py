@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from oop_kernels import geometry
+from oop_kernels.diversify import diversify
 from oop_kernels.learned import layout
-from oop_kernels.learned.diversify import diversify
+from oop_kernels.learned.adaptation import Adaptation
 from oop_kernels.learned.features import box_features
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.maps import LearnedMaps
@@ -31,7 +32,7 @@ class Tuning:
     seed_unlabelled: float = 0.5
     rounds: int = layout.ROUNDS
     keep: tuple[int, ...] = (0,)
-    tightened_again: int = 300
+    tightened_again: float = 0.15  # as a share of the candidates
     unlabelled: float = 0.25
     discounts: tuple[tuple[float, float], ...] = ((0.3, 1), (0.5, 0.5), (0.7, 0.12), (0.85, 0.02), (0.95, 0))
 
@@ -51,7 +52,8 @@ class LearnedStages:
         model = ModelFile.from_bytes(settings.model_bytes())
         self.weights = fit.weights if fit else layout.CUE_WEIGHTS
         self.tuning = Tuning()
-        self.head, self.calibration = model.head, model.calibration
+        self.adaptation = Adaptation.from_extras(fit.extras if fit else {})
+        self.head, self.calibration = self.adaptation.applied_to(model.head), model.calibration
         self._upright = settings.upright
         self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)
 
@@ -64,7 +66,9 @@ class LearnedStages:
 
     def seeds(self, maps: LearnedMaps) -> np.ndarray:
         tuning = self.tuning
-        taught = network_seeds(maps, tuning.network_seeds, tuning.seed_unlabelled, tuning.seed_overlap)
+        taught = network_seeds(
+            maps, tuning.network_seeds, tuning.seed_unlabelled, tuning.seed_overlap, self.adaptation.seed_sides
+        )
         return np.concatenate([taught, bottom_up_seeds(maps, tuning.bottom_up_seeds, tuning.level)])
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
@@ -73,19 +77,20 @@ class LearnedStages:
         return np.concatenate([found.kernels, seeds[found.seed]], axis=1)
 
     def rank(self, maps: LearnedMaps, candidates: np.ndarray) -> Proposals:
-        seeds = candidates[:, 5:]
-        first = self._tighten(maps, geometry.boxes_from_kernels(candidates[:, :5]), seeds, again=False)
-        scores = merit(first.logits, self.tuning.unlabelled)
-        best, _ = (
-            diversify(first.boxes, scores, self.tuning.tightened_again, self.tuning.discounts)
-            if self.tuning.tightened_again
-            else ([], 0)
-        )
-        if len(best):
-            second = self._tighten(maps, first.boxes[best], seeds[best], again=True)
-            first.boxes[best], first.upright[best] = second.boxes, second.upright
-            scores[best] = merit(second.logits, self.tuning.unlabelled)
-        return Proposals(geometry.le90(first.boxes), first.upright, scores)
+        ranked = self.judge(maps, candidates)
+        return Proposals(geometry.le90(ranked.boxes), ranked.upright, merit(ranked.logits, self.tuning.unlabelled))
+
+    def judge(self, maps: LearnedMaps, candidates: np.ndarray) -> Ranked:
+        """Tighten and score every candidate, and then the most promising ones again from where they now lie."""
+        seeds, tuning = candidates[:, 5:], self.tuning
+        ranked = self._tighten(maps, geometry.boxes_from_kernels(candidates[:, :5]), seeds, again=False)
+        count = round(tuning.tightened_again * len(candidates))
+        if count:
+            best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, tuning.discounts)
+            better = self._tighten(maps, ranked.boxes[best], seeds[best], again=True)
+            for column, values in zip(ranked, better, strict=True):
+                column[best] = values
+        return ranked
 
     def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
         taken, merits = diversify(proposals.boxes, proposals.scores, top_k, self.tuning.discounts)

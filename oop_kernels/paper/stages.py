@@ -5,21 +5,26 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from oop_kernels import search, suppress
-from oop_kernels.paper.channels import STRIDE, channels, to_cells
+from oop_kernels import search
+from oop_kernels.diversify import diversify
+from oop_kernels.suppress import PAPER_OVERLAP
+from oop_kernels.paper.channels import STRIDE, to_cells
 from oop_kernels.paper.colours import Palette, background_prior, quantise
 from oop_kernels.paper.contours import MIN_EDGE, find_contours
-from oop_kernels.paper.edges import gradient_magnitude, thin
+from oop_kernels.paper.edges import gradient_magnitude, structured_edges, thin
 from oop_kernels.paper.forest import Forest
 from oop_kernels.paper.locality import colour_field
-from oop_kernels.paper.score import edge_box_scores
+from oop_kernels.paper.ranking import rank
 from oop_kernels.paper.seeds import grid_seeds
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
 
 PAPER_WEIGHTS = (0.46, 0.33, 0.21)
-SCHEDULE = search.Schedule(rounds=12, points=64, tolerance=0.02, keep=(1, 2, 3, 5, 8), novelty=0.2)
+SCHEDULE = search.Schedule(rounds=16, points=48, tolerance=0.05, keep=(1, 2, 4, 7), novelty=0.2)
+# A box's score is multiplied by this at each IoU with a better box; 0 is the paper's suppression.
+OVERLAP_DISCOUNTS = ((0.4, 1.0), (0.65, 0.55), (PAPER_OVERLAP - 0.01, 0.3), (PAPER_OVERLAP, 0.0))
+RANKED_A_PROPOSAL, MIN_RANKED = 3, 3000
 
 
 @dataclass(frozen=True)
@@ -37,19 +42,21 @@ class PaperMaps:
 
 class PaperStages:
     working_side = 500
-    smallest_side = 0
+    smallest_side = 200
     cue_names = ("background", "edges", "gradient")
 
     def __init__(self, settings: Settings, fit: Fit | None = None) -> None:
         self.weights = fit.weights if fit else PAPER_WEIGHTS
         self._forest = Forest.from_bytes(settings.model_bytes())
         self._schedule = replace(SCHEDULE, upright=settings.upright)
+        self._ranked = max(RANKED_A_PROPOSAL * int(settings.top_k), MIN_RANKED)
 
     def maps(self, rgb: np.ndarray) -> PaperMaps:
         cells = to_cells(rgb)
         lab = cv2.cvtColor(cells, cv2.COLOR_RGB2Lab)
         palette = quantise(cells)
-        cues = np.stack([background_prior(palette), self._forest.edges(channels(rgb, lab)), gradient_magnitude(lab)])
+        gradient = gradient_magnitude(lab)
+        cues = np.stack([background_prior(palette), structured_edges(self._forest, rgb, lab, gradient), gradient])
         likelihood = np.tensordot(np.array(self.weights, np.float32), cues, 1)  # Eq. 4
         return PaperMaps(cues, likelihood, palette, (rgb.shape[1], rgb.shape[0]))
 
@@ -64,9 +71,8 @@ class PaperStages:
 
     def rank(self, maps: PaperMaps, candidates: np.ndarray) -> Proposals:
         contours = find_contours(*thin(maps.edges, floor=MIN_EDGE))
-        found = Proposals.from_kernels(candidates, np.zeros(len(candidates)))
-        in_cells = found.boxes / np.array([STRIDE] * 4 + [1], np.float32)
-        return replace(found, scores=edge_box_scores(contours, in_cells))
+        return rank(contours, candidates, self._ranked, upright=self._schedule.upright)
 
     def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
-        return suppress.suppress(proposals, top_k)
+        taken, scores = diversify(proposals.boxes, proposals.scores, top_k, OVERLAP_DISCOUNTS)
+        return replace(proposals[taken], scores=scores)

@@ -1,10 +1,10 @@
 """The training loop: seeded, checkpointed, on a GPU if there is one."""
 
+import io
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,33 +12,28 @@ import cv2
 import torch
 from torch.utils.data import DataLoader
 
+from oop_dist.progress import Progress
+from oop_dist.storage import Storage
+from oop_kernels.errors import OopError
 from oop_workflows.training.batches import Batch, Views
 from oop_workflows.training.losses import losses
 from oop_workflows.training.network import Model
+from oop_workflows.training.recipe import Recipe
 from oop_workflows.training.views import Photo
 
 _SECONDS_A_CHECKPOINT = 60
-
-
-@dataclass(frozen=True)
-class Recipe:
-    steps: int
-    batch_size: int
-    learning_rate: float
-    seed: int
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def descend(
-    model: Model,
-    photos: Sequence[Photo],
-    recipe: Recipe,
-    checkpoint: Path,
-    report: Callable[[int, dict[str, float]], None],
-) -> None:
+def fresh_model(seed: int) -> Model:
+    torch.manual_seed(seed)
+    return Model(pretrained=True)
+
+
+def descend(model: Model, photos: Sequence[Photo], recipe: Recipe, checkpoint: Path, progress: bool) -> None:
     """Train `model` in place, going on from `checkpoint` if it exists."""
     device = best_device()
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
@@ -60,30 +55,34 @@ def descend(
     )
     backpropagate = _Replay(model) if device.type == "cuda" else partial(_backpropagate, model)
     saved = time.monotonic()
-    for step, batch in enumerate(loader, done + 1):
-        torch.manual_seed(recipe.seed * recipe.steps + step)
-        for group in optimiser.param_groups:
-            group["lr"] = recipe.learning_rate * group["pace"] * _rate(step / recipe.steps)
-        terms = backpropagate(batch)
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
-        # The fused optimiser skips a step whose gradient is not finite, without waiting for the device.
-        optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
-        optimiser.step()
-        if step % 10 == 0 or step == recipe.steps:
-            report(step, {name: term.item() for name, term in terms.items()} | {"gradient": norm.item()})
-        if time.monotonic() - saved > _SECONDS_A_CHECKPOINT or step == recipe.steps:
-            unfinished = checkpoint.with_name(f".{checkpoint.name}")
-            torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "done": step}, unfinished)
-            unfinished.replace(checkpoint)
-            saved = time.monotonic()
+    with Progress("Training", recipe.steps - done, progress) as bar:
+        for step, batch in enumerate(loader, done + 1):
+            torch.manual_seed(recipe.seed * recipe.steps + step)
+            for group in optimiser.param_groups:
+                group["lr"] = recipe.learning_rate * group["pace"] * _rate(step / recipe.steps)
+            backpropagate(batch)
+            norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
+            # The fused optimiser skips a step whose gradient is not finite, without waiting for the device.
+            optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
+            optimiser.step()
+            if time.monotonic() - saved > _SECONDS_A_CHECKPOINT or step == recipe.steps:
+                _save(model, optimiser, step, checkpoint)
+                saved = time.monotonic()
+            bar.advance()
     model.cpu().eval()
 
 
-def _backpropagate(model: Model, batch: Batch) -> dict[str, torch.Tensor]:
+def _save(model: Model, optimiser: torch.optim.AdamW, step: int, checkpoint: Path) -> None:
+    if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+        raise OopError("Training diverged; try a lower --learning-rate.")
+    content = io.BytesIO()
+    torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "done": step}, content)
+    Storage().write(str(checkpoint), content.getvalue())
+
+
+def _backpropagate(model: Model, batch: Batch) -> None:
     model.zero_grad()
-    terms = losses(model, batch)
-    torch.stack(list(terms.values())).sum().backward()
-    return {name: term.detach() for name, term in terms.items()}
+    torch.stack(list(losses(model, batch).values())).sum().backward()
 
 
 class _Replay:
@@ -93,18 +92,17 @@ class _Replay:
         self.model, self.graph = model, torch.cuda.CUDAGraph()
         self.batch: Batch | None = None
 
-    def __call__(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def __call__(self, batch: Batch) -> None:
         if self.batch is None:
             self.batch, stream = Batch(*(field.cuda() for field in batch)), torch.cuda.Stream()
             torch.cuda.synchronize()
             with torch.cuda.stream(stream):
                 _backpropagate(self.model, self.batch)  # cuDNN chooses its algorithms on a first call
             with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                self.terms = _backpropagate(self.model, self.batch)
+                _backpropagate(self.model, self.batch)
         for field, new in zip(self.batch, batch, strict=True):
             field.copy_(new, non_blocking=True)
         self.graph.replay()
-        return self.terms
 
 
 def _optimiser(model: Model) -> torch.optim.AdamW:

@@ -15,7 +15,7 @@ from oop_workflows.training.views import SIDE
 
 _CELLS_AN_OBJECT = 6
 _LEVEL_SIZES = (40.0, 96.0, 224.0)
-_ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 64, 32
+_ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 80, 24
 
 
 def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
@@ -29,21 +29,24 @@ def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
     own = _draw(weight.log(), _ASSIGNED)
     confident = _draw(1.5 * maps.seeds[..., layout.LOGITS].detach().sigmoid().sum(-1).log(), _CONFIDENT)
     bottom_up, below, on_object = _bottom_up_seeds(maps, batch)
-    seeds = torch.cat([_rows(maps.seeds, own), bottom_up, _rows(maps.seeds, confident)], 1)
+    seeds = torch.cat([bottom_up, _rows(maps.seeds, torch.cat([own, confident], 1)), _stray_seeds(maps)], 1)
     start, queries = _shaken(seeds[..., layout.KERNEL].detach()), seeds[..., layout.QUERY]
     climbed = twin.climb(maps.fine, start, queries)
-    objects = torch.cat([owner.gather(1, own), below], 1)
-    weight = torch.cat([weight.gather(1, own), 0.5 * on_object], 1)
+    objects = torch.cat([below, owner.gather(1, own)], 1)
+    weight = torch.cat([0.5 * on_object, weight.gather(1, own)], 1)
     taught = objects.shape[1]
     terms["search"] = 3 * _mean(_distance(climbed[:, :taught], _rows(batch.kernels, objects)), weight)
     terms["locality"] = 2 * _locality_loss(maps, batch, queries[:, :taught], objects, weight)
 
+    # Bottom-up seeds that were placed on objects would teach the ranker that every such seed is good.
+    seeds, climbed = seeds[:, _BOTTOM_UP:], climbed[:, _BOTTOM_UP:]
     kernels = torch.cat([seeds[..., layout.KERNEL], climbed], 1).detach()
     kernels[:, ::12, 3].zero_()  # as with `--upright`
     seeds = seeds.repeat(1, 2, 1)
     first, terms["tighten"], terms["rank"] = _rank(model, maps, batch, twin.boxes_from_kernels(kernels), seeds, 0)
     best = _draw(first.logits.detach().sigmoid().sum(-1).log(), 96)
     frames = _rows(first.boxes.detach(), best)
+    frames[:, ::4, 4] += 0.4 * torch.randn_like(frames[:, ::4, 4])
     _, terms["tighten again"], terms["rank again"] = _rank(model, maps, batch, frames, _rows(seeds, best), 1)
     return terms
 
@@ -152,10 +155,22 @@ def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     noise = torch.randn(3, *objects.shape, device=objects.device)
     xs, ys = (cx + 0.6 * noise[0] * cxx.sqrt()).clamp(0, SIDE), (cy + 0.6 * noise[1] * cyy.sqrt()).clamp(0, SIDE)
     variance = ((cxx * cyy - cxy * cxy).clamp(min=1).sqrt() * (0.7 * noise[2]).exp()).clamp(min=6)
+    on_object = _is_member(batch, objects, xs[..., None], ys[..., None])[..., 0] * importance.gather(1, objects)
+    return _round_seeds(maps, xs, ys, variance), objects, on_object
+
+
+def _stray_seeds(maps: Maps) -> Tensor:
+    """Round seeds placed as they are at run time, without knowledge of the objects."""
+    likely = maps.fine[:, 1] * maps.fine[:, layout.INTERIOR] ** 4
+    cells, columns = _draw(likely.detach().flatten(1).log(), _BOTTOM_UP // 2), likely.shape[2]
+    xs, ys = (cells % columns + 0.5) * layout.FINE_STRIDE, (cells // columns + 0.5) * layout.FINE_STRIDE
+    return _round_seeds(maps, xs, ys, 25 * (3.5 * torch.rand_like(xs)).exp())
+
+
+def _round_seeds(maps: Maps, xs: Tensor, ys: Tensor, variance: Tensor) -> Tensor:
     logit = torch.full_like(xs, layout.PIXEL_LOGIT)
     columns = torch.stack([xs, ys, variance, torch.zeros_like(xs), variance, logit, logit], -1)
-    on_object = _is_member(batch, objects, xs[..., None], ys[..., None])[..., 0] * importance.gather(1, objects)
-    return torch.cat([columns, twin.pixel_queries(maps.fine, xs, ys)], -1), objects, on_object
+    return torch.cat([columns, twin.pixel_queries(maps.fine, xs, ys)], -1)
 
 
 def _shaken(kernels: Tensor) -> Tensor:
@@ -187,10 +202,10 @@ def _rank(
         objects = (before * _by_kind(batch, 1.35, 1, 0.85)[:, None]).argmax(-1)
         overlap = before.gather(2, objects[..., None])[..., 0]
         weight = (overlap * 5 - 1.5).clamp(0, 1) * _importance(batch).gather(1, objects)
-        # A box is worth about what it would add to average recall.
+        poor, perfect = layout.WORTHWHILE_IOU
         after = twin.oriented_iou(ranked.boxes[:, :, None], batch.boxes[:, None])
         after = (after + twin.upright_iou(ranked.upright[:, :, None], upright[:, None])) / 2
-        target = (((after - 0.4) / 0.55).clamp(0, 1)[..., None] * _worth(batch)[:, None]).amax(2)
+        target = (((after - poor) / (perfect - poor)).clamp(0, 1)[..., None] * _worth(batch)[:, None]).amax(2)
         truth = _rows(batch.boxes, objects)
         wanted = _corrections(frames, truth, _rows(batch.extremes, objects))
     error = (ranked.outputs[..., 2:] - wanted).abs()

@@ -13,6 +13,7 @@ from oop_kernels.pixels import resize
 from oop_workflows.training.outlines import Kind, Outline
 
 SIDE = 416
+ZOOM = layout.WORKING_SIDE / 500  # from a stored photo to the size at which it is searched
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,6 @@ class Photo:
     encoded: bytes
     outlines: Sequence[Outline]
     has_labels: bool
-    zoom: float = 1.0  # from the stored size to the working size
     turnable: bool = True  # an upright box alone says too little about a turned object
 
     def rgb(self) -> np.ndarray:
@@ -52,7 +52,7 @@ def _place(
     rgb = photo.rgb()
     stored = np.array(rgb.shape[1::-1])
     turned = photo.turnable and rng.random() < 0.5
-    zoom = photo.zoom * np.exp(rng.uniform(*np.log(zooms)) + rng.uniform(-0.08, 0.08, 2) + 0.08 * turned)
+    zoom = ZOOM * np.exp(rng.uniform(*np.log(zooms)) + rng.uniform(-0.08, 0.08, 2) + 0.08 * turned)
     resized = np.maximum(np.round(stored * zoom), 1).astype(int)
     rgb = resize(rgb, *resized.tolist())
     matrix, window = _turned_window(resized, rng) if turned else (np.eye(2), np.array([*resized / 2, *resized, 0]))
@@ -76,7 +76,7 @@ def _place(
     bounds = corners([*size / 2, *size, 0])[0]
     region = _clip((frame if np.linalg.det(matrix) > 0 else frame[::-1]).astype(np.float32), bounds)
     to_canvas, shift = (matrix * (resized / stored)).T.astype(np.float32), offset.astype(np.float32)
-    moved = (_visible_part(one, [ring @ to_canvas + shift for ring in one.rings], region) for one in photo.outlines)
+    moved = (visible_part(one, [ring @ to_canvas + shift for ring in one.rings], region) for one in photo.outlines)
     return canvas, [outline for outline in moved if outline]
 
 
@@ -106,7 +106,8 @@ def _recolour(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return cv2.transform(rgb, np.c_[mix * contrast, np.full(3, 115 * (1 - contrast) + rng.uniform(-25, 25))])
 
 
-def _visible_part(outline: Outline, rings: list[np.ndarray], region: np.ndarray) -> Outline | None:
+def visible_part(outline: Outline, rings: list[np.ndarray], region: np.ndarray) -> Outline | None:
+    """The outline whose `rings` are given anew, cut to a convex, clockwise region; None if too little is left."""
     shown = tuple(clipped for ring in rings if len(clipped := _clip(ring, region)))
     area = sum(map(cv2.contourArea, shown))
     if area < 16:

@@ -1,0 +1,68 @@
+"""What `oop fit` learns for this preset besides weights and scale: seed sizes and the ranker's last layer.
+
+Each pass adds up `measure` over the labelled views and hands the sums to `solve`, whose result becomes the fit's extras.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from oop_kernels import geometry
+from oop_kernels.learned import layout
+from oop_kernels.learned.adaptation import Adaptation
+from oop_kernels.learned.maps import LearnedMaps
+from oop_kernels.learned.stages import LearnedStages
+from oop_kernels.overlap import iou_matrix
+
+PASSES = 3
+_SIDES = np.geomspace(1, 8192, 53)
+# Seeds may be this many times smaller or larger than nearly all labelled objects.
+_SIDE_MARGIN = 2.0
+# How hard the last layer is pulled towards the model's own, in boxes' worth of evidence.
+_PULL = 30.0
+
+
+def measure(
+    stages: LearnedStages, maps: LearnedMaps, boxes: np.ndarray, upright: np.ndarray, oriented: np.ndarray
+) -> dict[str, np.ndarray]:
+    """One view's sums. Its objects are in working pixels; those not `oriented` are judged by their upright boxes."""
+    sums = {"sides": np.histogram(np.sqrt(boxes[:, 2] * boxes[:, 3]), _SIDES)[0]}
+    candidates = stages.search(maps, stages.seeds(maps))
+    if not len(candidates):
+        return sums
+    ranked = stages.judge(maps, candidates)
+    overlaps = np.where(oriented, iou_matrix(ranked.boxes, boxes), geometry.upright_iou_matrix(ranked.upright, upright))
+    overlap = overlaps.max(1, initial=0)
+    inputs = np.column_stack([ranked.hidden, np.ones(len(overlap))])
+
+    # Newton's method on the logistic loss, with a floor under the curvature so that no step overshoots.
+    chance = expit(ranked.logits[:, 0])
+    error = np.interp(overlap, layout.WORTHWHILE_IOU, (0, 1)) - chance
+    curvature = np.maximum(chance * (1 - chance), np.abs(error) / 4)
+    sums |= {"score_gram": inputs.T * curvature @ inputs, "score_moments": inputs.T @ error}
+
+    if (near := overlap > 0.3).any():
+        nearest = overlaps[near].argmax(1)
+        found = np.where(oriented[nearest, None], ranked.boxes[near], geometry.from_upright(ranked.upright[near]))
+        growth = np.log(boxes[nearest, 2:4].prod(1) / found[:, 2:4].prod(1)) / 2
+        weighted = inputs[near].T * overlap[near]
+        sums |= {"growth_gram": weighted @ inputs[near], "growth_moments": weighted @ growth}
+    return sums
+
+
+def solve(stages: LearnedStages, sums: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The extras of the next fit, from the sums that `stages` gave."""
+
+    def improved(name: str, change: np.ndarray) -> list[float]:
+        if f"{name}_gram" in sums:
+            gram = sums[f"{name}_gram"] + _PULL * np.eye(len(change))
+            change = change + np.linalg.solve(gram, sums[f"{name}_moments"] - _PULL * change)
+        return change.round(5).tolist()
+
+    before: Adaptation = stages.adaptation
+    extras = {"score_layer": improved("score", before.score), "growth_layer": improved("growth", before.growth)}
+    if sums["sides"].any():
+        low, high = np.searchsorted(sums["sides"].cumsum() / sums["sides"].sum(), [0.005, 0.995])
+        extras["seed_sides"] = [round(_SIDES[low] / _SIDE_MARGIN, 1), round(_SIDES[high + 1] * _SIDE_MARGIN, 1)]
+    return extras
