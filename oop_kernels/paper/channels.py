@@ -67,7 +67,11 @@ def _contrast(lab: np.ndarray, offset: int, out: np.ndarray) -> None:
     light, red, blue = lab[0], lab[1], lab[2]
     light_after, red_after, blue_after, inner = light[span:], red[span:], blue[span:], out[offset:]
     for i in range(len(light_after)):
-        dl, da, db = f32(light_after[i]) - f32(light[i]), f32(red_after[i]) - f32(red[i]), f32(blue_after[i]) - f32(blue[i])
+        dl, da, db = (
+            f32(light_after[i]) - f32(light[i]),
+            f32(red_after[i]) - f32(red[i]),
+            f32(blue_after[i]) - f32(blue[i]),
+        )
         inner[i] = np.int32(min(abs(dl) + f32(2) * (abs(da) + abs(db)), f32(255)))
 
 

@@ -11,7 +11,7 @@ COVERAGE = 0.95
 # Coverage alone would erase a small object on a plain ground; the upper limit lets a colour fit one byte.
 MIN_COLOURS, MAX_COLOURS = 24, 256
 INNER_SHARE = 0.9
-COLOUR_FALLOFF = 12.0  # 2σ² of Eq. 3, in Lab units
+COLOUR_FALLOFF = 60.0  # 2σ² of Eq. 3, in Lab units
 
 _LEVEL_OF = (np.arange(256) * LEVELS // 256).astype(np.uint16)
 _BIN_PARTS = (_LEVEL_OF[:, None, None] * np.array([LEVELS**2, LEVELS, 1])).astype(np.uint16)

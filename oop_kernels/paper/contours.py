@@ -11,18 +11,22 @@ MIN_EDGE = 0.1
 MAX_TURN = np.pi / 2  # a group ends once its normals have turned this much in all
 MAX_PIXELS = 12  # ... or at this length, so that a straight piece describes it well
 MIN_MASS = 0.5  # lighter contours are noise
-MIN_AFFINITY = 0.05
+MIN_AFFINITY = 0.1
 REACH = 2  # groups this many cells apart are neighbours
-AFFINITY_POWER = 2.0
+AFFINITY_POWER = 5.0
+
+X, Y, HALF_X, HALF_Y, MASS = range(5)
+_UNLABELLED, _NO_EDGE = -1, -2
 
 
 class Contours(NamedTuple):
     """Groups, listed contour by contour. A contour is a tree of the strongest affinities, parents first."""
 
     groups: np.ndarray  # (G, 5) float32: centre x, y; half its extent x, y; the sum of its edge strengths
-    parents: np.ndarray  # (G,) int32, counted from the start of the contour
+    parents: np.ndarray  # (G,) uint32, counted from the start of the contour
     affinities: np.ndarray  # (G,) float32, with the parent
-    starts: np.ndarray  # (contours + 1,) int32
+    starts: np.ndarray  # (contours + 1,) uint32
+    hulls: np.ndarray  # (contours, 4) float32, x1 y1 x2 y2 of the groups' centres
 
 
 def find_contours(ridges: np.ndarray, normals: np.ndarray) -> Contours:
@@ -30,10 +34,11 @@ def find_contours(ridges: np.ndarray, normals: np.ndarray) -> Contours:
     width = ridges.shape[1] + 2 * REACH
     ridges, normals = (np.pad(values, REACH).ravel() for values in (ridges, normals))
     pixels = np.flatnonzero(ridges > 0)
-    labels = np.full(len(ridges), -1, np.int32)
-    count = _label_groups(pixels, ridges, normals, width, np.float32(MAX_TURN), MAX_PIXELS, labels, np.empty(8 * MAX_PIXELS, np.int64), np.empty(8 * MAX_PIXELS, np.float32))
-    if not count:
-        return Contours(np.empty((0, 5), np.float32), np.empty(0, np.int32), np.empty(0, np.float32), np.zeros(1, np.int32))
+    labels = np.full(len(ridges), _NO_EDGE, np.int32)
+    labels[pixels] = _UNLABELLED
+    _label_groups(
+        pixels, normals, width, labels, np.empty(8 * MAX_PIXELS, np.int64), np.empty(8 * MAX_PIXELS, np.float32)
+    )
     y, x = np.divmod(pixels, width)
     groups, tangents = _describe(labels[pixels], x + (0.5 - REACH), y + (0.5 - REACH), ridges[pixels], normals[pixels])
     first, second = _neighbours(pixels, labels, width)
@@ -73,49 +78,95 @@ def _affinity(groups: np.ndarray, tangents: np.ndarray, first: np.ndarray, secon
     return np.abs(np.cos(tangents[first] - between) * np.cos(tangents[second] - between)) ** AFFINITY_POWER
 
 
-def _join(groups, first, second, affinity) -> Contours:
-    from scipy.sparse import coo_array, csgraph
-    n=len(groups)
-    ok=affinity>MIN_AFFINITY
-    t=csgraph.minimum_spanning_tree(coo_array((2-affinity[ok],(first[ok],second[ok])),shape=(n,n))).tocoo()
-    nc,lab=csgraph.connected_components(t,directed=False)
-    roots=np.unique(lab,return_index=True)[1][np.bincount(lab,groups[:,4])>MIN_MASS]
-    g=coo_array((np.r_[t.data,np.full(len(roots),2.)],(np.r_[t.row,np.full(len(roots),n)],np.r_[t.col,roots])),shape=(n+1,n+1)).tocsr()
-    g=g+g.T
-    order,pred=csgraph.depth_first_order(g,n)
-    order=order[1:]; pred=pred[order]
-    if not len(order): return Contours(np.empty((0, 5), np.float32), np.empty(0, np.int32), np.empty(0, np.float32), np.zeros(1, np.int32))
-    aff=2-np.asarray(g[order,pred]).ravel()
-    starts=np.flatnonzero(pred==n); st=starts[np.cumsum(pred==n)-1]
-    pos=np.zeros(n+1,int); pos[order]=np.arange(len(order))
-    return Contours(groups[order],np.where(pred==n,0,pos[pred]-st).astype(np.int32),aff.astype(np.float32),np.r_[starts,len(order)].astype(np.int32))
+def _join(groups: np.ndarray, first: np.ndarray, second: np.ndarray, affinity: np.ndarray) -> Contours:
+    """Link groups by their strongest affinities, without cycles, and list the trees that result."""
+    links = np.argsort(-affinity, kind="stable")[: np.count_nonzero(affinity > MIN_AFFINITY)]
+    count = len(groups)
+    parent, root, (link, depth, degree) = np.arange(count), np.arange(count), np.zeros((3, count), np.int64)
+    _spanning_trees(first, second, links, parent, link, root, depth, degree, np.empty(count, np.int64))
+    order = np.lexsort((depth, root))
+    order = order[np.bincount(root, groups[:, MASS])[root[order]] >= MIN_MASS]
+    place = np.empty(count, np.int64)
+    place[order] = np.arange(len(order))
+    starts = np.flatnonzero(depth[order] == 0)
+    groups = groups[order]
+    centres = groups[:, :2]
+    return Contours(
+        groups,
+        (place[parent[order]] - place[root[order]]).astype(np.uint32),
+        np.append(affinity, 0)[link[order]].astype(np.float32),  # the extra 0 serves an image without links
+        np.append(starts, len(order)).astype(np.uint32),
+        np.hstack([np.minimum.reduceat(centres, starts), np.maximum.reduceat(centres, starts)]),
+    )
+
+
+@kernel(_nrt=False)
+def _spanning_trees(
+    first: np.ndarray,
+    second: np.ndarray,
+    links: np.ndarray,
+    parent: np.ndarray,
+    link: np.ndarray,
+    root: np.ndarray,
+    depth: np.ndarray,
+    degree: np.ndarray,
+    peeled: np.ndarray,
+) -> None:
+    """Kruskal's algorithm over ``links``, best first. Gives each group its parent, the link to it, root and depth."""
+    for candidate in links:
+        a, b = _representative(root, first[candidate]), _representative(root, second[candidate])
+        if a != b:
+            root[a] = b
+            for end in (first[candidate], second[candidate]):
+                degree[end] += 1
+                link[end] ^= candidate  # once a group has one link left, this is that link
+    # Peel leaves off until only roots are left; in reverse, that meets each parent before its children.
+    count = 0
+    for group in range(len(parent)):
+        root[group] = group
+        while degree[group] == 1:
+            above = first[link[group]] + second[link[group]] - group
+            parent[group], peeled[count], degree[group] = above, group, 0
+            degree[above] -= 1
+            link[above] ^= link[group]
+            group, count = above, count + 1
+    for index in range(count - 1, -1, -1):
+        group = peeled[index]
+        root[group], depth[group] = root[parent[group]], depth[parent[group]] + 1
+
+
+@kernel(_nrt=False, forceinline=True)
+def _representative(sets: np.ndarray, member: int) -> int:
+    while sets[member] != member:
+        sets[member] = sets[sets[member]]
+        member = sets[member]
+    return member
 
 
 @kernel(_nrt=False)
 def _label_groups(
-    pixels: np.ndarray, ridges: np.ndarray, normals: np.ndarray, width: int, max_turn, max_pixels, labels: np.ndarray, frontier, turns
-) -> int:
-    """Grow each group greedily through the touching pixel whose normal differs least; return how many there are."""
-    count = 0
+    pixels: np.ndarray, normals: np.ndarray, width: int, labels: np.ndarray, frontier: np.ndarray, turns: np.ndarray
+) -> None:
+    """Grow each group greedily, through the touching pixel whose normal differs least from its neighbour's."""
+    group = 0
     for pixel in pixels:
-        if labels[pixel] >= 0:
+        if labels[pixel] != _UNLABELLED:
             continue
         waiting, turned = 0, f32(0)
-        for _ in range(max_pixels):
-            labels[pixel] = count
+        for _ in range(MAX_PIXELS):
+            labels[pixel] = group
             for dy in range(-1, 2):
                 for dx in range(-1, 2):
                     near = pixel + dy * width + dx
-                    if ridges[near] > 0 and labels[near] < 0:
+                    if labels[near] == _UNLABELLED:
                         turn = abs(normals[near] - normals[pixel])
                         frontier[waiting], turns[waiting] = near, min(turn, f32(np.pi) - turn)
                         waiting += 1
             least = f32(np.inf)
             for i in range(waiting):
-                if turns[i] < least and labels[frontier[i]] < 0:
+                if turns[i] < least and labels[frontier[i]] == _UNLABELLED:
                     pixel, least = frontier[i], turns[i]
             turned += least
-            if turned > max_turn:
+            if turned > MAX_TURN:
                 break
-        count += 1
-    return count
+        group += 1

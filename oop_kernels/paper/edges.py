@@ -12,6 +12,9 @@ from oop_kernels.paper.channels import STRIDE, channels, to_cells
 from oop_kernels.paper.forest import Forest
 
 FULL_GRADIENT = 40.0  # in 8-bit Lab units a cell; steeper ones count no more
+FLAT_GRADIENT = 0.03
+SHARPENING = 0.8
+EDGE_NOISE = 0.02  # what the forest reports on plain ground
 
 
 @cache
@@ -19,9 +22,18 @@ def shipped_forest() -> Forest:
     return Forest.from_bytes((files("oop_kernels") / "models" / "forest.npz").read_bytes())
 
 
+def structured_edges(forest: Forest, rgb: np.ndarray, lab: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """The edge cue, 0 to 1, from an image and its cells' Lab colour and gradient magnitude."""
+    # Overlapping votes blur an edge; the gradient says where within the blur it lies.
+    floored = gradient + np.float32(FLAT_GRADIENT)
+    prominence = (floored / cv2.GaussianBlur(floored, (0, 0), 2)) ** np.float32(SHARPENING)
+    return (forest.edges(channels(rgb, lab)) * prominence - np.float32(EDGE_NOISE)).clip(0, 1)
+
+
 def thin_edges(rgb: np.ndarray, forest: Forest | None = None) -> tuple[np.ndarray, np.ndarray]:
     """An image's thinned structured edges and their normals, at its own size, as OpenCV's Edge Boxes takes them."""
-    coarse = (forest or shipped_forest()).edges(channels(rgb, cv2.cvtColor(to_cells(rgb), cv2.COLOR_RGB2Lab)))
+    lab = cv2.cvtColor(to_cells(rgb), cv2.COLOR_RGB2Lab)
+    coarse = structured_edges(forest or shipped_forest(), rgb, lab, gradient_magnitude(lab))
     edges = cv2.resize(coarse, None, fx=STRIDE, fy=STRIDE, interpolation=cv2.INTER_CUBIC)
     return thin(edges[: rgb.shape[0], : rgb.shape[1]].clip(0, 1), scale=STRIDE)
 

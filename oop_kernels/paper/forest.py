@@ -2,79 +2,87 @@
 
 import io
 import json
-from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
+import zipfile
+import zlib
+from typing import NamedTuple, Self
 
 import numpy as np
-from numba import uint32 as u32
+from numba import int64 as i64
+from numba import uint64 as u64
 
 from oop_kernels.errors import UsageError
 from oop_kernels.jit import kernel
-from oop_kernels.paper.channels import MARGIN, NEUTRAL
+from oop_kernels.paper.channels import MARGIN, NEUTRAL, PLANES
 
 FORMAT = 1
-PATCH = 8  # side of a leaf's patch of edges, in cells
+PATCH = 8  # side of a leaf's patch of edges, in cells; a row of it is one 64-bit word
 SPACING = 2  # cells between the patches that are predicted
 LEVELS = 15  # a leaf's greatest value
+MAX_TREES = 2 * (255 // LEVELS)  # the votes of half the trees add up in one byte
+MAX_LEAVES = 2**15  # nodes are numbered in 16 bits
+MAX_REACH = MARGIN - PATCH // 2  # of a probe from its patch's centre
 GAIN = 1.0
 
+_LEAF = 2**9  # a threshold that no difference exceeds
+_BATCH = 1024  # patches whose planes stay in the cache while they descend
 
-@dataclass(frozen=True)
-class Tree:
+
+class Tree(NamedTuple):
     """Nodes in breadth-first order, so that the children of the k-th split are nodes 2k + 1 and 2k + 2."""
 
     is_split: np.ndarray  # (nodes,) bool
-    tests: np.ndarray  # (splits, 3): go right if probe[0] - probe[1] + NEUTRAL exceeds [2]
+    tests: np.ndarray  # (splits, 3) uint16: go right if probe [0] - probe [1] + NEUTRAL exceeds [2]
     leaves: np.ndarray  # (leaves, PATCH, PATCH) uint8, up to LEVELS
 
 
 class Forest:
-    """Trees, and the (N, 3) ``probes`` that they read: plane, row and column from a patch's centre."""
+    """An even number of trees, and the (N, 3) `probes` that they read: plane, row and column from a patch's centre."""
 
-    def __init__(self, probes: np.ndarray, trees: list[Tree]):
+    def __init__(self, probes: np.ndarray, trees: list[Tree]) -> None:
         self.probes, self.trees = probes, trees
-        self._nodes = np.zeros((len(trees), max(len(tree.is_split) for tree in trees), 4), np.uint16)
-        self._leaves = np.zeros((len(trees), max(len(tree.leaves) for tree in trees), PATCH * PATCH), np.uint8)
-        for tree, nodes, leaves in zip(trees, self._nodes, self._leaves, strict=True):
-            splits, ends = np.flatnonzero(tree.is_split), np.flatnonzero(~tree.is_split)
-            nodes[splits, :3] = tree.tests
-            nodes[splits, 3] = 2 * np.arange(len(splits)) + 1
-            nodes[ends, 2] = np.arange(len(ends))  # a node without children holds its leaf's row instead of a test
-            leaves[: len(ends)] = tree.leaves.reshape(len(ends), -1)
+        if len(trees) not in range(2, MAX_TREES + 1, 2) or not _are_inside(probes):
+            raise ValueError("The trees or probes are out of range.")
+        self._compiled = [_compile(tree, len(probes)) for tree in trees]
 
     def edges(self, planes: np.ndarray) -> np.ndarray:
-        """The (h, w) strength of edges, 0 to 1, from the planes of :func:`channels`."""
+        """The (h, w) strength of edges, 0 to 1, from the planes of `channels`."""
         _, height, width = planes.shape
-        votes = np.zeros((height, width), np.uint16)
-        queue = np.empty((3, height * width // SPACING**2), np.uint32)
-        offsets = probe_offsets(self.probes, planes.shape)
         # Patches are centred up to half a patch outside the image, so that every cell gets the same number of votes.
         rows, columns = (np.arange(MARGIN - SPACING, side - MARGIN + PATCH // 2, SPACING) for side in (height, width))
-        centres = (rows[:, None] * width + columns).astype(np.uint32)
+        centres = rows[:, None] * width + columns
         # Neighbouring patches ask different halves of the forest: half the cost, nearly all the accuracy.
-        is_black = np.add.outer(np.arange(len(rows)), np.arange(len(columns))) % 2 == 1
-        halves = centres[is_black], centres[~is_black]
-        for index, (nodes, leaves) in enumerate(zip(self._nodes, self._leaves, strict=True)):
-            _vote(planes.ravel(), offsets, nodes, leaves, halves[index % 2], width, *queue, votes.ravel())
-        voters = (PATCH // SPACING) ** 2 * len(self.trees) / 2
-        return np.minimum(votes[MARGIN:-MARGIN, MARGIN:-MARGIN] * np.float32(GAIN / (LEVELS * voters)), 1)
+        parity = np.add.outer(np.arange(len(rows)), np.arange(len(columns))) % 2
+        offsets, at = probe_offsets(self.probes, planes.shape), np.empty(_BATCH, np.uint32)
+        votes = np.zeros((height, width), np.uint16)
+        for half in (0, 1):
+            asking = centres[parity == half]
+            patches = np.zeros((len(asking), PATCH), np.uint64)
+            for nodes, leaves, depth in self._compiled[half::2]:
+                _add_leaves(planes.ravel(), offsets, nodes, leaves, depth, asking, at, patches.ravel())
+            _lay_patches(patches.view(np.uint8).ravel(), asking - PATCH // 2 * (width + 1), width, votes.ravel())
+        unanimous = (PATCH // SPACING) ** 2 * len(self.trees) // 2 * LEVELS
+        return votes[MARGIN:-MARGIN, MARGIN:-MARGIN] * np.float32(GAIN / unanimous)
 
     def to_bytes(self, trained_on: str) -> bytes:
         about = {"format": FORMAT, "preset": "paper", "trained_on": trained_on, "trees": len(self.trees)}
         arrays = {"about": np.array(json.dumps(about)), "probes": self.probes}
         for index, tree in enumerate(self.trees):
-            arrays |= {f"{name}{index}": values for name, values in vars(tree).items()}
+            arrays |= {f"{name}{index}": values for name, values in tree._asdict().items()}
         buffer = io.BytesIO()
         np.savez_compressed(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Forest":
-        with np.load(io.BytesIO(data)) as arrays:
-            about = json.loads(str(arrays["about"]))
-            trees = [Tree(*(arrays[f"{name}{index}"] for name in ("is_split", "tests", "leaves"))) for index in range(about["trees"])]
-            return cls(arrays["probes"], trees)
+    def from_bytes(cls, content: bytes) -> Self:
+        try:
+            with np.load(io.BytesIO(content)) as arrays:
+                about = json.loads(arrays["about"].item())
+                if about["format"] == FORMAT:
+                    trees = [Tree(*(arrays[f"{name}{i}"] for name in Tree._fields)) for i in range(about["trees"])]
+                    return cls(arrays["probes"], trees)
+        except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
+            raise UsageError("The model file is damaged, or does not hold an edge forest.") from None
+        raise UsageError(f"The edge forest has format {about['format']!r}, and this release reads {FORMAT}.")
 
 
 def probe_offsets(probes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -83,40 +91,66 @@ def probe_offsets(probes: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return probes.astype(np.int64) @ np.array([height * width, width, 1])
 
 
+def _are_inside(probes: np.ndarray) -> bool:
+    return bool(((probes >= (0, -MAX_REACH, -MAX_REACH)) & (probes <= (PLANES - 1, MAX_REACH, MAX_REACH))).all())
+
+
+def _compile(tree: Tree, probes: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """A tree's nodes and leaves as 64-bit words, and its depth. The kernels check no bounds, so this does."""
+    splits, ends = np.flatnonzero(tree.is_split), np.flatnonzero(~tree.is_split)
+    tests, children = tree.tests.astype(np.uint16).reshape(-1, 3), 2 * np.arange(len(splits)) + 1
+    is_whole = len(ends) == len(splits) + 1 <= MAX_LEAVES and (children > splits).all()
+    if not is_whole or (tests >= (probes, probes, _LEAF)).any():
+        raise ValueError("A tree is malformed.")
+    nodes = np.zeros((len(tree.is_split), 4), "<u2")
+    nodes[splits] = np.column_stack([tests, children])
+    # A leaf is its own left child, and its threshold says where its patch is.
+    nodes[ends, 2:] = np.column_stack([_LEAF + np.arange(len(ends)), ends])
+    depth, node = 0, len(nodes) - 1
+    while node:
+        depth, node = depth + 1, splits[(node - 1) // 2]
+    leaves = np.ascontiguousarray(tree.leaves, np.uint8).reshape(len(ends), PATCH * PATCH)
+    return nodes.view("<u8").ravel(), leaves.view(np.uint64).ravel(), depth
+
+
 @kernel(_nrt=False)
-def _vote(
+def _add_leaves(
     planes: np.ndarray,
     offsets: np.ndarray,
     nodes: np.ndarray,
     leaves: np.ndarray,
+    depth: int,
     centres: np.ndarray,
-    width: int,
-    waiting: np.ndarray,
     at: np.ndarray,
-    reached: np.ndarray,
-    votes: np.ndarray,
+    patches: np.ndarray,
 ) -> None:
-    """Add one tree's patches at ``centres`` to ``votes``."""
-    # All patches descend one level at a time, without branches, so the processor overlaps their memory reads.
-    count = len(centres)
-    for i in range(count):
-        waiting[i], at[i] = i, 0
-    while count:
-        remaining = u32(0)
-        for i in range(count):
-            patch, node = waiting[i], at[i]
-            centre, child = np.int64(centres[patch]), nodes[node, 3]
-            first = np.int64(planes[np.uint64(centre + offsets[nodes[node, 0]])])
-            second = np.int64(planes[np.uint64(centre + offsets[nodes[node, 1]])])
-            reached[patch] = nodes[node, 2]
-            waiting[remaining] = patch
-            at[remaining] = child + (first - second + NEUTRAL > np.int64(nodes[node, 2]))
-            remaining = u32(remaining + u32(child != 0))
-        count = remaining
-    for patch in range(len(centres)):
-        corner = np.int64(centres[patch]) - PATCH // 2 * (width + 1)
-        leaf = reached[patch]
+    """Add the leaf that each centre reaches to its patch, eight cells to an addition. `at` is room for one batch."""
+    for first in range(0, len(centres), len(at)):
+        batch = centres[first : first + len(at)]
+        at[:] = 0
+        # A batch descends one level at a time, without branches, so that the processor overlaps its memory reads.
+        for _ in range(depth):
+            for i in range(len(batch)):
+                node = nodes[at[i]]
+                first_value = i64(planes[u64(batch[i] + offsets[_part(node, 0)])])
+                second_value = i64(planes[u64(batch[i] + offsets[_part(node, 1)])])
+                at[i] = _part(node, 3) + u64(first_value - second_value + NEUTRAL > i64(_part(node, 2)))
+        for i in range(len(batch)):
+            leaf = i64(_part(nodes[at[i]], 2)) - _LEAF
+            for row in range(PATCH):
+                patches[u64((first + i) * PATCH + row)] += leaves[u64(leaf * PATCH + row)]
+
+
+@kernel(forceinline=True)
+def _part(node: np.uint64, index: int) -> np.uint64:
+    """A node's first probe, second probe, threshold or left child."""
+    return (node >> u64(16 * index)) & u64(0xFFFF)
+
+
+@kernel(_nrt=False)
+def _lay_patches(patches: np.ndarray, corners: np.ndarray, width: int, votes: np.ndarray) -> None:
+    for patch in range(len(corners)):
+        corner = corners[patch]
         for row in range(PATCH):
-            start = np.uint64(corner + row * width)
             for column in range(PATCH):
-                votes[start + np.uint64(column)] += leaves[leaf, row * PATCH + column]
+                votes[u64(corner + row * width + column)] += patches[u64((patch * PATCH + row) * PATCH + column)]

@@ -4,70 +4,79 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import float32 as f32
+from numba import int32 as i32
 from numba import uint32 as u32
 
+from oop_kernels.geometry import SPREAD
 from oop_kernels.jit import kernel
 from oop_kernels.paper.channels import STRIDE
 from oop_kernels.paper.colours import MAX_COLOURS, Palette
 from oop_kernels.search import REORDER, register_field
 
+REGION = 3.0  # the area whose colours count, over the seed's
+_SAMPLES = 8  # along each side of that region: a colour must be fairly common in it to be met
+
 
 class ColourField(NamedTuple):
-    cells: np.ndarray  # (h + 2, w + 2) uint16: the likelihood's byte, then the colour's; 0 around the edge
-    likeness: np.ndarray
-    share: np.ndarray
-    p: np.ndarray
-    locality_size: int = 3 * MAX_COLOURS
+    cells: np.ndarray  # (h + 2, w + 2) uint16: the likelihood's byte, then the colour's; 0 in a frame around them
+    region: np.float32
+    samples: int
+    locality_size: int = MAX_COLOURS
 
-P = dict(region=1.7, n=12, mode=0, outer=3, prior=.5, power=1, floor=0, smooth=5., gain=1)
 
 def colour_field(likelihood: np.ndarray, palette: Palette) -> ColourField:
-    from oop_kernels.paper.colours import _distances
-    cells = (likelihood.clip(0, 1) * 255 + 0.5).astype(np.uint16) << 8 | palette.indices
-    return ColourField(np.pad(cells, 1), np.exp(-(_distances(palette.colours,palette.colours)/P['smooth'])**2).astype(np.float32), (np.bincount(palette.indices.ravel(),minlength=len(palette.colours))/palette.indices.size).astype(np.float32), np.array(list(P.values()), np.float32))
+    """Both maps in one array, so that a sample is one read. The likelihood's scale does not matter to the search."""
+    positive = np.maximum(likelihood, 0)
+    levels = (positive * (255 / max(positive.max(), 1e-30)) + 0.5).astype(np.uint16)
+    return ColourField(np.pad(levels << 8 | palette.indices, 1), f32(REGION), _SAMPLES)
 
 
 @kernel(fastmath=REORDER, _nrt=False, forceinline=True)
-def _cell(cells: np.ndarray, x: np.float32, y: np.float32) -> int:
-    height, width = cells.shape
-    column = min(max(x * f32(1 / STRIDE) + f32(1), f32(0)), f32(width - 1))
-    row = min(max(y * f32(1 / STRIDE) + f32(1), f32(0)), f32(height - 1))
-    return cells.flat[u32(np.int32(row) * np.int32(width) + np.int32(column))]
+def _mark_colours(field: ColourField, seeds: np.ndarray, row: int, locality: np.ndarray) -> None:
+    """1 for each colour met on a grid over the part of the seed's region that is in the image, 0 for the rest."""
+    height, width = field.cells.shape
+    left, x_step = _grid(seeds[row, 0], seeds[row, 2], f32((width - 2) * STRIDE), field.region, field.samples)
+    top, y_step = _grid(seeds[row, 1], seeds[row, 4], f32((height - 2) * STRIDE), field.region, field.samples)
+    locality[:] = 0
+    for j in range(field.samples):
+        for i in range(field.samples):
+            locality[_cell(field.cells, left + f32(i) * x_step, top + f32(j) * y_step) & 255] = 1
 
-
-@kernel(fastmath=REORDER, _nrt=False)
-def _hist(field, seeds, row, region, n, out):
-    H,W=field.cells.shape
-    out[:]=0
-    hw,hh=np.sqrt(3*seeds[row,2])*region,np.sqrt(3*seeds[row,4])*region
-    x0,x1,y0,y1=max(seeds[row,0]-hw,0),min(seeds[row,0]+hw,(W-2)*2),max(seeds[row,1]-hh,0),min(seeds[row,1]+hh,(H-2)*2)
-    for j in range(n):
-        for i in range(n):
-            out[_cell(field.cells,f32(x0+(x1-x0)*(i+.5)/n),f32(y0+(y1-y0)*(j+.5)/n))&255]+=1/(n*n)
 
 @kernel(fastmath=REORDER, _nrt=False, forceinline=True)
-def _locate(field: ColourField, seeds: np.ndarray, row: int, locality: np.ndarray) -> None:
-    p=field.p
-    K=len(field.share)
-    a,b=locality[256:256+K],locality[512:512+K]
-    _hist(field,seeds,row,p[0],int(p[1]),a)
-    if p[2]==0:
-        for c in range(K): locality[c]=1 if a[c]>0 else p[6]
-        return
-    _hist(field,seeds,row,p[3],int(p[1]),b)
-    for c in range(K):
-        x=y=f32(0)
-        for d in range(K):
-            x+=field.likeness[c,d]*a[d]; y+=field.likeness[c,d]*((f32(1)-p[4])*b[d]+p[4]*field.share[d])
-        r=x/(y+1e-4)
-        locality[c]=p[6]+(min(r*p[8],1) if p[2]==1 else r/(r+p[8]))**p[5]
+def _grid(
+    centre: np.float32, variance: np.float32, extent: np.float32, region, samples
+) -> tuple[np.float32, np.float32]:
+    """The first sample along one axis, and the step to the next."""
+    reach = np.sqrt(f32(SPREAD) * region * variance)
+    start, stop = max(centre - reach, f32(0)), min(centre + reach, extent)
+    step = (stop - start) / f32(samples)
+    return start + step / f32(2), step
 
 
 @kernel(fastmath=REORDER, _nrt=False, forceinline=True)
 def _weigh(field: ColourField, locality: np.ndarray, xs: np.ndarray, ys: np.ndarray, weights: np.ndarray) -> None:
+    # Two loops, as finding the cells vectorises and reading them does not.
+    places = weights.view(np.uint32)
     for i in range(len(xs)):
-        cell = _cell(field.cells, xs[i], ys[i])
+        places[i] = _place(field.cells, xs[i], ys[i])
+    for i in range(len(xs)):
+        cell = field.cells.flat[places[i]]
         weights[i] = f32(cell >> 8) * locality[cell & 255]
 
 
-register_field(ColourField, locate=_locate, weigh=_weigh)
+@kernel(fastmath=True, _nrt=False, forceinline=True)
+def _place(cells: np.ndarray, x: np.float32, y: np.float32) -> np.uint32:
+    """The flat index of a point's cell; any point outside the image falls on the frame."""
+    height, width = cells.shape
+    column = min(max(x * f32(1 / STRIDE) + f32(1), f32(0)), f32(width - 1))
+    row = min(max(y * f32(1 / STRIDE) + f32(1), f32(0)), f32(height - 1))
+    return u32(i32(row) * i32(width) + i32(column))
+
+
+@kernel(fastmath=True, _nrt=False, forceinline=True)
+def _cell(cells, x, y):
+    return cells.flat[_place(cells, x, y)]
+
+
+register_field(ColourField, locate=_mark_colours, weigh=_weigh)

@@ -9,9 +9,9 @@ from oop_kernels.geometry import SPREAD
 
 SIDES = np.linspace(25, 150, 5)
 SHAPES = [(SIDES[i], SIDES[j]) for i, j in itertools.product(range(5), repeat=2) if abs(i - j) <= 2]
-SHRINKS = (1, 2.5)
-SPACING = 0.5  # of a seed's side
-MIN_SPACING = 20
+SHRINKS = (0.6, 1.2, 2.4)
+SPACING = 0.7  # of a seed's side
+MIN_SPACING = 25
 
 
 @lru_cache(maxsize=16)
@@ -23,7 +23,9 @@ def grid_seeds(width: int, height: int) -> np.ndarray:
         w, h = w * shrink, h * shrink
         if w <= width and h <= height:
             x, y = np.meshgrid(_centres(width, w), _centres(height, h))
-            grids.append(np.stack(np.broadcast_arrays(x, y, w * w / 4 / SPREAD, 0, h * h / 4 / SPREAD), -1).reshape(-1, 5))
+            grids.append(
+                np.stack(np.broadcast_arrays(x, y, w * w / 4 / SPREAD, 0, h * h / 4 / SPREAD), -1).reshape(-1, 5)
+            )
     seeds = np.concatenate(grids, dtype=np.float32)
     seeds.flags.writeable = False
     return seeds

@@ -7,7 +7,6 @@ import numpy as np
 
 from oop_kernels import search
 from oop_kernels.diversify import diversify
-from oop_kernels.suppress import PAPER_OVERLAP
 from oop_kernels.paper.channels import STRIDE, to_cells
 from oop_kernels.paper.colours import Palette, background_prior, quantise
 from oop_kernels.paper.contours import MIN_EDGE, find_contours
@@ -18,6 +17,7 @@ from oop_kernels.paper.ranking import rank
 from oop_kernels.paper.seeds import grid_seeds
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
+from oop_kernels.suppress import PAPER_OVERLAP
 from oop_kernels.weights import Fit
 
 PAPER_WEIGHTS = (0.46, 0.33, 0.21)

@@ -23,21 +23,28 @@ from scipy.io import loadmat
 
 from oop_kernels.jit import kernel
 from oop_kernels.paper.channels import MARGIN, NEUTRAL, PLANES, SHARP_PLANES, STRIDE, channels, to_cells
-from oop_kernels.paper.forest import LEVELS, PATCH, Forest, Tree, probe_offsets
+from oop_kernels.paper.forest import LEVELS, MAX_LEAVES, MAX_TREES, PATCH, Forest, Tree, probe_offsets
 
 TRAINED_ON = "BSDS500 (Martin et al., 2001; Arbeláez et al., 2011)"
 FEATURES_A_TREE = 1200
 FEATURES_A_NODE = 300
 PIXEL_PAIRS = 128
-MAX_LEAVES = 2**15  # nodes are numbered in 16 bits
-MAX_DEPTH = 24
+MAX_DEPTH = 16  # every patch pays for every level
+MIN_SHARE = 0.1  # of a node's samples in each child, so that no level is spent on a few outliers
 
 
 @dataclass(frozen=True)
 class Example:
     rgb: np.ndarray  # (H, W, 3), sides even
     segments: np.ndarray  # (people, H, W)
-    boundaries: np.ndarray  # (H, W), the share of people who drew one there
+    boundaries: np.ndarray  # (H, W), the share of people who drew one there, half on each side of it
+
+    @classmethod
+    def from_segments(cls, rgb: np.ndarray, segments: np.ndarray) -> "Example":
+        # The data set's own boundary maps lie half a pixel up and to the left, which mirroring would turn into blur.
+        cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+        drawn = [cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, cross) > 0 for labels in segments]
+        return cls(rgb, segments, np.mean(drawn, axis=0, dtype=np.float32) / 2)
 
     def turned(self, way: int) -> "Example":
         """Mirrored if ``way`` is odd, and transposed if it is 2 or 3 modulo 4."""
@@ -64,8 +71,7 @@ def read_bsds(folder: Path) -> list[Example]:
         even = np.s_[: rgb.shape[0] // STRIDE * STRIDE, : rgb.shape[1] // STRIDE * STRIDE]
         people = [person[0, 0] for person in loadmat(path)["groundTruth"][0]]
         segments = np.array([person["Segmentation"][even] for person in people], np.uint8)
-        boundaries = np.mean([person["Boundaries"][even] for person in people], axis=0, dtype=np.float32)
-        examples.append(Example(rgb[even], segments, boundaries))
+        examples.append(Example.from_segments(rgb[even], segments))
     return examples
 
 
@@ -128,7 +134,8 @@ def grow_tree(samples: Samples, features: np.ndarray, min_leaf: int, rng: np.ran
         if len(rows) >= 2 * min_leaf and depth < MAX_DEPTH and len(tests) + 1 < MAX_LEAVES:
             classes = two_classes(samples.together[rows], rng)
             columns = np.sort(rng.choice(len(features), FEATURES_A_NODE, replace=False))
-            column, threshold = _best_split(samples.features, rows, classes, columns, min_leaf)
+            fewest = max(min_leaf, int(MIN_SHARE * len(rows)))
+            column, threshold = _best_split(samples.features, rows, classes, columns, fewest)
         is_split.append(column >= 0)
         if column >= 0:
             tests.append((*features[column], threshold))
@@ -189,9 +196,11 @@ def _best_split(
 def main(
     data: Annotated[Path, typer.Argument(help="BSDS500's data folder, which holds images and groundTruth.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .npz file to write.")],
-    trees: Annotated[int, typer.Option(min=2, help="Each patch asks half of them, so give an even number.")] = 8,
-    samples: Annotated[int, typer.Option(min=1, help="Patches for each tree.")] = 400_000,
-    min_leaf: Annotated[int, typer.Option(min=1, help="The fewest patches in a leaf.")] = 24,
+    trees: Annotated[
+        int, typer.Option(min=2, max=MAX_TREES, help="Each patch asks half of them, so give an even number.")
+    ] = 8,
+    samples: Annotated[int, typer.Option(min=1, help="Patches for each tree.")] = 600_000,
+    min_leaf: Annotated[int, typer.Option(min=1, help="The fewest patches in a leaf.")] = 20,
     seed: int = 0,
 ) -> None:
     """Train the structured edge forest on BSDS500."""
