@@ -5,11 +5,13 @@ two processes can corrupt. This one falls back to a private temporary folder and
 that its code depends on, so it needs no index.
 """
 
+import contextlib
 import functools
 import hashlib
 import inspect
 import logging
 import os
+import pickle
 import re
 import stat
 import tempfile
@@ -19,6 +21,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, sigutils, types
+from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parent
 _NAMED_TUPLES = (types.NamedTuple, types.NamedUniTuple)
@@ -89,12 +92,13 @@ class _Files(caching.IndexDataCacheFile):
     def load(self, key: Any) -> Any:
         try:
             return self._load_data(self._name(key))
-        except OSError:
+        except (OSError, EOFError, pickle.UnpicklingError):  # Missing, or cut short by a power failure.
             _say_once("Compiling kernels for this CPU: this happens once, and later starts are quick.")
             return None
 
     def save(self, key: Any, data: Any) -> None:
-        self._save_data(self._name(key), data)
+        with contextlib.suppress(OSError):  # A full disk costs only the next start's time.
+            self._save_data(self._name(key), data)
 
     def _name(self, key: Any) -> str:
         # A named tuple among the arguments may bring kernels of its own module with it.
@@ -112,3 +116,11 @@ class _Cache(caching.FunctionCache):
         super().__init__(function)
         digest = _source_digest(Path(function.__code__.co_filename))
         self._cache_file = _Files(self.cache_path, self._impl.filename_base, digest)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Skip loading Numba's whole compiler, and SciPy with it: compiled code needs only the runtime.
+
+        That is a third of a worker's start. A kernel that hashes strings must import `numba.cpython.hashing` itself.
+        """
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 CALLER = "from oop_kernels.jit import kernel\nfrom .callee import value\n@kernel\ndef twice(): return 2 * value()\n"
-CALLEE = "from oop_kernels.jit import kernel\n@kernel\ndef value(): return {}\n"
+CALLEE = "from oop_kernels.jit import kernel\n@kernel\ndef value(): return len([0] * {})\n"
 
 
 def call(folder, **environment):
@@ -19,10 +19,13 @@ def write_package(folder, value):
     (folder / "sums/callee.py").write_text(CALLEE.format(value))
 
 
-def test_editing_a_callee_recompiles_its_caller(tmp_path):
+def test_an_edited_callee_or_a_damaged_cache_recompiles(tmp_path):
     write_package(tmp_path, 1)
     assert call(tmp_path) == (2, 1)
     write_package(tmp_path, 4)
+    assert call(tmp_path) == (8, 1)
+    for cached in tmp_path.rglob("*.nbc"):
+        cached.write_bytes(b"")
     assert call(tmp_path) == (8, 1)
 
 

@@ -32,7 +32,7 @@ class Dataset(NamedTuple):
 
     images: GroundTruth
     ids: list[int | str]
-    category: int  # one that the data set has, since COCO's evaluator passes over any other
+    category: int | str  # one that the data set has, since COCO's evaluator passes over any other
 
 
 def read_dataset(url: str, output: Output, **options: Any) -> Dataset:
@@ -46,7 +46,7 @@ def read_dataset(url: str, output: Output, **options: Any) -> Dataset:
     add_images(url, document, builder)
     kinds = document.get("categories")
     categories = [kind.get("id") for kind in kinds if isinstance(kind, Mapping)] if isinstance(kinds, list) else []
-    category = 1 if 1 in categories else next((number for number in categories if isinstance(number, int)), 1)
+    category = 1 if 1 in categories else next((found for found in categories if found is not None), 1)
     return Dataset(builder.build("COCO JSON"), [image["id"] for image in document["images"]], category)
 
 

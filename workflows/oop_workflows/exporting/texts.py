@@ -25,7 +25,7 @@ def write_coco(file: BinaryIO, entries: Entries, oriented: bool) -> None:
     for entry in entries:
         found = entry.proposals
         x1, y1, x2, y2 = (geometry.hull(found.boxes) if oriented else found.upright).T
-        start = f',\n{{"image_id":{json.dumps(entry.dataset_id)},"category_id":{entries.category},"bbox":['
+        start = f',\n{{"image_id":{json.dumps(entry.dataset_id)},"category_id":{json.dumps(entries.category)},"bbox":['
         polygon = ['],"segmentation":[[', *_joined(",", _corners(entry, oriented).T), "]"] if oriented else []
         text = lines(start, *_joined(",", [x1, y1, x2 - x1, y2 - y1]), *polygon, '],"score":', found.scores, "}")
         file.write(text[is_first:])
