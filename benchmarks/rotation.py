@@ -8,6 +8,8 @@ with the upright box of the turned label's inscribed ellipse, so that all feeds 
 
 Unlike the paper, which used a set of rotated motorbikes and DPM, this turns whole photos, averages over four classes,
 and uses one rigid template for each orientation, with no parts and no mining of hard negatives.
+
+The learned preset was trained on VOC 2007 trainval; give it a `--test` list of photos that it has not seen.
 """
 
 import argparse

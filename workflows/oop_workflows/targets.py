@@ -27,6 +27,11 @@ def target_url(target: urls.Location, output: Output | None) -> str:
     return url
 
 
+def require_folder(storage: Storage, url: str) -> None:
+    if storage.stat(url):
+        raise UsageError(f"{url} is a file; name a folder.")
+
+
 def safe_path(image_id: str) -> str:
     """A relative path that stays below its folder. Ordinary ids are kept, and distinct ids stay so."""
     return "/".join(map(safe_name, image_id.split("/")))

@@ -15,7 +15,7 @@ from oop_dist import tables, urls
 from oop_dist.storage import Storage
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
-from oop_workflows.targets import safe_name, safe_path
+from oop_workflows.targets import require_folder, safe_name, safe_path
 
 FORMAT = 1
 _RECORD, _INDEX = "_crops.json", "_index"
@@ -43,9 +43,10 @@ class CropFolder:
     def claim(self, settings: dict[str, Any], overwrite: bool) -> None:
         """Take an empty folder, or go on with one that was cut with these settings."""
         url, wanted = f"{self.url}/{_RECORD}", json.dumps({"format": FORMAT, "settings": settings}).encode()
+        require_folder(self.storage, self.url)
         content = self.storage.read_if_present(url)
         if content is None:
-            if self.storage.stat(self.url) or any(not is_temporary(file.url) for file in self.storage.walk(self.url)):
+            if any(not is_temporary(file.url) for file in self.storage.walk(self.url)):
                 raise UsageError(f"{self.url} holds something other than crops; choose an empty or new folder.")
             content = wanted if self.storage.create(url, wanted) else self.storage.read(url)
         if content == wanted:

@@ -13,7 +13,7 @@ from oop_kernels.errors import OopError, UsageError
 from oop_workflows.exporting import pickles, texts
 from oop_workflows.exporting.entries import Entries, Entry, read_dataset
 from oop_workflows.selection import Best, unfinished
-from oop_workflows.targets import streamed, target_url, write_files
+from oop_workflows.targets import require_folder, streamed, target_url, write_files
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,12 @@ def export(
     if chosen.key:
         _require_usable_keys(entries, chosen.key, format)
     oriented = chosen.oriented if boxes is None else boxes == "oriented"
+    is_dota_folder = format == "dota" and not url.endswith(".txt")
+    if is_dota_folder or chosen.write is None:
+        require_folder(storage, url)
     if chosen.write is None:
         _write_yolo(storage, url, entries, bool(oriented), overwrite)
     else:
-        is_dota_folder = format == "dota" and not url.endswith(".txt")
         with streamed(storage, f"{url}/Task1_object.txt" if is_dota_folder else url) as file:
             chosen.write(file, entries, oriented)
         if is_dota_folder:

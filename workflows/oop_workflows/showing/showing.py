@@ -21,7 +21,7 @@ from oop_workflows.running import load_settings
 from oop_workflows.selection import Best, unfinished
 from oop_workflows.showing.drawing import Canvas, encode, shown_size
 from oop_workflows.showing.scenes import Scene, labeller, searched_scenes, stored_scenes
-from oop_workflows.targets import safe_path, streamed, target_url, write_files
+from oop_workflows.targets import require_folder, safe_path, streamed, target_url, write_files
 
 if TYPE_CHECKING:
     from oop_kernels.proposer import Proposer
@@ -109,6 +109,8 @@ def show(
         urls.name(url).lower().rpartition(".")[2] if "." in urls.name(url) else "",
     )
     is_gallery, is_picture = extension in ("html", "htm"), extension in ("png", "jpg", "jpeg")
+    if not (is_gallery or is_picture):
+        require_folder(storage, url)
     if is_picture and count != 1:
         raise UsageError(f"{url} can hold one image; choose it with --image, or name a folder or a .html file.")
     if not named and count < subject.total:
