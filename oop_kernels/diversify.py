@@ -1,7 +1,7 @@
 """Diverse suppression: take boxes one by one, each marked down by its greatest overlap with those already taken."""
 
 import numpy as np
-from numba import float32 as f32
+from numpy import float32 as f32
 
 from oop_kernels.jit import kernel
 from oop_kernels.overlap import box_table, iou, iou_bound

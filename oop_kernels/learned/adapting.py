@@ -1,6 +1,6 @@
 """What `oop fit` learns for this preset besides weights and scale: seed sizes and the ranker's last layer.
 
-Each pass adds up `measure` over the labelled views and hands the sums to `solve`, whose result becomes the fit's extras.
+Each pass adds up `measure` over the labelled views and hands the sums to `solve`, which gives the fit's extras.
 """
 
 from typing import Any

@@ -1,7 +1,7 @@
 """The ranker's input: the maps, sampled in each box's own frame."""
 
 import numpy as np
-from numba import float32 as f32
+from numpy import float32 as f32
 
 from oop_kernels.jit import kernel
 from oop_kernels.learned import layout

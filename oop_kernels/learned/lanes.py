@@ -7,14 +7,16 @@ mean, and becomes one AVX-512 register, two AVX2 or four NEON.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from oop_kernels.learned.layout import LANES
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _LANE = ir.IntType(32)
+# Callers leave out the first parameter, which Numba's annotations do not say.
+intrinsic: Any = extending.intrinsic
 
 
 class _LanesType(types.Type):

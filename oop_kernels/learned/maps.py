@@ -26,4 +26,4 @@ class LearnedMaps:
 
     @property
     def likelihood(self) -> np.ndarray:
-        return np.tensordot(np.float32(self.weights), self.cues, 1)
+        return np.tensordot(np.array(self.weights, np.float32), self.cues, 1)

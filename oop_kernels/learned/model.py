@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from oop_kernels.errors import UsageError
+from oop_kernels.learned import layout
 
 FORMAT_VERSION = 1
+_DAMAGED = "The model file is damaged, or was not written by `oop train`."
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +40,20 @@ class ModelFile:
             if about["format"] != FORMAT_VERSION:
                 raise UsageError(f"The model has format {about['format']}, and this release reads {FORMAT_VERSION}.")
             graphs = entries["network"].tobytes(), entries["ranker"].tobytes()
-            return cls(*graphs, entries["head"], entries["calibration"], about["trained_on"])
+            head = entries["head"].reshape(layout.HIDDEN + 1, layout.OUTPUTS)
+            return cls(*graphs, head, entries["calibration"].reshape(2, -1), about["trained_on"])
         except UsageError:
             raise
         except (ValueError, LookupError, EOFError, zipfile.BadZipFile, zlib.error):
-            raise UsageError("The model file is damaged, or was not written by `oop train`.") from None
+            raise UsageError(_DAMAGED) from None
 
 
 def open_graph(graph: bytes) -> Any:
     """An ONNX Runtime session on one thread."""
+    # Its wheels report to their makers unless this is set before they load.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
@@ -56,4 +61,7 @@ def open_graph(graph: bytes) -> Any:
     # A plan would be kept for every shape of image ever seen.
     options.enable_mem_pattern = False
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except (errors.InvalidProtobuf, errors.InvalidGraph, errors.InvalidArgument, errors.Fail):
+        raise UsageError(_DAMAGED) from None

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import float32 as f32
+from numpy import float32 as f32
 
 from oop_kernels.jit import kernel
 from oop_kernels.learned.lanes import blend, load

@@ -11,7 +11,7 @@ from oop_kernels.suppress import survivors
 
 def merit(logits: np.ndarray, unlabelled: float) -> np.ndarray:
     """One score from the two logits: a labelled kind of object counts in full, and any object for a share."""
-    return 1 / (1 + np.exp(-logits.clip(-30, 30))) @ np.float32([1 - unlabelled, unlabelled])
+    return 1 / (1 + np.exp(-logits.clip(-30, 30))) @ np.array([1 - unlabelled, unlabelled], np.float32)
 
 
 def network_seeds(maps: LearnedMaps, count: int, unlabelled: float, max_iou: float, sides: np.ndarray) -> np.ndarray:

@@ -20,12 +20,15 @@ from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
 
+_LEAST_SEEDS, _MOST_SEEDS = 250, 10_000
+_SEEDS_ON_A_SLIVER = 16
+
 
 @dataclass(frozen=True)
 class Tuning:
     """Choices made on held-out training photos. The ablation benchmark varies them."""
 
-    network_seeds: int = 600
+    seeds_a_proposal: float = 0.65
     bottom_up_seeds: int = 0
     level: float = 0.8
     seed_overlap: float = 0.8
@@ -54,7 +57,7 @@ class LearnedStages:
         self.tuning = Tuning()
         self.adaptation = Adaptation.from_extras(fit.extras if fit else {})
         self.head, self.calibration = self.adaptation.applied_to(model.head), model.calibration
-        self._upright = settings.upright
+        self._upright, self._top_k = settings.upright, settings.top_k
         self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
@@ -66,9 +69,10 @@ class LearnedStages:
 
     def seeds(self, maps: LearnedMaps) -> np.ndarray:
         tuning = self.tuning
-        taught = network_seeds(
-            maps, tuning.network_seeds, tuning.seed_unlabelled, tuning.seed_overlap, self.adaptation.seed_sides
-        )
+        count = int(np.clip(tuning.seeds_a_proposal * self._top_k, _LEAST_SEEDS, _MOST_SEEDS))
+        if min(maps.size) < layout.SIZE_MULTIPLE:
+            count = _SEEDS_ON_A_SLIVER
+        taught = network_seeds(maps, count, tuning.seed_unlabelled, tuning.seed_overlap, self.adaptation.seed_sides)
         return np.concatenate([taught, bottom_up_seeds(maps, tuning.bottom_up_seeds, tuning.level)])
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ MOST_OBJECTS = 63  # one bit each in `members`
 MEMBER_STRIDE = 2
 NO_OBJECT = 3  # in `kinds`, after the members of `Kind`
 _ANGLES = np.arange(24) * np.pi / 12
-_COMPASS = np.float32([np.cos(_ANGLES), np.sin(_ANGLES)])
+_COMPASS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)], np.float32)
 
 
 class Batch(NamedTuple):
@@ -45,8 +45,8 @@ def targets(rgb: np.ndarray, outlines: list[Outline], has_labels: bool) -> Batch
     cells = SIDE // MEMBER_STRIDE
     planes = np.zeros((8, cells, cells), np.uint8)
     kinds, masked = np.full(MOST_OBJECTS, NO_OBJECT), np.zeros(MOST_OBJECTS, bool)
-    kernels = np.tile(np.float32([-99, -99, 1, 0, 1]), (MOST_OBJECTS, 1))
-    boxes = np.tile(np.float32([-99, -99, 1, 1, 0]), (MOST_OBJECTS, 1))
+    kernels = np.tile(np.array([-99, -99, 1, 0, 1], np.float32), (MOST_OBJECTS, 1))
+    boxes = np.tile(np.array([-99, -99, 1, 1, 0], np.float32), (MOST_OBJECTS, 1))
     extremes = np.full((MOST_OBJECTS, len(_ANGLES), 2), -99, np.float32)
     for row, outline in enumerate(sorted(outlines, key=lambda outline: outline.kind)[:MOST_OBJECTS]):
         hull = cv2.convexHull(np.concatenate(outline.rings))[:, 0]

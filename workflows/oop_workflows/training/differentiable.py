@@ -22,7 +22,7 @@ def _constants(device: torch.device) -> dict[str, Tensor]:
         "gaussian": gaussian_pattern(layout.POINTS),
         "texture": layout.TEXTURE_POINTS,
         "mask": layout.MASK_POINTS,
-        "weights": np.float32(layout.CUE_WEIGHTS),
+        "weights": np.array(layout.CUE_WEIGHTS, np.float32),
     }
     return {name: torch.tensor(array, device=device) for name, array in arrays.items()}
 

@@ -14,7 +14,7 @@ from oop_kernels.learned import layout
 from oop_kernels.learned.model import ModelFile
 from oop_workflows.training.network import Model
 
-UNCALIBRATED = np.float32([[0, 1], [0, 1]])
+UNCALIBRATED = np.array([[0, 1], [0, 1]], np.float32)
 _HALF = ".half"
 
 

@@ -71,7 +71,10 @@ def remembering(label: Labeller, folder: Path) -> Labeller:
             rows = [([ring.tolist() for ring in one.rings], one.kind, one.masked) for one in label(rgb, boxes)]
             Storage().write(str(path), json.dumps(rows).encode())
         rows = json.loads(path.read_bytes())
-        return [Outline(tuple(map(np.float32, rings)), Kind(kind), masked) for rings, kind, masked in rows]
+        return [
+            Outline(tuple(geometry.as_rows(ring, 2) for ring in rings), Kind(kind), masked)
+            for rings, kind, masked in rows
+        ]
 
     return remembered
 
@@ -85,5 +88,5 @@ def _outline(objects: Objects, row: int, size: tuple[int, int]) -> Outline:
 
 def _in_view(outline: Outline, view: View) -> Outline | None:
     height, width = view.rgb.shape[:2]
-    frame = np.float32([[0, 0], [width, 0], [width, height], [0, height]])
+    frame = np.array([[0, 0], [width, 0], [width, height], [0, height]], np.float32)
     return visible_part(outline, [view.points_to_working(ring) for ring in outline.rings], frame)

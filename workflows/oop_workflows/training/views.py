@@ -11,6 +11,7 @@ from oop_kernels.jit import kernel
 from oop_kernels.learned import layout
 from oop_kernels.pixels import resize
 from oop_workflows.training.outlines import Kind, Outline
+from oop_workflows.training.shapes import paste_shapes
 
 SIDE = 416
 ZOOM = layout.WORKING_SIDE / 500  # from a stored photo to the size at which it is searched
@@ -31,18 +32,24 @@ class Photo:
 
 def random_view(photos: Sequence[Photo], rng: np.random.Generator) -> tuple[np.ndarray, list[Outline], bool]:
     """A square image, its outlines, and whether its labelled objects are all marked."""
-    first = photos[rng.integers(len(photos))]
+    first = photos[int(rng.integers(len(photos)))]
     if rng.random() < 0.78:
         zooms = (1.3, 2.6) if rng.random() < 0.1 else (0.65, 1.45)
-        return *_place(first, np.array([SIDE, SIDE]), zooms, rng), first.has_labels
+        canvas, outlines = _place(first, np.array([SIDE, SIDE]), zooms, rng)
+        if not first.has_labels and rng.random() < 0.4:
+            outlines = paste_shapes(canvas, outlines, photos[int(rng.integers(len(photos)))].rgb(), rng)
+            canvas = cv2.GaussianBlur(canvas, (0, 0), rng.uniform(0.3, 1.2))
+        return canvas, outlines, first.has_labels
     # Four small photos, for small and crowded objects.
     x, y = rng.integers(SIDE * 3 // 8, SIDE * 5 // 8, 2)
     canvas, outlines = np.empty((SIDE, SIDE, 3), np.uint8), []
     for left, top, right, bottom in ((0, 0, x, y), (x, 0, SIDE, y), (0, y, x, SIDE), (x, y, SIDE, SIDE)):
-        while (photo := photos[rng.integers(len(photos))]).has_labels != first.has_labels:
+        while (photo := photos[int(rng.integers(len(photos)))]).has_labels != first.has_labels:
             pass
         canvas[top:bottom, left:right], placed = _place(photo, np.array([right - left, bottom - top]), (0.45, 0.9), rng)
-        outlines += [replace(one, rings=tuple(ring + np.float32([left, top]) for ring in one.rings)) for one in placed]
+        outlines += [
+            replace(one, rings=tuple(ring + np.array([left, top], np.float32) for ring in one.rings)) for one in placed
+        ]
     return canvas, outlines, first.has_labels
 
 
@@ -65,12 +72,12 @@ def _place(
     frame += offset
 
     to_indices = np.c_[matrix, offset + matrix @ [0.5, 0.5] - 0.5]
-    image = _recolour(cv2.warpAffine(rgb, to_indices, size, borderMode=cv2.BORDER_REPLICATE), rng)
+    image = _recolour(cv2.warpAffine(rgb, to_indices, size.tolist(), borderMode=cv2.BORDER_REPLICATE), rng)
     visible = np.zeros(image.shape[:2], np.uint8)
     cv2.fillConvexPoly(visible, np.round((frame - 0.5) * 16).astype(np.int32), 1, shift=4)
     canvas = np.empty_like(image)
     colour = cv2.mean(image, visible)[:3] if rng.random() < 0.5 else layout.PADDING_COLOUR
-    cv2.rectangle(canvas, (0, 0), size, colour, cv2.FILLED)
+    cv2.rectangle(canvas, (0, 0), size.tolist(), colour, cv2.FILLED)
     cv2.copyTo(image, visible, canvas)
 
     bounds = corners([*size / 2, *size, 0])[0]

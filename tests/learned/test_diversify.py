@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from oop_kernels.diversify import diversify
+from oop_kernels.overlap import iou_matrix
+
+DISCOUNTS = ((0.3, 1), (0.5, 0.5), (0.9, 0))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_it_takes_what_a_plain_greedy_search_takes(seed):
+    rng = np.random.default_rng(seed)
+    boxes = rng.uniform([0, 0, 30, 20, -1.5], [40, 40, 60, 30, 1.5], (200, 5)).astype(np.float32)
+    scores = rng.random(200, np.float32)
+    factors = np.interp(np.floor(iou_matrix(boxes, boxes) * 100) / 100, *np.transpose(DISCOUNTS))
+    expected, merits = [], []
+    for _ in range(60):
+        now = scores * factors[expected].min(0, initial=1)
+        expected.append(now.argmax())
+        merits.append(now.max())
+    taken, marked_down = diversify(boxes, scores, 60, DISCOUNTS)
+    assert taken.tolist() == expected
+    np.testing.assert_allclose(marked_down, merits, rtol=1e-5)
+
+
+def test_duplicates_are_dropped_and_nothing_gives_nothing():
+    boxes, scores = np.float32([[5, 5, 4, 2, 0]] * 3), np.float32([0.1, 0.9, 0.5])
+    assert diversify(boxes, scores, 10, DISCOUNTS)[0].tolist() == [1]
+    assert diversify(boxes[:0], scores[:0], 10, DISCOUNTS)[0].tolist() == []

@@ -1,0 +1,155 @@
+import io
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import skimage.data
+from scipy.ndimage import map_coordinates
+
+from oop_kernels import geometry, propose
+from oop_kernels.errors import UsageError
+from oop_kernels.learned import adapting, layout
+from oop_kernels.learned.features import box_features
+from oop_kernels.learned.locality import embedding_field
+from oop_kernels.learned.model import ModelFile
+from oop_kernels.overlap import iou_matrix
+from oop_kernels.proposer import Proposer
+from oop_kernels.search import Schedule, search
+from oop_kernels.settings import Settings
+from oop_kernels.weights import Fit
+
+
+def scene(boxes, size=(448, 336)):
+    rng = np.random.default_rng(0)
+    rgb = rng.normal((90, 130, 90), 6, (size[1], size[0], 3)).astype(np.uint8)
+    for ring in geometry.corners(boxes):
+        cv2.fillConvexPoly(rgb, np.round((ring - 0.5) * 16).astype(np.int32), (200, 50, 40), cv2.LINE_AA, 4)
+    return rgb
+
+
+@pytest.mark.parametrize("degrees", range(-90, 90, 20))
+def test_a_bar_comes_back_at_any_angle_with_its_own_upright_box(degrees):
+    bar = np.array([[220, 170, 180, 70, np.radians(degrees)]])
+    found = propose(scene(bar), top_k=3)
+    best = iou_matrix(bar, found.boxes)[0].argmax()
+    assert iou_matrix(bar, found.boxes[best]) > 0.85
+    assert geometry.upright_iou_matrix(geometry.hull(bar), found.upright[best]) > 0.8
+
+
+@pytest.mark.parametrize("grey", [False, True])
+def test_the_astronaut_is_among_the_first_boxes(grey):
+    rgb = skimage.data.astronaut()
+    found = propose(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY) if grey else rgb, top_k=3)
+    assert geometry.upright_iou_matrix([20, 15, 365, 512], found.upright).max() > 0.7
+
+
+@pytest.mark.parametrize("top_k", [1, 100, 1000, 3000])
+def test_lists_are_full_and_scores_are_falling_chances(top_k):
+    found = propose(skimage.data.stereo_motorcycle()[0], top_k=top_k)
+    assert len(found) == top_k
+    assert (np.diff(found.scores) <= 0).all()
+    assert 0 < found.scores[-1] <= found.scores[0] <= 1
+
+
+def test_upright_boxes_have_no_tilt():
+    found = propose(skimage.data.coffee(), upright=True)
+    assert np.abs(np.sin(2 * found.boxes[:, 4])).max() < 1e-6
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 4000), (4000, 3), (17, 19)])
+def test_odd_shapes_give_finite_boxes(shape):
+    found = propose(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+    assert np.isfinite(np.c_[found.boxes, found.upright, found.scores]).all()
+    assert len(found) < 200 or min(shape) > 3
+
+
+def test_features_are_the_maps_read_bilinearly_in_the_box_frame():
+    maps = Proposer(Settings()).stages.maps(skimage.data.coffee()[:300, :400].copy())
+    # One box for each texture map; the last runs off the image.
+    frames = np.float32([[50, 60, 40, 30, 0.3], [200, 150, 120, 80, -1.2], [380, 20, 300, 200, 0.7]])
+    features = box_features(maps, frames, np.ones((3, layout.LANES), np.float32))
+    for level, (cx, cy, w, h, angle) in enumerate(frames):
+        points = (
+            cx + 1j * cy + (w * layout.TEXTURE_POINTS[0] + 1j * h * layout.TEXTURE_POINTS[1]) / 2 * np.exp(1j * angle)
+        )
+        cells = np.array([points.imag, points.real]) / layout.TEXTURE_STRIDES[level] + 0.5
+        channels = [map_coordinates(channel, cells, order=1) for channel in np.moveaxis(maps.textures[level], 2, 0)]
+        expected = np.transpose(channels).ravel()
+        np.testing.assert_allclose(features[level, : len(expected)], expected, atol=0.02)
+
+
+def test_a_seed_climbs_only_the_pixels_that_answer_its_query():
+    fine = np.zeros((82, 82, layout.LANES), np.float32)
+    fine[1:-1, 1:-1, : layout.EMBEDDING] = 1
+    fine[21:41, 11:41, layout.EMBEDDING] = fine[21:61, 41:56, layout.EMBEDDING + 1] = 1
+    seeds = np.zeros((2, layout.SEED_COLUMNS), np.float32)
+    seeds[:, layout.KERNEL] = 160, 130, 900, 0, 900
+    seeds[:, layout.QUERY][:, layout.INSIDE : layout.EMBEDDING + 2] = [[-5, 10, 0], [-5, 0, 10]]
+    found = search(embedding_field(fine, layout.CUE_WEIGHTS), seeds, Schedule(25, layout.POINTS, 0))
+    truth = geometry.from_upright([[40, 80, 160, 160], [160, 80, 220, 240]])
+    assert iou_matrix(truth, geometry.boxes_from_kernels(found.kernels)).diagonal().min() > 0.8
+
+
+def test_adapting_learns_loose_labels_and_the_sizes_of_objects():
+    rng = np.random.default_rng(1)
+    centres = np.array([(x, y) for x in (80, 220, 360) for y in (90, 250)])
+    bars = [np.c_[centres, np.tile([60, 30], (6, 1)), rng.uniform(-1.5, 1.5, 6)] for _ in range(6)]
+    loose = np.array([1, 1, 1.25, 1.25, 1])
+    settings = Settings()
+    for _ in range(adapting.PASSES):
+        stages = Proposer(settings).stages
+        parts = [
+            adapting.measure(stages, stages.maps(scene(b)), b * loose, geometry.hull(b * loose), np.ones(6, bool))
+            for b in bars[1:]
+        ]
+        extras = adapting.solve(stages, {name: sum(part[name] for part in parts) for name in parts[0]})
+        settings = Settings(weights=Fit(weights=layout.CUE_WEIGHTS, extras=extras).to_bytes())
+    before, after = (
+        iou_matrix(bars[0] * loose, Proposer(one)(scene(bars[0])).boxes[:6]).max(1).mean()
+        for one in (Settings(), settings)
+    )
+    assert before < 0.75 < 0.85 < after
+    assert 20 < extras["seed_sides"][0] < 53 < extras["seed_sides"][1] < 140
+
+
+def test_a_malformed_fit_is_named():
+    weights = Fit(weights=layout.CUE_WEIGHTS, extras={"score_layer": [1, 2]}).to_bytes()
+    with pytest.raises(UsageError, match="score_layer"):
+        propose(skimage.data.coffee(), weights=weights)
+
+
+def test_damaged_and_future_models_are_refused_and_pickles_never_load():
+    shipped = Settings().model_bytes()
+
+    def changed(**entries):
+        content = io.BytesIO()
+        np.savez(content, **(dict(np.load(io.BytesIO(shipped))) | entries))
+        return content.getvalue()
+
+    with pytest.raises(UsageError, match="format 2"):
+        Proposer(Settings(model=changed(about=json.dumps({"format": 2, "preset": "learned"}))))
+    no_graph = replace(ModelFile.from_bytes(shipped), ranker=b"not a graph").to_bytes()
+    for content in (shipped[:-999], changed(head=np.array([{}])), changed(head=np.zeros(3)), no_graph):
+        with pytest.raises(UsageError, match="damaged"):
+            Proposer(Settings(model=content))
+
+
+def test_running_loads_no_torch_and_switches_telemetry_off_before_the_runtime_loads():
+    program = """
+import os, sys, numpy
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+
+def refuse(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
+
+sys.addaudithook(refuse)
+import oop_kernels
+oop_kernels.propose(numpy.eye(64))
+assert "onnxruntime" in sys.modules and "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
