@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import cv2
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -21,13 +22,6 @@ from oop_workflows.cropping.folder import CropFolder
 from oop_workflows.targets import streamed, write_files
 
 ENCODINGS = {"jpg": [cv2.IMWRITE_JPEG_QUALITY, 95], "png": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, 90]}
-INDEX = pa.schema(
-    [
-        *((name, pa.string()) for name in ("file", "key", "image_id", "class")),
-        ("number", pa.int32()),
-        *((name, pa.float32()) for name in ("score", *tables.ORIENTED, "turn")),
-    ]
-)
 
 Row = dict[str, Any]
 
@@ -63,8 +57,7 @@ def cut_batch(job: Job, batch: Batch) -> Cut:
     else:
         files = ((f"{folder.url}/{row['file']}", content) for row, content in indexed())
         write_files(folder.storage, files, durable=True)  # The index will vouch for them.
-    pq.write_table(pa.Table.from_pylist(rows, INDEX), index := io.BytesIO(), compression="zstd")
-    folder.storage.write(folder.index(batch.number, batch.digest), index.getvalue())
+    folder.storage.write(folder.index(batch.number, batch.digest), _encode_index(rows))
     return Cut(len(rows), unreadable)
 
 
@@ -107,3 +100,16 @@ def _write_tar(job: Job, url: str, crops: Iterable[tuple[Row, bytes]]) -> None:
                 member = tarfile.TarInfo(f"{row['key']}.{extension}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
+
+
+def _encode_index(rows: list[Row]) -> bytes:
+    """A label has no score, which is stored as NaN."""
+    columns = {
+        name: tables.string_array([row.get(name) for row in rows]) for name in ("file", "key", "image_id", "class")
+    }
+    for name in ("number", "score", *tables.ORIENTED, "turn"):
+        columns[name] = tables.number_array(np.array([row[name] for row in rows], "i4" if name == "number" else "f4"))
+    pq.write_table(
+        pa.Table.from_arrays(list(columns.values()), list(columns)), content := io.BytesIO(), compression="zstd"
+    )
+    return content.getvalue()
