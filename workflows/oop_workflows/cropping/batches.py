@@ -11,12 +11,15 @@ import numpy as np
 
 from oop_dist.items import Item
 from oop_dist.output import Output, Shard
-from oop_dist.runs import manifest, sharding
+from oop_dist.runs import manifest
 from oop_kernels.errors import OopError
 from oop_workflows.selection import Best
 
 if TYPE_CHECKING:
     from oop_workflows.truth import GroundTruth
+
+# In a batch. It is fixed, so that images added at the end leave the earlier batches done.
+_LABELLED_IMAGES = 128
 
 
 class Boxes(NamedTuple):
@@ -67,7 +70,6 @@ Batch = ProposalBatch | LabelBatch
 
 def label_batches(items: list[Item], truth: GroundTruth) -> Iterator[LabelBatch]:
     """Batches of images, each of which has the labels at its own position in `truth`."""
-    start = 0
-    for number, run in enumerate(sharding.cut(items, None, len(items))):
+    for number, start in enumerate(range(0, len(items), _LABELLED_IMAGES)):
+        run = items[start : start + _LABELLED_IMAGES]
         yield LabelBatch(number, run, truth.select(np.arange(start, start + len(run))))
-        start += len(run)
