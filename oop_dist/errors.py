@@ -7,7 +7,15 @@ class StorageError(OopError):
     """Storage or its credentials kept failing. The work stays pending."""
 
 
-class NotFoundError(StorageError):
+class RefusedError(StorageError):
+    """Storage answers, but will not do this."""
+
+
+class OneFileError(StorageError):
+    """A fault of one file, which says nothing about the others."""
+
+
+class NotFoundError(OneFileError):
     """No such file."""
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-from oop_dist.errors import IncompleteError, NotFoundError, StorageError
+from oop_dist.errors import IncompleteError, OneFileError, StorageError
 from oop_dist.executors import Execution, Executor
 from oop_dist.executors.task import result_of
 from oop_dist.progress import Progress
@@ -19,7 +19,6 @@ U = TypeVar("U")
 R = TypeVar("R")
 
 _MAX_LOSSES = 6  # workers that may die under one unit
-_OUTAGE = 4  # so many units failing in a row are an outage, which the rest would only wait on too
 
 
 def run_job(
@@ -94,19 +93,22 @@ class Workers:
                         if losses + 1 < _MAX_LOSSES:
                             waiting.appendleft((unit, losses + 1))
                             continue
-                        problem = f"Workers kept dying: {str(lost).strip().splitlines()[0].rstrip('.')}."
+                        problem = (
+                            f"Workers kept dying: {(str(lost).strip() or repr(lost)).splitlines()[-1].rstrip('.')}."
+                        )
                         failures_in_a_row += 1
                         continue
                     try:
                         result = result_of(future.result())
                     except StorageError as error:
                         problem = str(error)
-                        failures_in_a_row += not isinstance(error, NotFoundError)
+                        failures_in_a_row += not isinstance(error, OneFileError)
                         continue
                     failures_in_a_row = 0
                     bar.advance(size(unit))
                     yield unit, result
-                if failures_in_a_row >= _OUTAGE:
+                # Every worker failing in turn is an outage, which the other units would only wait on too.
+                if failures_in_a_row and failures_in_a_row >= max(2, self.slots()):
                     break
         if problem:
             raise IncompleteError(problem)

@@ -7,7 +7,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from oop_dist import urls
 from oop_dist.items import Item
@@ -120,7 +120,7 @@ class Output:
             raise OopError(f"{url} is damaged; remove it and repeat `oop run`.") from None
 
 
-def _require_current(file: Any, url: str, shard: Shard) -> None:
-    receipt = commits.footer(file, commits.RECEIPT_KEY)
-    if not receipt or commits.Receipt(*receipt).digest != shard.digest:
+def _require_current(file: BinaryIO, url: str, shard: Shard) -> None:
+    receipt = commits.read_receipt(file)
+    if not receipt or receipt.digest != shard.digest:
         raise OopError(f"{url} is out of date or damaged; repeat `oop run` to finish the run.")

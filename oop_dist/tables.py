@@ -45,22 +45,22 @@ class ImageRow(NamedTuple):
 Result = tuple[ImageRow, Proposals]
 
 
-def encode_images(rows: Sequence[ImageRow], metadata: dict[str, str]) -> bytes:
+def encode_images(rows: Sequence[ImageRow], footer: dict[str, str]) -> bytes:
     columns = []
     for position, kind in enumerate(IMAGES.types):
         values: list[Any] = [row[position] for row in rows]
         number = np.int32 if kind == pa.int32() else np.float32
-        columns.append(_strings(values) if kind == pa.string() else _numbers(np.array(values, number)))
-    return _encode(IMAGES, [columns], metadata)
+        columns.append(string_array(values) if kind == pa.string() else number_array(np.array(values, number)))
+    return _encode(IMAGES, [columns], footer)
 
 
-def encode_proposals(results: Sequence[Result], metadata: dict[str, str]) -> bytes:
+def encode_proposals(results: Sequence[Result], footer: dict[str, str]) -> bytes:
     """Row groups hold whole images, so that one image is one small read."""
     groups = (results[start : start + _IMAGES_PER_GROUP] for start in range(0, len(results), _IMAGES_PER_GROUP))
     return _encode(
         PROPOSALS,
         map(_proposal_columns, groups),
-        metadata,
+        footer,
         use_dictionary=["image_id", *ORIENTED, *UPRIGHT],
         column_encoding={"proposal_rank": "DELTA_BINARY_PACKED", "score": "BYTE_STREAM_SPLIT"},
     )
@@ -69,6 +69,10 @@ def encode_proposals(results: Sequence[Result], metadata: dict[str, str]) -> byt
 def read(file: Any, columns: Sequence[str] | None = None) -> pa.Table:
     opened = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
     return opened.read(columns and list(columns), use_threads=False).replace_schema_metadata()
+
+
+def footer_entry(file: Any, key: str) -> str:
+    return pq.read_metadata(file).metadata[key.encode()].decode()
 
 
 def image_rows(images: pa.Table) -> list[ImageRow]:
@@ -99,32 +103,32 @@ def _as_proposals(table: pa.Table) -> Proposals:
 
 def _proposal_columns(results: Sequence[Result]) -> list[pa.Array]:
     counts = [len(proposals) for _, proposals in results]
-    ids = _strings([row.image_id for row, _ in results], counts)
+    ids = string_array([row.image_id for row, _ in results], counts)
     ranks = np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
     joined = Proposals.concatenate(proposals for _, proposals in results)
-    return [ids, *map(_numbers, (ranks, joined.scores, *joined.boxes.T, *joined.upright.T))]
+    return [ids, *map(number_array, (ranks, joined.scores, *joined.boxes.T, *joined.upright.T))]
 
 
-def _encode(schema: pa.Schema, groups: Iterable[list[pa.Array]], metadata: dict[str, str], **options: Any) -> bytes:
+def _encode(schema: pa.Schema, groups: Iterable[list[pa.Array]], footer: dict[str, str], **options: Any) -> bytes:
     # In memory, because a writer that is interrupted on real storage leaves a valid, short file.
     buffer = io.BytesIO()
     with pq.ParquetWriter(buffer, schema, compression="zstd", write_page_checksum=True, **options) as writer:
         for columns in groups:
             if rows := len(columns[0]):
                 writer.write_table(pa.Table.from_arrays(columns, schema=schema), row_group_size=rows)
-        writer.add_key_value_metadata(metadata)
+        writer.add_key_value_metadata(footer)
     return buffer.getvalue()
 
 
 # Arrays are built from buffers because `pa.array` imports pandas, which would add half a second to a worker's start.
 
 
-def _numbers(values: np.ndarray) -> pa.Array:
+def number_array(values: np.ndarray) -> pa.Array:
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def _strings(values: Sequence[str | None], repeats: Sequence[int] | None = None) -> pa.Array:
+def string_array(values: Sequence[str | None], repeats: Sequence[int] | None = None) -> pa.Array:
     repeats = [1] * len(values) if repeats is None else repeats
     encoded = [(value or "").encode() for value in values]
     lengths = np.repeat(np.array(list(map(len, encoded)), np.int32), repeats)

@@ -8,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 
+from oop_dist.errors import StorageError
 from oop_kernels.errors import OopError
 
 # Set before a worker imports anything: the workers are the parallelism.
@@ -27,6 +28,8 @@ def perform(key: str, job: bytes, call: bytes) -> bytes:
         return cloudpickle.dumps((task(_current.state, unit), None))
     except OopError as error:
         return cloudpickle.dumps((None, error))
+    except OSError as error:
+        return cloudpickle.dumps((None, StorageError(f"A worker's machine failed: {error}.")))
     except Exception:
         version = sys.version.split()[0]
         return cloudpickle.dumps((None, RuntimeError(f"A worker (Python {version}) failed:\n{traceback.format_exc()}")))

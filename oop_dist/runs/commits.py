@@ -6,11 +6,13 @@ versions of the two files that it vouches for. That file is only a cache: any do
 
 import collections
 import contextlib
+import io
 import json
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from oop_dist.errors import NotFoundError, StorageError
 from oop_dist.runs.layout import Layout
@@ -112,14 +114,20 @@ def read_state(storage: Storage, layout: Layout, known: dict[int, Commit] | None
     return State(manifest, commits, files, commits == cached)
 
 
-def footer(file: Any, key: str) -> Any:
-    """The JSON under `key` in a Parquet file's footer; None if the file is not one of ours, or is damaged."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def read_receipt(file: BinaryIO) -> Receipt | None:
+    """The receipt in a Parquet file's footer; None if the file is not one of ours, or is cut off.
 
+    It is picked out as text, because importing Arrow would take `oop status` as long as all its other work.
+    """
+    end = file.seek(-8, io.SEEK_END)
+    length, magic = struct.unpack("<I4s", file.read(8).ljust(8))
+    file.seek(max(0, end - length))
+    _, key, rest = file.read(length if magic == b"PAR1" else 0).rpartition(RECEIPT_KEY.encode())
     try:
-        return json.loads((pq.read_metadata(file).metadata or {})[key.encode()])
-    except (pa.ArrowException, OSError, KeyError, ValueError):
+        return (
+            Receipt._make(json.JSONDecoder().raw_decode(rest.decode("latin-1"), rest.index(b'["'))[0]) if key else None
+        )
+    except (ValueError, TypeError):
         return None
 
 
@@ -138,7 +146,7 @@ class ProgressFile:
     def save(self) -> None:
         began = time.monotonic()
         with contextlib.suppress(StorageError):  # only a cache
-            self._storage.write(self._layout.progress, json.dumps(self.commits).encode())
+            self._storage.impatient().write(self._layout.progress, json.dumps(self.commits).encode())
         self._due = time.monotonic() + max(1, 30 * min(time.monotonic() - began, 2))
 
 
@@ -153,7 +161,7 @@ def _read_cache(storage: Storage, layout: Layout) -> dict[int, Commit]:
 def _agreed_receipt(storage: Storage, layout: Layout, number: int) -> Receipt | None:
     try:
         both = (layout.proposals(number), layout.images(number))
-        first, second = (footer(storage.open(url, block=2**16), RECEIPT_KEY) for url in both)
+        first, second = (read_receipt(storage.open(url, block=2**16)) for url in both)
     except NotFoundError:
         return None
-    return Receipt(*second) if first and second and Receipt(*first).agrees_with(Receipt(*second)) else None
+    return second if first and second and first.agrees_with(second) else None

@@ -131,9 +131,10 @@ def _size(batch: Batch) -> int:
 
 def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:
     """What the workers reported is not taken on trust."""
+    storage = output.storage.impatient() if problem else output.storage
     try:
-        present = Output.open_if_present(output.url, output.storage)
-        state = commits.read_state(output.storage, output.layout, known)
+        present = Output.open_if_present(output.url, storage)
+        state = commits.read_state(storage, output.layout, known)
     except StorageError:
         if problem:
             raise IncompleteError(f"{problem} Repeat the command to finish the run.") from None

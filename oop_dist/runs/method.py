@@ -12,7 +12,7 @@ class Method:
     """Cheap to import and to pickle: the driver holds one, but never loads the kernels.
 
     Attributes:
-        timeout: seconds for each 16 megapixels of an image, after which its worker is ended.
+        timeout: seconds for an image, after which its worker is ended. Very large and tiled images get more.
         proposer: builds something to use in the place of `Proposer(settings)`.
     """
 

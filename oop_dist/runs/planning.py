@@ -1,5 +1,6 @@
 """Updating the manifest from a listing. The driver handles plain files; workers open the archives."""
 
+import collections
 import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from oop_dist.sources import archives, ids
 from oop_dist.sources.listing import Listing
 from oop_dist.sources.names import Selection
 from oop_dist.storage import File
+from oop_kernels.errors import UsageError
 
 _ARCHIVES_PER_GENERATION = 1024  # indexing that is interrupted resumes from the last generation
 
@@ -49,12 +51,14 @@ class Planner:
 
     def plan(self, listing: Listing, selection: Selection, shard_size: int | None) -> None:
         """Empties `listing.images` as it goes, since that is most of the driver's memory."""
+        rules = _Rules(self._output, selection, shard_size, len(listing.archives))
         self._roots = ids.extend_roots(self._roots, listing.folders)
+        if self._manifest.shards and self._roots != self._manifest.roots:
+            self._require_unmoved(listing, rules)
         if len(self._roots) > 1:
             known = (item.url for _, items in self._lists_of_files() for item in items)
             every = itertools.chain(known, self._manifest.archives, listing.images, listing.archives)
             ids.require_distinct(every, self._roots)
-        rules = _Rules(self._output, selection, shard_size, len(listing.archives))
         tasks = self._archive_tasks(listing, rules)
         shards = self._plan_files(listing.images, shard_size)
         if shards or (not tasks and not self._manifest.planned):
@@ -73,11 +77,24 @@ class Planner:
         if changed := sorted(shard for _, result in revised for shard in result):
             self._commit(changed, planned=True)
 
+    def _require_unmoved(self, listing: Listing, rules: _Rules) -> None:
+        """A dataset under a new path would otherwise be done again, and stand in the output twice under two ids."""
+        old, new = self._manifest.roots[0], ids.extend_roots((), listing.folders)[0]
+        listed = collections.ChainMap(listing.images, listing.archives)
+        files = ((item.url, item.version) for _, items in self._lists_of_files() for item in items)
+        for url, version in itertools.chain(files, ((url, a.version) for url, a in self._manifest.archives.items())):
+            twin = listed.get(new + url[len(old) :]) if url.startswith(f"{old}/") and url not in listed else None
+            if twin and version in (twin.version, rules.version(twin)):
+                raise UsageError(
+                    f"{self._output.url} was made from {old}, which now seems to be {new}; "
+                    "name it by its old path (a link will do), or use a new output."
+                )
+
     def _lists_of_files(self) -> Iterable[tuple[Shard, list[Item]]]:
         return sharding.read_lists(self._output, (s for s in self._manifest.shards.values() if not s.archive))
 
     def _plan_files(self, files: dict[str, File], shard_size: int | None) -> list[Shard]:
-        lists, total = sharding.ListWriter(self._output), len(files)
+        lists = sharding.ListWriter(self._output)
         for shard, old in self._lists_of_files():
             found = (files.pop(item.url, None) for item in old)
             new = [
@@ -86,7 +103,7 @@ class Planner:
             ]
             lists.revise(shard, old, new, self._state.is_finished(shard))
         added = (Item(ids.id_of(url, self._roots), *files.pop(url)) for url in sorted(files))
-        for items in sharding.cut(added, shard_size, min(total, len(files))):
+        for items in sharding.cut(self._output, added, shard_size, len(files)):
             lists.add(items)
         return lists.finish()
 
@@ -120,7 +137,7 @@ def _plan_archive(rules: _Rules, task: _ArchiveTask) -> tuple[Archive, list[Shar
     for shard, old in sharding.read_lists(rules.output, is_finished):
         new = [sharding.updated(item, found.pop(item.image_id, None)) for item in old]
         lists.revise(shard, old, new, is_finished[shard])
-    for items in sharding.cut(found.values(), rules.shard_size, len(found) * rules.archive_count):
+    for items in sharding.cut(rules.output, found.values(), rules.shard_size, len(found) * rules.archive_count):
         lists.add(items)
     return Archive(rules.version(task.file), index.side_images, index.damage), lists.finish()
 

@@ -26,11 +26,13 @@ def standing_results(output: Output, shard: Shard, items: list[Item]) -> dict[st
     """
     urls = output.layout.proposals(shard.number), output.layout.images(shard.number)
     proposals, images = (io.BytesIO(output.storage.read_if_present(url) or b"") for url in urls)
-    newer, older = (commits.footer(file, _CONTENTS_KEY) for file in (proposals, images))
-    if not (newer and older and newer["fingerprint"] == older["fingerprint"] == output.fingerprint):
+    if not (commits.read_receipt(proposals) and commits.read_receipt(images)):
         return {}
-    counts = (count for _, count in newer["images"].values())
     try:
+        newer, older = (json.loads(tables.footer_entry(file, _CONTENTS_KEY)) for file in (proposals, images))
+        if not newer["fingerprint"] == older["fingerprint"] == output.fingerprint:
+            return {}
+        counts = (count for _, count in newer["images"].values())
         boxes = dict(zip(newer["images"], tables.split(tables.read(proposals), counts), strict=True))
         rows = {row.image_id: row for row in tables.image_rows(tables.read(images))}
     except tables.UNREADABLE:
@@ -54,8 +56,8 @@ def publish(
     receipt = Receipt(shard.digest, len(rows) - causes.total(), dict(causes), proposals, computed, started, time.time())
     contents = {row.image_id: (revision, row.n_proposals) for revision, (row, _) in ordered}
     metadata = {
-        commits.RECEIPT_KEY: json.dumps(receipt),
         _CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
+        commits.RECEIPT_KEY: json.dumps(receipt),  # last, so that no image id can be taken for it
     }
     encoded = tables.encode_proposals([result for _, result in ordered], metadata)
     _require_still_wanted(output, generation, shard)

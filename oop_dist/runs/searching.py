@@ -1,5 +1,6 @@
 """One image's bytes to its rounded proposals: directly, or in a process that can be lost."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import cloudpickle
 
 from oop_dist import budget
 from oop_dist.decoding import Encoded
-from oop_dist.errors import ImageError, IncompleteError, StorageError, WorkerLostError
+from oop_dist.errors import ImageError, IncompleteError, WorkerLostError
 from oop_dist.executors.process import WorkerProcess
 from oop_dist.executors.task import result_of
 from oop_dist.rounding import rounded
@@ -18,6 +19,7 @@ from oop_dist.runs.watchdog import exit_after
 from oop_kernels.proposals import Proposals
 
 _PIXELS_PER_TIMEOUT = 16_000_000
+_VIEWS_PER_TIMEOUT, _PIXELS_PER_VIEW = 64, 250_000
 _STARTS = 3
 
 
@@ -31,6 +33,7 @@ class Searcher:
     def __init__(self, method: Method) -> None:
         self._method = method
         self._proposer = method.build()
+        self._scale = method.settings.effective_scale
 
     def __call__(self, content: bytes) -> Found:
         """Raises `ImageError`, and ends the process if the image takes too long."""
@@ -39,17 +42,25 @@ class Searcher:
             with exit_after(timeout):
                 encoded = Encoded(content, self._proposer.working_size, ignore_exif=self._method.ignore_exif)
             width, height = encoded.size
-            allowed = timeout and timeout * max(1, width * height / _PIXELS_PER_TIMEOUT)
+            allowed = timeout and timeout * self._allowances(width, height)
             with budget.PIXELS.reserve(encoded.memory), exit_after(allowed):
                 return Found(width, height, rounded(self._proposer(*encoded.decode()), width, height))
-        except ImageError:
+        except (ImageError, OSError):  # the latter is the node's own disk: a lock file, or the kernel cache
             raise
-        except OSError as error:  # the node's own disk: a lock file, or the kernel cache
-            raise StorageError(f"A worker's disk failed: {error}.") from None
         except MemoryError:
             raise ImageError("out of memory", "the worker could not hold the image") from None
         except Exception as error:
             raise ImageError("error", f"{type(error).__name__}: {error}") from None
+
+    def _allowances(self, width: int, height: int) -> float:
+        """How many timeouts an image is worth: more for many pixels to decode, or many tiles to search."""
+        tile, views = self._method.settings.tile, 1.0
+        if tile:
+            from oop_kernels.tiling import TILE_OVERLAP
+
+            tiles = math.ceil(width / ((1 - TILE_OVERLAP) * tile)) * math.ceil(height / ((1 - TILE_OVERLAP) * tile))
+            views += tiles * max(1, (tile * self._scale) ** 2 / _PIXELS_PER_VIEW)
+        return max(1, width * height / _PIXELS_PER_TIMEOUT, views / _VIEWS_PER_TIMEOUT)
 
 
 class Quarantine:

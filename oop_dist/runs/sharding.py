@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 from oop_dist.items import MISSING, Item
@@ -14,15 +15,16 @@ _LIST_BYTES = 2**22
 _SHARD_BYTES = 2**28
 
 
-def default_shard_size(images: int) -> int:
-    """Enough shards to share out evenly, but none so long that losing it hurts."""
-    return min(512, max(8, 2 ** (images // 96).bit_length()))
+def default_shard_size(images: int, tiled: bool) -> int:
+    """Enough shards to share out evenly; not so short that their requests add up, nor so long that losing one hurts."""
+    size = min(512, max(4, min(32, images // 16), 2 ** (images // 96).bit_length()))
+    return math.ceil(size / 16) if tiled else size
 
 
-def cut(items: Iterable[Item], shard_size: int | None, images: int) -> Iterator[list[Item]]:
+def cut(output: Output, items: Iterable[Item], shard_size: int | None, images: int) -> Iterator[list[Item]]:
     """Runs of `shard_size` items. By default the size suits a dataset of `images`, and large files make short runs."""
     run: list[Item] = []
-    size, weight = shard_size or default_shard_size(images), 0
+    size, weight = shard_size or default_shard_size(images, bool(output.settings["tile"])), 0
     for item in items:
         run.append(item)
         weight += item.size

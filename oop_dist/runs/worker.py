@@ -1,14 +1,15 @@
 """The task of a run: fetch, search and publish some shards. Pixels and proposals never leave the worker."""
 
+import collections
 import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from oop_dist import urls
-from oop_dist.errors import ImageError
+from oop_dist.errors import ImageError, OneFileError
 from oop_dist.items import Item
 from oop_dist.output import Output
 from oop_dist.runs import publishing
@@ -19,6 +20,8 @@ from oop_dist.runs.searching import Found, Quarantine, Searcher
 from oop_dist.sources.fetching import fetch
 from oop_dist.tables import ImageRow, Result
 from oop_kernels.proposals import Proposals
+
+_Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # results that stand, and images still to do
 
 
 class ShardWorker:
@@ -39,21 +42,35 @@ class ShardWorker:
 
     def _process(self, batch: Batch, search: Callable[[bytes], Found]) -> dict[int, Commit]:
         """One stream of reads runs ahead through the whole batch, and writes follow behind."""
+        writes: dict[int, Future[Commit]] = {}
+        fault = None
         with ThreadPoolExecutor(8) as threads:
-            prepared = list(threads.map(self._prepare, *zip(*batch, strict=True)))[::-1]
-            wanted = [item for _, _, todo in reversed(prepared) for item in todo]
-            writes = {}
-            with contextlib.closing(fetch(self._output.storage, wanted)) as contents:
-                while prepared:
-                    shard, found, todo = prepared.pop()
-                    for item, content in itertools.islice(contents, len(todo)):
-                        found[item.image_id] = item.revision, _result(item, content, search)
-                    arguments = self._output, self._generation, shard, found, len(todo), self._started
-                    writes[shard.number] = threads.submit(publishing.publish, *arguments)
-                next(contents, None)  # lets it keep its place in an archive
-            return {number: write.result() for number, write in writes.items()}
+            waiting = collections.deque(threads.map(self._prepare, *zip(*batch, strict=True)))
+            while waiting:
+                try:
+                    for shard, found, computed in self._search(waiting, search):
+                        arguments = self._output, self._generation, shard, found, computed, self._started
+                        writes[shard.number] = threads.submit(publishing.publish, *arguments)
+                except OneFileError as error:
+                    fault = error  # it holds up its own shard only
+        done = {number: write.result() for number, write in writes.items()}
+        if fault:
+            raise fault
+        return done
 
-    def _prepare(self, shard: Shard, has_files: bool) -> tuple[Shard, dict[str, publishing.Revised], list[Item]]:
+    def _search(
+        self, waiting: collections.deque[_Prepared], search: Callable[[bytes], Found]
+    ) -> Iterator[tuple[Shard, dict[str, publishing.Revised], int]]:
+        wanted = [item for _, _, todo in waiting for item in todo]
+        with contextlib.closing(fetch(self._output.storage, wanted)) as contents:
+            while waiting:
+                shard, found, todo = waiting.popleft()
+                for item, content in itertools.islice(contents, len(todo)):
+                    found[item.image_id] = item.revision, _result(item, content, search)
+                yield shard, found, len(todo)
+            next(contents, None)  # lets it keep its place in an archive
+
+    def _prepare(self, shard: Shard, has_files: bool) -> _Prepared:
         items = self._output.items(shard)
         found = publishing.standing_results(self._output, shard, items) if has_files else {}
         return shard, found, [item for item in items if not item.gone and item.image_id not in found]

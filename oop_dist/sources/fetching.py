@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from oop_dist import budget, urls
-from oop_dist.errors import ImageError, NotFoundError, StorageError
+from oop_dist.errors import ImageError, OneFileError, RefusedError, StorageError
 from oop_dist.items import MISSING, Item
 from oop_dist.sources import archives, names
 from oop_dist.sources.archives import zips
@@ -67,12 +67,14 @@ class _Source:
             return self._read_member(item) if item.place else self._read_file(item)
         except ImageError as error:
             return error
+        except RefusedError as error:
+            raise OneFileError(str(error)) from None
 
     def _read_file(self, item: Item) -> bytes:
         content = self._storage.read(item.url)
         # Some web servers state no size, or that of a compressed reply.
         if len(content) != item.size and not urls.is_web(item.url):
-            raise NotFoundError(f"{item.url} changed during the run.")
+            raise OneFileError(f"{item.url} changed during the run.")
         return content
 
     def _read_member(self, item: Item) -> bytes:
@@ -91,7 +93,7 @@ class _Source:
                 raise
             if self._is_still_indexed(item):
                 raise ImageError("corrupt", str(error)) from None
-            raise NotFoundError(f"{item.url} changed during the run.") from None
+            raise OneFileError(f"{item.url} changed during the run.") from None
 
     def _is_still_indexed(self, item: Item) -> bool:
         """Only a zip can list a member that it cannot deliver: the others are read in full when they are indexed."""

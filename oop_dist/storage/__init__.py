@@ -1,5 +1,6 @@
 """Files on any fsspec URL: literal names, atomic writes, retries with backoff, and no secret in any message."""
 
+import copy
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from oop_dist import urls
-from oop_dist.errors import NotFoundError, StorageError
+from oop_dist.errors import NotFoundError, OneFileError, RefusedError, StorageError
 from oop_dist.storage import credentials
 from oop_dist.storage.backend import Backend, File
 from oop_dist.storage.local import LocalBackend
@@ -37,6 +38,12 @@ class Storage:
         options = credentials.with_environment(self._options) if has_been_remote else self._options
         return type(self), (options, self._patience)
 
+    def impatient(self) -> "Storage":
+        """The same storage with one quick retry, for what is not worth waiting for."""
+        twin = copy.copy(self)
+        twin._patience, twin._backends = 0, self._backends
+        return twin
+
     def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
         return self._do("read", url, lambda backend: backend.read(url, start, end))
 
@@ -55,7 +62,7 @@ class Storage:
 
         def read_exactly(start: int, end: int) -> bytes:
             if len(data := self.read(url, start, end)) != end - start:
-                raise StorageError(f"{url} changed while it was being read.")
+                raise OneFileError(f"{url} changed while it was being read.")
             return data
 
         return io.BufferedReader(RangeFile(read_exactly, size), block or (2**18 if urls.is_local(url) else 2**23))
@@ -114,6 +121,9 @@ class Storage:
         def is_missing(error: BaseException) -> bool:
             return verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError)
 
+        def is_refusal(error: BaseException) -> bool:
+            return urls.is_local(url) or isinstance(error, PermissionError) or "Credential" in type(error).__name__
+
         def may_pass(error: BaseException) -> bool:
             lasting = OopError | TypeError | NotImplementedError | IsADirectoryError | NotADirectoryError
             return isinstance(error, Exception) and not isinstance(error, lasting) and not is_missing(error)
@@ -124,9 +134,8 @@ class Storage:
             except Exception as error:
                 if not may_pass(error):
                     raise
-                # Refusals and local faults seldom pass, and someone is usually waiting to hear of them.
-                refused = isinstance(error, PermissionError) or "Credential" in type(error).__name__
-                patience = self._patience / (10 if refused or urls.is_local(url) else 1)
+                # Refusals seldom pass, and someone is usually waiting to hear of them.
+                patience = self._patience / (10 if is_refusal(error) else 1)
             return _retrying(patience, may_pass)(lambda: operation(self._backend(url)))
         except OopError:
             raise
@@ -135,7 +144,8 @@ class Storage:
                 raise NotFoundError(f"{url} does not exist.") from None
             reason = credentials.redact(getattr(error, "strerror", None) or str(error), self._options)
             # Not chained: the cause may quote a signed request.
-            raise StorageError(f"Cannot {verb} {url}: {reason.rstrip('.') or type(error).__name__}.") from None
+            kind = RefusedError if is_refusal(error) else StorageError
+            raise kind(f"Cannot {verb} {url}: {reason.rstrip('.') or type(error).__name__}.") from None
 
 
 def _retrying(patience: float, may_pass: Callable[[BaseException], bool]) -> Any:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from oop_dist.images import load_image
-from oop_dist.sources import list_images
+from oop_dist.sources import fetching, list_images
 from oop_dist.sources.names import Selection
 from oop_dist.storage import Storage
 from oop_kernels.errors import UsageError
@@ -179,6 +179,13 @@ def test_links_pipes_and_names_that_are_not_utf8(tmp_path):
     os.mkfifo(folder / "pipe.png")
     run(folder, tmp_path / "out")
     assert found(tmp_path / "out") == {"caf\\xe9.png": 1, "more/a.png": 2}
+
+
+def test_files_too_large_to_read_ahead(tmp_path, monkeypatch):
+    monkeypatch.setattr(fetching, "_AHEAD_BYTES", 500)
+    files = shades(4) | {"001.png": png(1) + bytes(999)}
+    run(write(tmp_path / "in", files | {"a.tar": tar(files)}), tmp_path / "out")
+    assert found(tmp_path / "out") == expected(4) | expected(4, prefix="a.tar/")
 
 
 def test_output_inside_the_input(tmp_path):

@@ -111,6 +111,33 @@ def test_image_that_disappears_mid_run_is_not_recorded(folder, out, monkeypatch)
     assert (run(folder, out).computed, found(out)) == (1, expected(7, 10))
 
 
+@pytest.mark.parametrize("remote", [False, True])
+def test_unreadable_files_hold_up_only_their_own_shards(tmp_path, monkeypatch, remote):
+    folder, read = write(tmp_path / "in", shades(12)), LocalBackend.read
+    out = f"memory://{tmp_path.name}" if remote else tmp_path / "out"  # remote shards are worked on in batches
+
+    def refuse_some(self, url, *span):
+        if url.endswith(("000.png", "003.png", "006.png")):
+            raise PermissionError(13, "Permission denied")
+        return read(self, url, *span)
+
+    monkeypatch.setattr(LocalBackend, "read", refuse_some)
+    assert "Permission denied" in run(folder, out).problem
+    assert found(out) == expected(3, 9)
+    monkeypatch.undo()
+    assert (run(folder, out).computed, found(out)) == (9, expected(12))
+
+
+@pytest.mark.parametrize("files", [shades(2), {"a.tar": tar(shades(2))}])
+def test_moved_dataset_is_not_recorded_twice(tmp_path, out, files):
+    run(write(tmp_path / "old", files), out)
+    (tmp_path / "old").rename(tmp_path / "new")
+    with pytest.raises(UsageError, match="old path"):
+        run(tmp_path / "new", out)
+    (tmp_path / "old").symlink_to("new")
+    assert run(tmp_path / "old", out).computed == 0
+
+
 def test_failed_images_stay_failed_until_retried(folder, out, monkeypatch):
     write(folder, {"011.png": png(kit.RAISE), "012.png": b"", "013.png": png(kit.NOTHING)})
     assert run(folder, out).state.failed_by_cause == {"error": 1, "empty": 1}

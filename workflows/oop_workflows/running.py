@@ -91,13 +91,16 @@ def run(
         raise UsageError("max-failed is a share, from 0 to 1.")
     if not 0 < image_timeout <= _MAX_TIMEOUT:
         raise UsageError(f"image-timeout must be above 0 and at most {_MAX_TIMEOUT:,} seconds.")
+    inputs, output = _several(inputs), urls.absolute(output)
+    if executor == "auto" and any(urls.protocol(os.fspath(url)) == "memory" for url in (*inputs, output)):
+        executor = "inline"  # no other process can see these files
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     settings = load_settings(
         storage, preset=preset, top_k=top_k, upright=upright, scale=scale, tile=tile, weights=weights, model=model
     )
     request = driver.Request(
-        inputs=_several(inputs),
-        output=urls.absolute(output),
+        inputs=inputs,
+        output=output,
         # A timeout ends the process, which inline is the caller's own.
         method=Method(settings, ignore_exif, None if executor == "inline" else image_timeout),
         storage=storage,

@@ -22,12 +22,14 @@ def command(
     workers: options.Workers = None,
     address: options.Address = None,
     shard_size: Annotated[
-        int | None, Option(metavar="N", help="Images in each new shard; by default 8 to 512.")
+        int | None, Option(metavar="N", help="Images in each new shard; by default up to 512.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Remove the run at OUTPUT and start again.")] = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed images again.")] = False,
     max_failed: Annotated[float, Option(metavar="SHARE", help="Exit 1 if a larger share of images fails.")] = 0.5,
-    image_timeout: Annotated[float, Option(metavar="SECONDS", help="Time allowed for each 16 megapixels.")] = 60,
+    image_timeout: Annotated[
+        float, Option(metavar="SECONDS", help="Fail an image after this long; huge ones get more.")
+    ] = 60,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
