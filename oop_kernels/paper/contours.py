@@ -13,7 +13,7 @@ MAX_PIXELS = 12  # ... or at this length, so that a straight piece describes it 
 MIN_MASS = 0.5  # lighter contours are noise
 MIN_AFFINITY = 0.1
 REACH = 2  # groups this many cells apart are neighbours
-AFFINITY_POWER = 5.0
+AFFINITY_POWER = 3.0
 
 X, Y, HALF_X, HALF_Y, MASS = range(5)
 _UNLABELLED, _NO_EDGE = -1, -2

@@ -21,7 +21,6 @@ LEVELS = 15  # a leaf's greatest value
 MAX_TREES = 2 * (255 // LEVELS)  # the votes of half the trees add up in one byte
 MAX_LEAVES = 2**15  # nodes are numbered in 16 bits
 MAX_REACH = MARGIN - PATCH // 2  # of a probe from its patch's centre
-GAIN = 1.0
 
 _LEAF = 2**9  # a threshold that no difference exceeds
 _BATCH = 1024  # patches whose planes stay in the cache while they descend
@@ -61,7 +60,7 @@ class Forest:
                 _add_leaves(planes.ravel(), offsets, nodes, leaves, depth, asking, at, patches.ravel())
             _lay_patches(patches.view(np.uint8).ravel(), asking - PATCH // 2 * (width + 1), width, votes.ravel())
         unanimous = (PATCH // SPACING) ** 2 * len(self.trees) // 2 * LEVELS
-        return votes[MARGIN:-MARGIN, MARGIN:-MARGIN] * np.float32(GAIN / unanimous)
+        return votes[MARGIN:-MARGIN, MARGIN:-MARGIN] * np.float32(1 / unanimous)
 
     def to_bytes(self, trained_on: str) -> bytes:
         about = {"format": FORMAT, "preset": "paper", "trained_on": trained_on, "trees": len(self.trees)}

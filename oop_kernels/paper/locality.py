@@ -13,14 +13,12 @@ from oop_kernels.paper.channels import STRIDE
 from oop_kernels.paper.colours import MAX_COLOURS, Palette
 from oop_kernels.search import REORDER, register_field
 
-REGION = 3.0  # the area whose colours count, over the seed's
+REGION = 2.0  # the area whose colours count, over the seed's
 _SAMPLES = 8  # along each side of that region: a colour must be fairly common in it to be met
 
 
 class ColourField(NamedTuple):
     cells: np.ndarray  # (h + 2, w + 2) uint16: the likelihood's byte, then the colour's; 0 in a frame around them
-    region: np.float32
-    samples: int
     locality_size: int = MAX_COLOURS
 
 
@@ -28,29 +26,28 @@ def colour_field(likelihood: np.ndarray, palette: Palette) -> ColourField:
     """Both maps in one array, so that a sample is one read. The likelihood's scale does not matter to the search."""
     positive = np.maximum(likelihood, 0)
     levels = (positive * (255 / max(positive.max(), 1e-30)) + 0.5).astype(np.uint16)
-    return ColourField(np.pad(levels << 8 | palette.indices, 1), f32(REGION), _SAMPLES)
+    return ColourField(np.pad(levels << 8 | palette.indices, 1))
 
 
 @kernel(fastmath=REORDER, _nrt=False, forceinline=True)
 def _mark_colours(field: ColourField, seeds: np.ndarray, row: int, locality: np.ndarray) -> None:
     """1 for each colour met on a grid over the part of the seed's region that is in the image, 0 for the rest."""
     height, width = field.cells.shape
-    left, x_step = _grid(seeds[row, 0], seeds[row, 2], f32((width - 2) * STRIDE), field.region, field.samples)
-    top, y_step = _grid(seeds[row, 1], seeds[row, 4], f32((height - 2) * STRIDE), field.region, field.samples)
+    left, x_step = _grid(seeds[row, 0], seeds[row, 2], f32((width - 2) * STRIDE))
+    top, y_step = _grid(seeds[row, 1], seeds[row, 4], f32((height - 2) * STRIDE))
     locality[:] = 0
-    for j in range(field.samples):
-        for i in range(field.samples):
-            locality[_cell(field.cells, left + f32(i) * x_step, top + f32(j) * y_step) & 255] = 1
+    for j in range(_SAMPLES):
+        for i in range(_SAMPLES):
+            place = _place(field.cells, left + f32(i) * x_step, top + f32(j) * y_step)
+            locality[field.cells.flat[place] & 255] = 1
 
 
 @kernel(fastmath=REORDER, _nrt=False, forceinline=True)
-def _grid(
-    centre: np.float32, variance: np.float32, extent: np.float32, region, samples
-) -> tuple[np.float32, np.float32]:
+def _grid(centre: np.float32, variance: np.float32, extent: np.float32) -> tuple[np.float32, np.float32]:
     """The first sample along one axis, and the step to the next."""
-    reach = np.sqrt(f32(SPREAD) * region * variance)
+    reach = np.sqrt(f32(SPREAD) * f32(REGION) * variance)
     start, stop = max(centre - reach, f32(0)), min(centre + reach, extent)
-    step = (stop - start) / f32(samples)
+    step = (stop - start) / f32(_SAMPLES)
     return start + step / f32(2), step
 
 
@@ -72,11 +69,6 @@ def _place(cells: np.ndarray, x: np.float32, y: np.float32) -> np.uint32:
     column = min(max(x * f32(1 / STRIDE) + f32(1), f32(0)), f32(width - 1))
     row = min(max(y * f32(1 / STRIDE) + f32(1), f32(0)), f32(height - 1))
     return u32(i32(row) * i32(width) + i32(column))
-
-
-@kernel(fastmath=True, _nrt=False, forceinline=True)
-def _cell(cells, x, y):
-    return cells.flat[_place(cells, x, y)]
 
 
 register_field(ColourField, locate=_mark_colours, weigh=_weigh)

@@ -9,9 +9,9 @@ from oop_kernels.geometry import SPREAD
 
 SIDES = np.linspace(25, 150, 5)
 SHAPES = [(SIDES[i], SIDES[j]) for i, j in itertools.product(range(5), repeat=2) if abs(i - j) <= 2]
-SHRINKS = (0.6, 1.2, 2.4)
+SHRINKS = (0.6, 1, 2.5)
 SPACING = 0.7  # of a seed's side
-MIN_SPACING = 25
+MIN_SPACING = 20
 
 
 @lru_cache(maxsize=16)
