@@ -69,7 +69,7 @@ def search(field: Field, seeds: np.ndarray, schedule: Schedule) -> Candidates:
     )
     count = _climb(
         field,
-        np.ascontiguousarray(seeds, np.float32),
+        np.require(seeds, np.float32, "CW"),  # Numba compiles afresh for a read-only array
         gaussian_pattern(schedule.points),
         keep,
         np.float32(schedule.tolerance),

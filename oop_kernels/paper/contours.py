@@ -9,9 +9,9 @@ from oop_kernels.jit import kernel
 
 MIN_EDGE = 0.1
 MAX_TURN = np.pi / 2  # a group ends once its normals have turned this much in all
-MAX_PIXELS = 12  # ... or at this length, so that a straight piece describes it well
-MIN_MASS = 0.5  # lighter contours are noise
-MIN_AFFINITY = 0.1
+MAX_PIXELS = 20  # ... or at this length, so that a straight piece describes it well
+MIN_MASS = 0.3  # lighter groups are noise
+MIN_AFFINITY = 0.2
 REACH = 2  # groups this many cells apart are neighbours
 AFFINITY_POWER = 3.0
 
@@ -41,7 +41,10 @@ def find_contours(ridges: np.ndarray, normals: np.ndarray) -> Contours:
     )
     y, x = np.divmod(pixels, width)
     groups, tangents = _describe(labels[pixels], x + (0.5 - REACH), y + (0.5 - REACH), ridges[pixels], normals[pixels])
-    first, second = _neighbours(pixels, labels, width)
+    is_kept = groups[:, MASS] >= MIN_MASS
+    groups, tangents = groups[is_kept], tangents[is_kept]
+    labels[pixels] = np.where(is_kept, np.cumsum(is_kept) - 1, _NO_EDGE)[labels[pixels]]
+    first, second = _neighbours(pixels[labels[pixels] >= 0], labels, width)
     affinity = _affinity(groups, tangents, first, second)
     return _join(groups, first, second, affinity)
 
@@ -85,7 +88,6 @@ def _join(groups: np.ndarray, first: np.ndarray, second: np.ndarray, affinity: n
     parent, root, (link, depth, degree) = np.arange(count), np.arange(count), np.zeros((3, count), np.int64)
     _spanning_trees(first, second, links, parent, link, root, depth, degree, np.empty(count, np.int64))
     order = np.lexsort((depth, root))
-    order = order[np.bincount(root, groups[:, MASS])[root[order]] >= MIN_MASS]
     place = np.empty(count, np.int64)
     place[order] = np.arange(len(order))
     starts = np.flatnonzero(depth[order] == 0)

@@ -23,6 +23,7 @@ MAX_LEAVES = 2**15  # nodes are numbered in 16 bits
 MAX_REACH = MARGIN - PATCH // 2  # of a probe from its patch's centre
 
 _LEAF = 2**9  # a threshold that no difference exceeds
+_LOW_BITS = 0x0F0F0F0F0F0F0F0F
 _BATCH = 1024  # patches whose planes stay in the cache while they descend
 
 
@@ -108,8 +109,9 @@ def _compile(tree: Tree, probes: int) -> tuple[np.ndarray, np.ndarray, int]:
     depth, node = 0, len(nodes) - 1
     while node:
         depth, node = depth + 1, splits[(node - 1) // 2]
-    leaves = np.ascontiguousarray(tree.leaves, np.uint8).reshape(len(ends), PATCH * PATCH)
-    return nodes.view("<u8").ravel(), leaves.view(np.uint64).ravel(), depth
+    # Waiting for leaves to come from memory is much of the cost, so two rows share a word, four bits to a cell.
+    rows = np.ascontiguousarray(tree.leaves, np.uint8).reshape(len(ends), PATCH * PATCH).view(np.uint64).ravel()
+    return nodes.view("<u8").ravel(), rows[::2] | rows[1::2] << 4, depth
 
 
 @kernel(_nrt=False)
@@ -136,8 +138,10 @@ def _add_leaves(
                 at[i] = _part(node, 3) + u64(first_value - second_value + NEUTRAL > i64(_part(node, 2)))
         for i in range(len(batch)):
             leaf = i64(_part(nodes[at[i]], 2)) - _LEAF
-            for row in range(PATCH):
-                patches[u64((first + i) * PATCH + row)] += leaves[u64(leaf * PATCH + row)]
+            for pair in range(PATCH // 2):
+                word, row = leaves[u64(leaf * (PATCH // 2) + pair)], (first + i) * PATCH + 2 * pair
+                patches[u64(row)] += word & u64(_LOW_BITS)
+                patches[u64(row + 1)] += (word >> u64(4)) & u64(_LOW_BITS)
 
 
 @kernel(forceinline=True)

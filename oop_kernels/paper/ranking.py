@@ -37,7 +37,7 @@ def rank(contours: Contours, kernels: np.ndarray, count: int, *, upright: bool) 
 
 
 def _bins(kernels: np.ndarray) -> np.ndarray:
-    """An integer that near-duplicates share. Its high bits are a coarse size and place, so sorting groups neighbours."""
+    """An integer that near-duplicates share. Its high bits are a coarse size and place, to sort by."""
     cx, cy, cxx, cxy, cyy = kernels.T
     wide, tall = (np.rint(np.log(4 * geometry.SPREAD * variance) / (2 * SIZE_BIN)) for variance in (cxx, cyy))
     width, height = np.exp(wide * SIZE_BIN), np.exp(tall * SIZE_BIN)

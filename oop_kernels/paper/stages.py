@@ -21,7 +21,7 @@ from oop_kernels.suppress import PAPER_OVERLAP
 from oop_kernels.weights import Fit
 
 PAPER_WEIGHTS = (0.46, 0.33, 0.21)
-SCHEDULE = search.Schedule(rounds=15, points=48, tolerance=0.05, keep=(1, 2, 4, 7), novelty=0.2)
+SCHEDULE = search.Schedule(rounds=12, points=48, tolerance=0.05, keep=(1, 3, 6), novelty=0.2)
 # A box's score is multiplied by this at each IoU with a better box; 0 is the paper's suppression.
 OVERLAP_DISCOUNTS = ((0.5, 1.0), (0.7, 0.55), (PAPER_OVERLAP - 0.01, 0.4), (PAPER_OVERLAP, 0.0))
 RANKED_A_PROPOSAL, MIN_RANKED = 3, 3000
