@@ -145,9 +145,9 @@ def test_wrong_usage_loses_nothing(bars):
 def test_the_learned_preset_enlarges_images_for_small_objects(tmp_path):
     random, rows = np.random.default_rng(0), ["image_id,x1,y1,x2,y2"]
     (tmp_path / "photos").mkdir()
-    for image in range(4):
-        rgb = np.full((200, 1200, 3), 90, np.uint8)
-        for x, y in zip(range(60, 1200, 120), random.integers(20, 160, 10).tolist(), strict=True):
+    for image in range(3):
+        rgb = np.full((80, 1200, 3), 90, np.uint8)
+        for x, y in zip(range(60, 1200, 120), random.integers(15, 55, 10).tolist(), strict=True):
             rgb[y : y + 12, x : x + 18] = 250
             rows.append(f"{image}.png,{x},{y},{x + 18},{y + 12}")
         cv2.imwrite(str(tmp_path / f"photos/{image}.png"), rgb)
@@ -155,5 +155,6 @@ def test_the_learned_preset_enlarges_images_for_small_objects(tmp_path):
     result = fit(tmp_path / "photos", tmp_path / "truth.csv", executor="inline")
     assert result.fit.scale >= 2
     assert result.fit.model_hash == Settings("learned").model_hash()
+    assert result.fit.extras["seed_sides"][1] < 100 and any(result.fit.extras["score_layer"])
     assert result.after.ar(100) > result.before.ar(100) + 0.1
     assert fit(tmp_path / "photos", tmp_path / "truth.csv", scale=1.25, executor="inline").fit.scale == 1.25

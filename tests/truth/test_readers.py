@@ -11,7 +11,7 @@ from shapely import Polygon, box, oriented_envelope, union_all
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
-from oop_workflows.truth import read_coco_ids, read_truth
+from oop_workflows.truth import read_truth
 
 # One tilted object in a 200×100 image: 50 by 25, its long side along (4, 3), so clockwise on screen.
 CORNERS = [(50, 20), (90, 50), (75, 70), (35, 40)]
@@ -232,9 +232,3 @@ def test_rle_agrees_with_pycocotools_and_its_rectangle_with_shapely(tmp_path, se
         assert tuple(upright) == pixels.bounds
         assert found[2] * found[3] == pytest.approx(oriented_envelope(pixels).area, rel=1e-4)
         assert Polygon(geometry.corners(found)[0]).buffer(1e-2).contains(pixels)
-
-
-def test_coco_ids_need_no_annotations(tmp_path):
-    images = [{"id": 42, "file_name": "val/b.jpg"}, {"id": "x7", "file_name": "a.jpg"}]
-    write(tmp_path, {"info.json": json.dumps({"images": images})})
-    assert read_coco_ids(tmp_path / "info.json", ["a.jpg", "c.jpg", "b.png"]) == ["x7", None, 42]

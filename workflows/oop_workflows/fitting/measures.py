@@ -1,13 +1,16 @@
 """What each pass of a fit takes from one image."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from oop_dist.decoding import Picture
 from oop_kernels.matching import RecallStats, match
+from oop_kernels.pixels import is_blank
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
+from oop_kernels.tiling import View
 from oop_workflows.fitting.passes import add_to
 from oop_workflows.fitting.regression import Regions, cue_sums
 from oop_workflows.truth import Geometry, Objects
@@ -27,9 +30,22 @@ def regression_sums(proposer: Proposer, picture: Picture | None, objects: Object
     total: dict[str, Any] = {}
     if picture is not None:
         regions = Regions(objects, picture.size)
-        for view in proposer.views(picture.rgb, picture.size):
-            maps = proposer.stages.maps(view.rgb)
+        for view, maps in _mapped_views(proposer, picture):
             add_to(total, cue_sums(maps.cues, regions.in_cells(view, maps.stride, maps.likelihood.shape)))
+    return total
+
+
+def ranker_sums(proposer: Proposer, picture: Picture | None, objects: Objects) -> dict[str, Any]:
+    from oop_kernels.learned import LearnedStages, adapting  # The other preset never loads these.
+
+    assert isinstance(proposer.stages, LearnedStages)
+    total: dict[str, Any] = {}
+    x1, y1, x2, y2 = objects.upright.T
+    for view, maps in _mapped_views(proposer, picture) if picture else ():
+        left, top, right, bottom = view.region
+        seen = objects[(x1 < right) & (x2 > left) & (y1 < bottom) & (y2 > top) & (objects.boxes[:, 3] > 0)]
+        boxes, upright = view.boxes_to_working(seen.boxes), view.points_to_working(seen.upright.reshape(-1, 2))
+        add_to(total, adapting.measure(proposer.stages, maps, boxes, upright.reshape(-1, 4), seen.oriented))
     return total
 
 
@@ -37,3 +53,8 @@ def recall(form: Geometry, proposer: Proposer, picture: Picture | None, objects:
     found = Proposals.empty() if picture is None else proposer(picture.rgb, picture.size)
     boxes = found.boxes if form == Geometry.ORIENTED else found.upright
     return {"recall": RecallStats.of(match(objects.shaped(form), boxes))}
+
+
+def _mapped_views(proposer: Proposer, picture: Picture) -> Iterator[tuple[View, Any]]:
+    views = proposer.views(picture.rgb, picture.size)
+    return ((view, proposer.stages.maps(view.rgb)) for view in views if not is_blank(view.rgb))

@@ -73,6 +73,10 @@ class FitResult:
         ]
         recall = recall_table(self._compared(), _budgets(self.tile))
         notes = self.coverage.notes()
+        if self.weights == tuple(self.default_weights.values()):
+            notes.append("The default weights are kept, as regressed ones found less in the training images.")
+        if self.fit.extras:
+            notes.append("Seed sizes and the ranker's last layer are fitted too.")
         if self.fit.scale:
             notes.append(f"The fit searches at scale {self.fit.scale:g}.")
         if self.before.objects < _FEW_OBJECTS:

@@ -8,17 +8,15 @@ from typing import Any
 from oop_dist.jobs import Execution, Workers
 from oop_dist.storage import Storage
 from oop_dist.urls import Location, absolute
-from oop_kernels.errors import OopError, UsageError
 from oop_kernels.pipeline import build_stages
-from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
 from oop_workflows.evaluation.coverage import Counted
 from oop_workflows.fitting import measures
-from oop_workflows.fitting.examples import Examples, find_examples, split
+from oop_workflows.fitting.examples import find_examples, split
+from oop_workflows.fitting.learning import Learner, with_fit
 from oop_workflows.fitting.passes import Passes
-from oop_workflows.fitting.regression import solve_weights
 from oop_workflows.fitting.results import FitResult
-from oop_workflows.fitting.scale import choose_scale
+from oop_workflows.fitting.targets import replaceable
 from oop_workflows.running import load_settings
 from oop_workflows.truth import Geometry, read_truth
 from oop_workflows.truth.formats import choose
@@ -56,7 +54,7 @@ def fit(
         boxes: Judge by `upright` or `oriented` recall; by default the labels' own geometry.
     """
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
-    target = None if output is None else _checked_target(storage, absolute(output))
+    target = None if output is None else replaceable(storage, absolute(output), Fit.from_bytes, "fit")
     settings = load_settings(
         storage, preset=preset, top_k=1000, upright=upright, scale=scale, tile=tile, weights=None, model=model
     )
@@ -69,10 +67,10 @@ def fit(
 
     with Workers(execution) as pool:
         passes, form = Passes(pool, storage, ignore_exif), asked or truth.geometry
-        learnt = _learn(passes, training, settings, form)
+        learnt = Learner(passes, training, form).learn(settings)
         before, after = (
             passes.add_up(partial(measures.recall, form), held_out, compared, label)["recall"]
-            for compared, label in ((settings, "Recall before"), (_with(settings, learnt), "Recall after"))
+            for compared, label in ((settings, "Recall before"), (with_fit(settings, learnt), "Recall after"))
         )
     if target:
         storage.write(target, learnt.to_bytes())
@@ -80,30 +78,3 @@ def fit(
     held_out_ids = tuple(item.image_id for item in held_out.items)
     defaults = dict(zip(stages.cue_names, stages.weights, strict=True))
     return FitResult(learnt, target, defaults, form, before, after, held_out_ids, coverage, tile)
-
-
-def _checked_target(storage: Storage, url: str) -> str:
-    """An earlier fit may be replaced, but never the labels or anything else that was named by mistake."""
-    if storage.is_folder(url):
-        raise UsageError(f"{url} is a folder; name the JSON file to write.")
-    if (existing := storage.stat(url)) and existing.size:
-        try:
-            Fit.from_bytes(storage.read(url, 0, 1 << 24))
-        except UsageError:
-            raise UsageError(f"{url} exists and is not an earlier fit; choose another name.") from None
-    return url
-
-
-def _learn(passes: Passes, training: Examples, settings: Settings, form: Geometry) -> Fit:
-    if settings.preset == "learned" and settings.scale is None:
-        settings = replace(settings, scale=choose_scale(passes, training, settings, form))
-    sums = passes.add_up(measures.regression_sums, training, settings, "Fitting weights")
-    if not sums:
-        raise OopError(f"None of the images to fit on can be decoded, such as {min(passes.failed)}.")
-    return Fit(
-        preset=settings.preset, weights=solve_weights(sums), scale=settings.scale, model_hash=settings.model_hash()
-    )
-
-
-def _with(settings: Settings, learnt: Fit) -> Settings:
-    return replace(settings, weights=learnt.to_bytes())

@@ -2,7 +2,7 @@
 
 from oop_workflows.truth.formats import AngleConvention, Format, Geometry
 from oop_workflows.truth.pairing import Pairing, pair
-from oop_workflows.truth.reading import read_coco_ids, read_truth
+from oop_workflows.truth.reading import read_truth
 from oop_workflows.truth.table import GroundTruth, Objects
 
 __all__ = [
@@ -13,6 +13,5 @@ __all__ = [
     "Objects",
     "Pairing",
     "pair",
-    "read_coco_ids",
     "read_truth",
 ]

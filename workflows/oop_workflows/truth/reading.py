@@ -1,7 +1,7 @@
 """The way in: a path to labels of any format, and one table out."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -10,7 +10,7 @@ from oop_dist.storage import Storage
 from oop_dist.urls import absolute
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.coco import add_images, parse_coco, read_coco
+from oop_workflows.truth.coco import read_coco
 from oop_workflows.truth.discovery import Found, discover
 from oop_workflows.truth.files import decode_text
 from oop_workflows.truth.formats import AngleConvention, Format, choose
@@ -65,22 +65,6 @@ def read_truth(
             f"{found.files.folder}, such as {listed[pairing.unlabelled[0]][:80]!r}."
         )
     return truth.select(pairing.labels)
-
-
-def read_coco_ids(
-    path: str | PathLike[str],
-    image_ids: Sequence[str],
-    sources: Sequence[str] | None = None,
-    *,
-    storage_options: Mapping[str, Any] | None = None,
-) -> list[int | str | None]:
-    """The id that a COCO JSON, with or without annotations, gives each image; None for those that it lacks."""
-    url, builder = absolute(path), TruthBuilder()
-    document = parse_coco(url, Storage(storage_options).read(url))
-    add_images(url, document, builder)
-    pairing = pair(builder.build("COCO JSON"), image_ids, sources)
-    labels = dict(zip(pairing.images.tolist(), pairing.labels.tolist(), strict=True))
-    return [document["images"][labels[image]]["id"] if image in labels else None for image in range(len(image_ids))]
 
 
 def _read(found: Found, angle: AngleConvention | None, outlines: bool) -> GroundTruth:
