@@ -7,7 +7,7 @@ import copy
 import os
 import warnings
 import zlib
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # A look-up may open this many shards whose ranges of ids overlap; past it, their ids are indexed on opening.
 _MOST_OVERLAPS = 4
+_PLACES = 2**30
 
 
 class UnfinishedRunWarning(UserWarning):
@@ -67,10 +68,10 @@ class ProposalReader(Mapping[str, Proposals]):
 
     def __init__(self, output: Output, shards: list[Shard], best: Best, images: Iterable[str] | None = None) -> None:
         self._opened, self._process, self._shards, self._best = output, os.getpid(), shards, best
-        self._checksums = {shard.number: _checksums(self._ids(shard)) for shard in _crowded(shards)}
         self._chosen = None if images is None else set(images)
         if self._chosen is not None:
             self._narrow_to(self._chosen)
+        self._finder = _ShardFinder(self._shards, self._ids)
 
     def __getitem__(self, image_id: str) -> Proposals:
         try:
@@ -136,11 +137,7 @@ class ProposalReader(Mapping[str, Proposals]):
         return self._chosen is None or image_id in self._chosen
 
     def _candidates(self, image_id: object) -> list[Shard]:
-        if not isinstance(image_id, str) or not self._is_chosen(image_id):
-            return []
-        checksum, known = _checksums([image_id]), self._checksums
-        in_range = (shard for shard in self._shards if shard.first <= image_id <= shard.last)
-        return [shard for shard in in_range if shard.number not in known or checksum in known[shard.number]]
+        return self._finder(image_id) if isinstance(image_id, str) and self._is_chosen(image_id) else []
 
     def _narrow_to(self, chosen: set[str]) -> None:
         if not all(isinstance(image_id, str) for image_id in chosen):
@@ -174,14 +171,28 @@ class _Values(ValuesView[Proposals]):
         return (proposals for _, proposals in self._mapping._stream())
 
 
-def _crowded(shards: list[Shard]) -> Iterator[Shard]:
-    """Shards whose first and last id say little, as when an archive's members come in no order."""
-    firsts, lasts = sorted(shard.first for shard in shards), sorted(shard.last for shard in shards)
-    for shard in shards:
-        if bisect.bisect_right(firsts, shard.last) - bisect.bisect_left(lasts, shard.first) > _MOST_OVERLAPS:
-            yield shard
+class _ShardFinder:
+    """The few shards that may hold an id.
+
+    A shard's first and last id usually tell. Where many shards' ranges overlap, as when an archive's members come in no
+    order, their ids' checksums are indexed instead; a chance match costs only a needless read.
+    """
+
+    def __init__(self, shards: list[Shard], ids_of: Callable[[Shard], list[str]]) -> None:
+        firsts, lasts = sorted(shard.first for shard in shards), sorted(shard.last for shard in shards)
+        self._apart, self._crowded = list[Shard](), list[Shard]()
+        for shard in shards:
+            overlaps = bisect.bisect_right(firsts, shard.last) - bisect.bisect_left(lasts, shard.first)
+            (self._crowded if overlaps > _MOST_OVERLAPS else self._apart).append(shard)
+        keys = (_key(image_id) | place for place, shard in enumerate(self._crowded) for image_id in ids_of(shard))
+        self._keys = np.sort(np.fromiter(keys, np.int64))
+
+    def __call__(self, image_id: str) -> list[Shard]:
+        start, stop = self._keys.searchsorted([key := _key(image_id), key + _PLACES])
+        indexed = [self._crowded[place] for place in self._keys[start:stop] % _PLACES]
+        return indexed + [shard for shard in self._apart if shard.first <= image_id <= shard.last]
 
 
-def _checksums(image_ids: Iterable[str]) -> bytes:
-    """Four bytes an id. A chance match costs only one needless read."""
-    return np.array([zlib.crc32(image_id.encode(errors="replace")) for image_id in image_ids], np.uint32).tobytes()
+def _key(image_id: str) -> int:
+    """A checksum, with room below it for a shard's place."""
+    return zlib.crc32(image_id.encode(errors="replace")) * _PLACES
