@@ -14,7 +14,7 @@ from oop_kernels.paper.contours import HALF_X, HALF_Y, MASS, Contours, X, Y
 
 KAPPA = 1.5
 SLACK = 1.0  # a box first grows this many cells each way, so that the outline that it sits on is inside
-MIN_PERIMETER = 56  # smaller boxes are charged for this one, or any scrap of an edge would outscore an object
+MIN_SIDE = 10.0  # added to each side in quadrature, or a sliver around any scrap of an edge would outscore an object
 
 _BATCH = 128
 # Where each row starts in a batch's frames. A point lies at u = x cos + y sin + u0 and v = y cos - x sin + v0.
@@ -29,7 +29,7 @@ def edge_box_scores(contours: Contours, boxes: np.ndarray) -> np.ndarray:
     enclosed = np.zeros((-(-len(boxes) // _BATCH), _BATCH), np.float32)
     cut = np.empty((np.diff(contours.starts).max(initial=0), _BATCH), np.float32)
     _fill_enclosed(contours, box_table(boxes, np.float32), np.zeros(6 * _BATCH, np.float32), cut, enclosed)
-    perimeter = np.maximum(2 * (boxes[:, 2] + boxes[:, 3]), MIN_PERIMETER)
+    perimeter = 2 * (np.sqrt(boxes[:, 2] ** 2 + MIN_SIDE**2) + np.sqrt(boxes[:, 3] ** 2 + MIN_SIDE**2))
     return np.maximum(enclosed.ravel()[: len(boxes)], 0) / perimeter**KAPPA
 
 

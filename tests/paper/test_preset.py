@@ -9,6 +9,7 @@ from oop_kernels.paper.seeds import SHAPES, grid_seeds
 from oop_kernels.weights import Fit
 
 PHOTO = skimage.data.coffee()
+CUP = (170, 17, 412, 305)
 
 
 def painted(box, colour=(220, 40, 40), ground=(30, 60, 120), size=(300, 400)):
@@ -32,14 +33,16 @@ def test_a_uniform_rectangle_comes_back_first(degrees, sides, colour, ground):
     assert abs((np.degrees(best[4]) - degrees + 90) % 180 - 90) <= 3
 
 
-@pytest.mark.parametrize("cue", range(3))
-def test_each_cue_alone_finds_a_rectangle_by_its_own_map(cue):
-    box, fit = (203, 148, 150, 70, 0.5), Fit(weights=tuple(np.eye(3)[cue]))
-    maps = PaperStages(Settings("paper"), fit).maps(painted(box))
-    np.testing.assert_array_equal(maps.likelihood, maps.cues[cue])
-    # Edges and gradients light up only the outline, and a kernel that rests on an outline is larger than it.
-    found = propose(painted(box), "paper", 10, weights=fit.to_bytes())
-    assert iou_matrix(found.boxes, box).max() >= (0.85 if cue == 0 else 0.5)
+def test_each_cue_can_be_used_alone():
+    firsts = set()
+    for cue, alone in enumerate(np.eye(3)):
+        fit = Fit(weights=tuple(alone))
+        maps = PaperStages(Settings("paper"), fit).maps(PHOTO)
+        np.testing.assert_array_equal(maps.likelihood, maps.cues[cue])
+        found = propose(PHOTO, "paper", weights=fit.to_bytes())
+        assert geometry.upright_iou_matrix(CUP, found.upright).max() > 0.7
+        firsts.add(found.boxes[0].tobytes())
+    assert len(firsts) == 3
 
 
 def test_the_likelihood_is_equation_4():

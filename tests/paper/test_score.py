@@ -41,7 +41,7 @@ def plain_score(contours, box):
     )
     cut = (np.exp(-csgraph.dijkstra(links, directed=False)) * outside).max(axis=1)
     central = (np.abs(centres) < sides / 2).all(axis=1)
-    return max(mass @ (1 - cut) - mass[central].sum(), 0) / max(2 * (w + h), score.MIN_PERIMETER) ** 1.5
+    return max(mass @ (1 - cut) - mass[central].sum(), 0) / (2 * np.hypot([w, h], score.MIN_SIDE).sum()) ** 1.5
 
 
 def test_scores_of_oriented_boxes_agree_with_the_definition():
