@@ -2,12 +2,12 @@
 
 import contextlib
 import io
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from oop_dist.errors import ImageError
@@ -30,7 +30,6 @@ _TURN_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _TURN_BACK = _TURN_UPRIGHT | {6: Image.Transpose.ROTATE_90, 8: Image.Transpose.ROTATE_270}
-_END_OF_JPEG = b"\xff\xd9"
 
 
 class Picture(NamedTuple):
@@ -51,11 +50,9 @@ class Encoded:
             raise ImageError("empty", "the file has no content")
         self._data, self._ignore_exif = data, ignore_exif
         with _as_image_error(data):
-            image: Image.Image = Image.open(stream := io.BytesIO(data), formats=_FORMATS)
+            image = Image.open(io.BytesIO(data), formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            if image.format in ("JPEG", "MPO"):
-                image = _exposing_cuts(image, data, stream.tell())
             self._orientation = _orientation(image)
             self._image = image
             # Pillow turns a TIFF by itself, and reports its size as turned.
@@ -74,17 +71,31 @@ class Encoded:
 
     def decode(self) -> Picture:
         with _as_image_error(self._data), self._image as image:
-            deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
-            image.load()
-            plain = _plain(image)
             if image.format == "TIFF":
                 turn = _TURN_BACK.get(self._orientation) if self._ignore_exif else None
             else:
                 turn = None if self._ignore_exif else _TURN_UPRIGHT.get(self._orientation)
-            # Pillow keeps the top 8 bits of colour, which is too few if the data fills only 12 of the 16.
-            if deep_colour and np.asarray(plain).max() < 16:
-                plain = Image.fromarray(to_8_bits(self._all_16_bits()))
-            return Picture(np.asarray(plain if turn is None else plain.transpose(turn)), self.size)
+            rgb = self._by_turbojpeg() if image.format in ("JPEG", "MPO") else None
+            rgb = self._by_pillow() if rgb is None else rgb
+            return Picture(rgb if turn is None else np.asarray(Image.fromarray(rgb).transpose(turn)), self.size)
+
+    def _by_turbojpeg(self) -> np.ndarray | None:
+        """Pillow's pixels in half the time; and where Pillow would paint the rest of a cut file grey, an error."""
+        try:
+            rgb = simplejpeg.decode_jpeg(self._data, min_width=self._image.width, min_height=self._image.height)
+        except ValueError as error:
+            if "premature end" in str(error).lower():  # libjpeg's codes are not passed on
+                raise ImageError("truncated", "the picture's data ends early") from None
+            return None  # perhaps only an oddity, which Pillow will put up with
+        # The two differ on CMYK, and on which reduction gives a size of a few pixels.
+        return rgb if self._image.mode != "CMYK" and rgb.shape[1::-1] == self._image.size else None
+
+    def _by_pillow(self) -> np.ndarray:
+        image = self._image
+        deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
+        rgb = np.asarray(_plain(image))
+        # Pillow keeps the top 8 bits of colour, which is too few if the data fills only 12 of the 16.
+        return to_8_bits(self._all_16_bits()) if deep_colour and rgb.max() < 16 else rgb
 
     def _all_16_bits(self) -> np.ndarray:
         import cv2
@@ -114,22 +125,6 @@ def _plain(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(to_8_bits(np.asarray(image)))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _exposing_cuts(image: Image.Image, data: bytes, scan_start: int) -> Image.Image:
-    """libjpeg paints the rest grey when a cut JPEG still has its end marker; make that an error."""
-    end = data.find(_END_OF_JPEG, scan_start)
-    header = data[data.rfind(b"\xff\xda", 0, scan_start) : scan_start]
-    if end < 0 or len(header) < 6:
-        return image
-    if image.info.get("progressive"):
-        last_luma_scan = rb"\xff\xda\x00\x08\x01" + re.escape(header[5:6]) + rb"..\x3f[\x00\x10]"
-        if not re.compile(last_luma_scan, re.DOTALL).search(data, scan_start):
-            raise ImageError("truncated", "the file ends before its last scan")
-    elif header[4] == len(image.getbands()):
-        # A single scan needs no end marker, only a few bytes for the decoder to look ahead into.
-        return Image.open(io.BytesIO(data[:end] + bytes(16)), formats=["JPEG"])
-    return image
 
 
 @contextlib.contextmanager

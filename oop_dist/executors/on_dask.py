@@ -10,6 +10,8 @@ from oop_dist import machine
 from oop_dist.executors import task
 from oop_kernels.errors import OopError, UsageError
 
+_LEAVE_CTRL_C_TO_THE_DRIVER = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+
 
 @contextlib.contextmanager
 def local_cluster(workers: int) -> Iterator[Any]:
@@ -27,6 +29,7 @@ def local_cluster(workers: int) -> Iterator[Any]:
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             silence_logs=logging.CRITICAL,
+            preload=[_LEAVE_CTRL_C_TO_THE_DRIVER],
         ) as cluster,
     ):
         yield cluster

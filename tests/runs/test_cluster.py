@@ -93,10 +93,11 @@ def finish(driver, exit_status):
 
 
 def assert_equals_a_clean_run(bucket, tmp_path):
-    run(f"{bucket.url}/photos", tmp_path / "clean", executor="inline", storage_options=bucket.options, **SETTINGS)
+    options = {"executor": "inline", "storage_options": bucket.options, **SETTINGS}
+    assert run(f"{bucket.url}/photos", tmp_path / "clean", **options).done == len(PHOTOS)
     for name in ("", "/_images"):
         clean = kit.table(f"{tmp_path}/clean{name}")
-        assert clean.image_id.nunique() == len(PHOTOS)
+        assert len(clean) >= len(PHOTOS)
         assert kit.table(f"{bucket.url}/proposals{name}", bucket.options).equals(clean)
 
 

@@ -105,9 +105,10 @@ def test_files_that_end_early_fail(format, kept):
 
 
 @pytest.mark.parametrize("progressive", [False, True])
-def test_cut_jpeg_with_an_end_marker_fails(progressive):
+@pytest.mark.parametrize("kept", [0.5, 0.97])
+def test_cut_jpeg_with_an_end_marker_fails(progressive, kept):
     data = encoded(photo(400, 300), "JPEG", progressive=progressive)
-    assert cause_of(data[: len(data) // 2] + b"\xff\xd9") == "truncated"
+    assert cause_of(data[: int(len(data) * kept)] + b"\xff\xd9") == "truncated"
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -118,6 +119,11 @@ def test_whole_jpegs_are_never_taken_for_cut_ones(seed):
     image = photo(width, height, seed).convert(["RGB", "L", "CMYK"][seed % 3])
     data = encoded(image, "JPEG", quality=quality, optimize=seed % 2 == 0, **options) + random.bytes(seed)
     assert np.array_equal(decode(data).rgb, Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def test_padding_inside_a_jpeg_is_harmless():
+    data = encoded(PHOTO, "JPEG")
+    assert np.array_equal(decode(data[:-2] + bytes(50) + data[-2:]).rgb, decode(data).rgb)
 
 
 def test_empty_and_other_files():
