@@ -117,9 +117,12 @@ def _remove_leftovers(output: Output, state: State) -> None:
 
 
 def _batches(output: Output, state: State, slots: int) -> list[Batch]:
-    """A shard to a task; but with remote storage several, which hides the waits at the start and end of each."""
+    """A shard to a task; but with remote storage several, which hides the waits at the start and end of each.
+
+    Tiled images take so long that there is nothing to hide.
+    """
     pending = [(shard, output.layout.images(shard.number) in state.files) for shard in state.pending]
-    if urls.is_local(output.url) and all(map(urls.is_local, state.manifest.roots)):
+    if output.settings["tile"] or all(map(urls.is_local, (output.url, *state.manifest.roots))):
         return [[entry] for entry in pending]
     count = min(len(pending), slots * math.ceil(_size(pending) / _IMAGES_PER_REMOTE_TASK / slots) or 1)
     return [pending[len(pending) * part // count : len(pending) * (part + 1) // count] for part in range(count)]

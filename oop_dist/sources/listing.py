@@ -62,7 +62,7 @@ class _Lister:
         if url != urls.origin(url) and (file := self._storage.stat(url)):
             self._add_named(file)
         elif self._storage.is_folder(url):
-            self._add_below(url.rstrip("/"), self._storage.walk(url))
+            self._add_below(url.rstrip("/"), self._storage.walk(url, skip=names.is_clutter))
         elif expand and "{" in url and (expanded := _expand_braces(url)) != [url]:
             self._add_expanded(expanded)
         elif glob.has_magic(url):
@@ -123,7 +123,7 @@ class _Lister:
             raise UsageError(f"In {pattern}, ** must stand alone between slashes.") from None
         # As in a shell, a folder that matches brings everything in it.
         matches = re.compile(re.sub(r"\\[Zz]$", r"(?:/|\\Z)", expression)).match
-        files = (file for file in self._storage.walk(folder) if matches(file.url[len(folder) + 1 :]))
+        files = (file for file in self._storage.walk(folder, names.is_clutter) if matches(file.url[len(folder) + 1 :]))
         if not (first := next(files, None)):
             raise UsageError(f"Nothing matches {pattern}.")
         self._add_below(folder, itertools.chain([first], files))

@@ -12,8 +12,8 @@ _ARCHIVES = {
     "zip": (".zip",),
     "parquet": (".parquet",),
 }
-# Hidden files and folders, and the thumbnails that macOS and Synology leave.
-_CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/|@eaDir/)")
+# Hidden files and folders, and what macOS, Synology and Windows leave on a disk.
+_CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/|@eaDir/|\$RECYCLE\.BIN/|System Volume Information/)")
 
 
 def is_image(name: str) -> bool:

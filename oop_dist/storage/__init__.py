@@ -96,12 +96,13 @@ class Storage:
     def is_folder(self, url: str) -> bool:
         return self._do("list", url, lambda backend: backend.is_folder(url))
 
-    def walk(self, url: str) -> Iterator[File]:
-        """Every file below a folder, in any order."""
+    def walk(self, url: str, skip: Callable[[str], bool] | None = None) -> Iterator[File]:
+        """Every file below a folder, in any order. Where there are real folders, those that `skip` picks stay shut."""
         cursors = [""]
         while cursors:
             page = self._do("list", url, lambda backend: backend.page(url, cursors[-1]))
-            cursors[-1:] = page.following
+            below = len(url.rstrip("/")) + 1
+            cursors[-1:] = [c for c in page.following if not (skip and c.startswith(url) and skip(f"{c[below:]}/"))]
             yield from page.files
 
     def remove(self, url: str) -> None:

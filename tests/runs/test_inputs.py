@@ -188,6 +188,13 @@ def test_files_too_large_to_read_ahead(tmp_path, monkeypatch):
     assert found(tmp_path / "out") == expected(4) | expected(4, prefix="a.tar/")
 
 
+def test_hidden_folders_are_not_even_listed(tmp_path, monkeypatch):
+    listed, scan = [], os.scandir
+    write(tmp_path / ".in", {"a/x.png": png(1), ".Trashes/y.png": png(2)})
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(os.path.basename(path)) or scan(path))
+    assert (ids(tmp_path / ".in"), listed) == (["a/x.png"], [".in", "a"])
+
+
 def test_output_inside_the_input(tmp_path):
     run(write(tmp_path, shades(2)), tmp_path / "out")
     write(tmp_path, {"out/_pictures/a.png": png(9)})
