@@ -246,7 +246,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=("readers", "eval", "fit"), default=["readers", "eval", "fit"])
     parser.add_argument("--images", type=int, default=1000, help="for readers and eval; then ten times as many")
-    parser.add_argument("--fit-images", type=int, default=20, help="for fit; then ten times as many")
+    parser.add_argument("--fit-images", type=int, default=8, help="for fit; then ten times as many")
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
