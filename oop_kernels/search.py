@@ -1,10 +1,10 @@
 """The kernel search of He and Lau (Eq. 7, 9 and 13), written once for every preset.
 
-A Gaussian kernel is five numbers, ``cx cy cxx cxy cyy``. In a round it weighs the likelihood under itself and takes
+A Gaussian kernel is five numbers, `cx cy cxx cxy cyy`. In a round it weighs the likelihood under itself and takes
 the mean and covariance of the result. A round does not visit every pixel: it reads a fixed pattern of points, drawn
-from the kernel itself, so it needs no ``exp`` and costs the same at any size.
+from the kernel itself, so it needs no `exp` and costs the same at any size.
 
-What a point weighs is up to a *field*; see :func:`register_field`.
+What a point weighs is up to a *field*; see `register_field`.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ REORDER = {"reassoc", "contract", "arcp", "nsz"}
 
 
 class Field(Protocol):
-    """A ``NamedTuple`` of arrays and numbers, whose class was given to :func:`register_field`."""
+    """A `NamedTuple` of arrays and numbers, whose class was given to `register_field`."""
 
     @property
     def locality_size(self) -> int:
@@ -61,7 +61,7 @@ class Candidates(NamedTuple):
 
 
 def search(field: Field, seeds: np.ndarray, schedule: Schedule) -> Candidates:
-    """Let each of the (N, 5) ``seeds`` climb ``field``. A kernel that finds no weight under itself is dropped."""
+    """Let each of the (N, 5) `seeds` climb `field`. A kernel that finds no weight under itself ends unkept."""
     keep = np.isin(np.arange(schedule.rounds + 1), schedule.keep)
     room = len(seeds) * (int(keep.sum()) + 1)
     found = Candidates(
@@ -69,7 +69,7 @@ def search(field: Field, seeds: np.ndarray, schedule: Schedule) -> Candidates:
     )
     count = _climb(
         field,
-        np.require(seeds, np.float32, "CW"),  # Numba compiles afresh for a read-only array
+        np.require(seeds, np.float32, ["C", "W"]),  # Numba compiles afresh for a read-only array
         gaussian_pattern(schedule.points),
         keep,
         np.float32(schedule.tolerance),
@@ -93,23 +93,25 @@ def paths(field: Field, seeds: np.ndarray, schedule: Schedule) -> np.ndarray:
 
 
 def register_field(field_type: type, *, locate: Callable[..., None], weigh: Callable[..., None]) -> None:
-    """Teach the search a kind of field, a ``NamedTuple`` class, through two kernels that allocate nothing.
+    """Teach the search a kind of field, a `NamedTuple` class, through two kernels that allocate nothing.
 
-    ``locate(field, seeds, row, locality)`` runs once a seed and fills ``locality``, ``field.locality_size`` numbers.
-    ``weigh(field, locality, xs, ys, weights)`` runs once a round and fills ``weights`` with each point's likelihood
+    `locate(field, seeds, row, locality)` runs once a seed and fills `locality`, `field.locality_size` numbers.
+    `weigh(field, locality, xs, ys, weights)` runs once a round and fills `weights` with each point's likelihood
     times its locality. Points are in the seeds' pixels and may lie anywhere, far outside the image too.
 
     The class must be importable by name, because the cache of compiled code refers to it.
     """
 
+    options: Any = {"_nrt": False, "forceinline": True}
+
     def is_ours(field: types.Type) -> bool:
         return getattr(field, "instance_class", None) is field_type
 
-    @overload(_locate, jit_options={"_nrt": False, "forceinline": True}, strict=False)
+    @overload(_locate, jit_options=options, strict=False)
     def choose_locate(field: Any, *arguments: Any) -> Callable[..., None] | None:
         return (lambda field, *arguments: locate(field, *arguments)) if is_ours(field) else None
 
-    @overload(_weigh, jit_options={"_nrt": False, "forceinline": True}, strict=False)
+    @overload(_weigh, jit_options=options, strict=False)
     def choose_weigh(field: Any, *arguments: Any) -> Callable[..., None] | None:
         return (lambda field, *arguments: weigh(field, *arguments)) if is_ours(field) else None
 
@@ -215,7 +217,7 @@ def _climb(
     weights: np.ndarray,
     found: Candidates,
 ) -> int:
-    """Fill ``found`` and return how many rows of it are in use."""
+    """Fill `found` and return how many rows of it are in use."""
     count = 0
     for row in range(len(seeds)):
         _locate(field, seeds, row, locality)

@@ -47,7 +47,7 @@ def _stacked(planes: np.ndarray) -> np.ndarray:
 
 
 def _oriented_gradients(lab: np.ndarray, reach: int, out: np.ndarray) -> None:
-    """Fill ``out`` with the contrast over ``reach`` cells each way: its greatest, then along four directions."""
+    """Fill `out` with the contrast over `reach` cells each way: its greatest, then along four directions."""
     width = lab.shape[2]
     flat = out.reshape(len(out), -1)
     for plane, offset in enumerate((1, width + 1, width, width - 1), start=1):
@@ -60,7 +60,7 @@ def _oriented_gradients(lab: np.ndarray, reach: int, out: np.ndarray) -> None:
 
 @kernel(_nrt=False)
 def _contrast(lab: np.ndarray, offset: int, out: np.ndarray) -> None:
-    """The colour difference between the cells ``offset`` before and after each; chroma counts double."""
+    """The colour difference between the cells `offset` before and after each; chroma counts double."""
     span = 2 * offset
     out[:offset] = 0
     out[-offset:] = 0

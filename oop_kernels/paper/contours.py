@@ -10,10 +10,10 @@ from oop_kernels.jit import kernel
 MIN_EDGE = 0.1
 MAX_TURN = np.pi / 2  # a group ends once its normals have turned this much in all
 MAX_PIXELS = 20  # ... or at this length, so that a straight piece describes it well
-MIN_MASS = 0.3  # lighter groups are noise
-MIN_AFFINITY = 0.2
+MIN_MASS = 0.2  # lighter groups are noise
+MIN_AFFINITY = 0.1
 REACH = 2  # groups this many cells apart are neighbours
-AFFINITY_POWER = 3.0
+AFFINITY_POWER = 4.0
 
 X, Y, HALF_X, HALF_Y, MASS = range(5)
 _UNLABELLED, _NO_EDGE = -1, -2
@@ -52,7 +52,7 @@ def find_contours(ridges: np.ndarray, normals: np.ndarray) -> Contours:
 def _describe(
     labels: np.ndarray, x: np.ndarray, y: np.ndarray, strengths: np.ndarray, normals: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each group as a row of ``Contours.groups``, and its tangent's angle."""
+    """Each group as a row of `Contours.groups`, and its tangent's angle."""
     mass = np.bincount(labels, strengths)
     cx, cy, cos2, sin2, squares = (
         np.bincount(labels, strengths * values) / mass
@@ -114,7 +114,7 @@ def _spanning_trees(
     degree: np.ndarray,
     peeled: np.ndarray,
 ) -> None:
-    """Kruskal's algorithm over ``links``, best first. Gives each group its parent, the link to it, root and depth."""
+    """Kruskal's algorithm over `links`, best first. Gives each group its parent, the link to it, root and depth."""
     for candidate in links:
         a, b = _representative(root, first[candidate]), _representative(root, second[candidate])
         if a != b:

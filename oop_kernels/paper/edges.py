@@ -45,7 +45,7 @@ def gradient_magnitude(lab: np.ndarray) -> np.ndarray:
 
 
 def thin(edges: np.ndarray, *, scale: int = 1, floor: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """Edges over ``floor`` that are the strongest within ``scale`` pixels across their ridge, and that direction.
+    """Edges over `floor` that are the strongest within `scale` pixels across their ridge, and that direction.
 
     Directions are radians in [0, π), clockwise from the x axis. Both arrays are 0 off the ridges.
     """

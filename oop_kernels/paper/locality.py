@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import float32 as f32
-from numba import int32 as i32
-from numba import uint32 as u32
 
 from oop_kernels.geometry import SPREAD
 from oop_kernels.jit import kernel
@@ -68,7 +66,7 @@ def _place(cells: np.ndarray, x: np.float32, y: np.float32) -> np.uint32:
     height, width = cells.shape
     column = min(max(x * f32(1 / STRIDE) + f32(1), f32(0)), f32(width - 1))
     row = min(max(y * f32(1 / STRIDE) + f32(1), f32(0)), f32(height - 1))
-    return u32(i32(row) * i32(width) + i32(column))
+    return np.uint32(np.int32(row) * np.int32(width) + np.int32(column))
 
 
 register_field(ColourField, locate=_mark_colours, weigh=_weigh)

@@ -12,7 +12,7 @@ from oop_kernels.paper.score import edge_box_scores
 from oop_kernels.proposals import Proposals
 
 # Each round's step, and how many of the best boxes take it.
-POLISHING = ((0.12, 2000), (0.05, 1000), (0.07, 40), (0.035, 40), (0.015, 40))
+POLISHING = ((0.12, 3000), (0.05, 1000), (0.07, 40), (0.035, 40), (0.015, 40))
 SIZE_BIN = 0.3  # kernels share a bin if they agree to about this in the logarithm of each side,
 PLACE_BIN = 0.21  # ... and to about this share of a side in position
 

@@ -1,4 +1,4 @@
-"""Train the structured edge forest of the ``paper`` preset on BSDS500.
+"""Train the structured edge forest of the `paper` preset on BSDS500.
 
     python -m oop_workflows.training.forest BSDS500/data -o oop_kernels/models/forest.npz
 
@@ -44,10 +44,10 @@ class Example:
         # The data set's own boundary maps lie half a pixel up and to the left, which mirroring would turn into blur.
         cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
         drawn = [cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, cross) > 0 for labels in segments]
-        return cls(rgb, segments, np.mean(drawn, axis=0, dtype=np.float32) / 2)
+        return cls(rgb, segments, np.array(drawn, np.float32).mean(axis=0) / 2)
 
     def turned(self, way: int) -> "Example":
-        """Mirrored if ``way`` is odd, and transposed if it is 2 or 3 modulo 4."""
+        """Mirrored if `way` is odd, and transposed if it is 2 or 3 modulo 4."""
         rgb, segments, boundaries = self.rgb, self.segments, self.boundaries
         if way & 1:
             rgb, segments, boundaries = rgb[:, ::-1], segments[:, :, ::-1], boundaries[:, ::-1]
@@ -64,7 +64,7 @@ class Samples:
 
 
 def read_bsds(folder: Path) -> list[Example]:
-    """Every labelled photo under the data set's ``data`` folder."""
+    """Every labelled photo under the data set's `data` folder."""
     examples = []
     for path in sorted(folder.glob("groundTruth/*/*.mat")):
         rgb = np.asarray(Image.open(folder / "images" / path.parent.name / f"{path.stem}.jpg").convert("RGB"))
@@ -90,12 +90,12 @@ def feature_pool() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def draw_samples(
     examples: list[Example], probes: np.ndarray, features: np.ndarray, count: int, rng: np.random.Generator
 ) -> Samples:
-    """About ``count`` patches, half of them near a boundary, from photos that are each turned a random way."""
+    """About `count` patches, half of them near a boundary, from photos that are each turned a random way."""
     side, each = PATCH * STRIDE, max(count // len(examples) // 2, 1)
     pair_rows, pair_columns = rng.integers(side, size=(2, 2, PIXEL_PAIRS))
     parts = []
     for original in examples:
-        example = original.turned(rng.integers(4))
+        example = original.turned(int(rng.integers(4)))
         planes = channels(example.rgb, cv2.cvtColor(to_cells(example.rgb), cv2.COLOR_RGB2Lab))
         # A boundary crosses a cell in about STRIDE pixels, so this makes a unanimous one 1.
         edges = sliding_window_view(np.minimum(to_cells(example.boundaries) * STRIDE, 1), (PATCH, PATCH))
@@ -118,7 +118,7 @@ def two_classes(together: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     some = together[rng.choice(len(together), min(len(together), 500), replace=False)].astype(np.float32)
     mean = some.mean(axis=0)
     some -= mean
-    axis = rng.standard_normal(some.shape[1], np.float32)
+    axis = rng.standard_normal(size=(some.shape[1],), dtype=np.float32)
     for _ in range(8):  # power iteration: a full decomposition at every node would dominate training
         axis = (some @ axis) @ some
         axis /= np.linalg.norm(axis) + 1e-12
@@ -126,7 +126,8 @@ def two_classes(together: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def grow_tree(samples: Samples, features: np.ndarray, min_leaf: int, rng: np.random.Generator) -> Tree:
-    is_split, tests, leaves = [], [], []
+    is_split, leaves = [], []
+    tests: list[tuple[int, ...]] = []
     queue = deque([(np.arange(len(samples.features)), 0)])
     while queue:
         rows, depth = queue.popleft()
@@ -162,7 +163,8 @@ def _read_features(planes: np.ndarray, centres: np.ndarray, offsets: np.ndarray)
     for row, centre in enumerate(centres):
         for column in range(len(offsets)):
             first, second = planes[centre + offsets[column, 0]], planes[centre + offsets[column, 1]]
-            values[row, column] = min(max(np.int64(first) - np.int64(second) + NEUTRAL, 0), 255)
+            value = np.int64(first) - np.int64(second) + NEUTRAL
+            values[row, column] = 0 if value < 0 else 255 if value > 255 else value
     return values
 
 
