@@ -274,7 +274,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
-    parser.add_argument("--images", type=int, default=100, help="the smaller size for show, crops and export")
+    parser.add_argument("--images", type=int, default=40, help="the smaller size for show, crops and export")
     parser.add_argument("--lookup-images", type=int, default=20_000)
     options = parser.parse_args()
     if not any(options.photos.glob("*.jpg")):
