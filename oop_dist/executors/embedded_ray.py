@@ -47,6 +47,8 @@ def running(workers: int) -> Iterator[None]:
                 object_store_memory=2**28,  # only small results pass through it
                 logging_level=logging.ERROR,
                 log_to_driver=False,
+                # With no dashboard to read them, these only take time from the workers.
+                _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
             )
             yield
         finally:
