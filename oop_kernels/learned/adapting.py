@@ -12,8 +12,9 @@ from oop_kernels import geometry
 from oop_kernels.learned import layout
 from oop_kernels.learned.adaptation import Adaptation
 from oop_kernels.learned.maps import LearnedMaps
-from oop_kernels.learned.stages import LearnedStages
+from oop_kernels.learned.stages import LearnedStages, Ranked
 from oop_kernels.overlap import iou_matrix
+from oop_kernels.proposals import Proposals
 
 PASSES = 3
 _SIDES = np.geomspace(1, 8192, 53)
@@ -23,16 +24,23 @@ _SIDE_MARGIN = 2.0
 _PULL = 30.0
 
 
+def label_overlaps(
+    found: Ranked | Proposals, boxes: np.ndarray, upright: np.ndarray, oriented: np.ndarray
+) -> np.ndarray:
+    """(found, objects) IoU, each object in the geometry of its own label."""
+    return np.where(oriented, iou_matrix(found.boxes, boxes), geometry.upright_iou_matrix(found.upright, upright))
+
+
 def measure(
     stages: LearnedStages, maps: LearnedMaps, boxes: np.ndarray, upright: np.ndarray, oriented: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """One view's sums. Its objects are in working pixels; those not `oriented` are judged by their upright boxes."""
+    """One view's sums. Its objects are in working pixels."""
     sums = {"sides": np.histogram(np.sqrt(boxes[:, 2] * boxes[:, 3]), _SIDES)[0]}
     candidates = stages.search(maps, stages.seeds(maps))
     if not len(candidates):
         return sums
     ranked = stages.judge(maps, candidates)
-    overlaps = np.where(oriented, iou_matrix(ranked.boxes, boxes), geometry.upright_iou_matrix(ranked.upright, upright))
+    overlaps = label_overlaps(ranked, boxes, upright, oriented)
     overlap = overlaps.max(1, initial=0)
     inputs = np.column_stack([ranked.hidden, np.ones(len(overlap))])
 

@@ -21,12 +21,10 @@ SEED_STRIDES = (8, 16, 32)
 KERNEL, LOGITS, QUERY = slice(0, 5), slice(5, 7), slice(7, 7 + LANES)
 SEED_COLUMNS = 7 + LANES
 
-# A bottom-up seed asks for the embedding under its centre, at a cosine above the threshold.
-PIXEL_SHARPNESS, PIXEL_THRESHOLD, PIXEL_LOGIT = 12.0, 0.6, -6.0
 # Affinity rises smoothly from 0 to 1 as the logit goes from minus this to this.
 AFFINITY_REACH = 4.0
 
-ROUNDS, POINTS = 3, 64
+POINTS = 64  # in a round of search
 
 # The ranker reads the texture map whose stride suits the box's size, and the context map at its centre.
 TEXTURE_STRIDES = (4, 8, 16)

@@ -14,30 +14,28 @@ from oop_kernels.learned.features import box_features
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.model import ModelFile, open_graph
-from oop_kernels.learned.seeds import bottom_up_seeds, merit, network_seeds
+from oop_kernels.learned.seeds import choose_seeds, merit
 from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
 
-_LEAST_SEEDS, _MOST_SEEDS = 250, 10_000
-_SEEDS_ON_A_SLIVER = 16
+# Shorter lists are the start of the list of this length; longer ones get more seeds.
+_USUAL_TOP_K = 1000
+_MOST_SEEDS, _SEEDS_ON_A_SLIVER = 10_000, 16
+# Pairs of an overlap with a higher box and the share of its merit that a box keeps.
+_DISCOUNTS = ((0.3, 1), (0.5, 0.55), (0.7, 0.25), (0.85, 0.05), (0.93, 0.002), (0.98, 0))
 
 
 @dataclass(frozen=True)
 class Tuning:
     """Choices made on held-out training photos. The ablation benchmark varies them."""
 
-    seeds_a_proposal: float = 0.65
-    bottom_up_seeds: int = 0
-    level: float = 0.8
-    seed_overlap: float = 0.8
-    seed_unlabelled: float = 0.5
-    rounds: int = layout.ROUNDS
-    keep: tuple[int, ...] = (0,)
-    tightened_again: float = 0.15  # as a share of the candidates
-    unlabelled: float = 0.25
-    discounts: tuple[tuple[float, float], ...] = ((0.3, 1), (0.5, 0.5), (0.7, 0.12), (0.85, 0.02), (0.95, 0))
+    seeds_a_proposal: float = 0.6
+    rounds: int = 5
+    tightened_again: float = 0.12  # as a share of the candidates
+    unlabelled: float = 0.27  # the share of a box's merit that any object earns
+    seed_unlabelled: float = 0.4
 
 
 class Ranked(NamedTuple):
@@ -64,19 +62,18 @@ class LearnedStages:
         height, width = rgb.shape[:2]
         below, right = -height % layout.SIZE_MULTIPLE, -width % layout.SIZE_MULTIPLE
         padded = cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, value=layout.PADDING_COLOUR)
-        fine, *textures, context, seeds = self._network.run(None, {"rgb": padded[None]})
+        fine, *textures, context, seeds = (output[0] for output in self._network.run(None, {"rgb": padded[None]}))
         return LearnedMaps(fine, tuple(textures), context, seeds, (width, height), self.weights)
 
     def seeds(self, maps: LearnedMaps) -> np.ndarray:
         tuning = self.tuning
-        count = int(np.clip(tuning.seeds_a_proposal * self._top_k, _LEAST_SEEDS, _MOST_SEEDS))
+        count = min(round(tuning.seeds_a_proposal * max(self._top_k, _USUAL_TOP_K)), _MOST_SEEDS)
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
-        taught = network_seeds(maps, count, tuning.seed_unlabelled, tuning.seed_overlap, self.adaptation.seed_sides)
-        return np.concatenate([taught, bottom_up_seeds(maps, tuning.bottom_up_seeds, tuning.level)])
+        return choose_seeds(maps, count, tuning.seed_unlabelled, self.adaptation.seed_sides)
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
-        """Each row is a kernel, followed by its seed's row."""
+        """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""
         found = search(embedding_field(maps.fine, self.weights), seeds, self._schedule)
         return np.concatenate([found.kernels, seeds[found.seed]], axis=1)
 
@@ -89,15 +86,18 @@ class LearnedStages:
         seeds, tuning = candidates[:, 5:], self.tuning
         ranked = self._tighten(maps, geometry.boxes_from_kernels(candidates[:, :5]), seeds, again=False)
         count = round(tuning.tightened_again * len(candidates))
-        if count:
-            best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, tuning.discounts)
-            better = self._tighten(maps, ranked.boxes[best], seeds[best], again=True)
-            for column, values in zip(ranked, better, strict=True):
-                column[best] = values
-        return ranked
+        best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, _DISCOUNTS)
+        if not len(best):
+            return ranked
+        return Ranked(
+            *map(
+                np.concatenate,
+                zip(ranked, self._tighten(maps, ranked.boxes[best], seeds[best], again=True), strict=True),
+            )
+        )
 
     def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
-        taken, merits = diversify(proposals.boxes, proposals.scores, top_k, self.tuning.discounts)
+        taken, merits = diversify(proposals.boxes, proposals.scores, top_k, _DISCOUNTS)
         return Proposals(proposals.boxes[taken], proposals.upright[taken], np.interp(merits, *self.calibration))
 
     def paths(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
@@ -105,7 +105,7 @@ class LearnedStages:
 
     @property
     def _schedule(self) -> Schedule:
-        return Schedule(self.tuning.rounds, layout.POINTS, 0, self.tuning.keep, upright=self._upright)
+        return Schedule(self.tuning.rounds, layout.POINTS, tolerance=0, keep=(0,), upright=self._upright)
 
     def _tighten(self, maps: LearnedMaps, frames: np.ndarray, seeds: np.ndarray, again: bool) -> Ranked:
         inputs = {

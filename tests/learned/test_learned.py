@@ -34,10 +34,10 @@ def scene(boxes, size=(448, 336)):
 @pytest.mark.parametrize("degrees", range(-90, 90, 20))
 def test_a_bar_comes_back_at_any_angle_with_its_own_upright_box(degrees):
     bar = np.array([[220, 170, 180, 70, np.radians(degrees)]])
-    found = propose(scene(bar), top_k=3)
-    best = iou_matrix(bar, found.boxes)[0].argmax()
-    assert iou_matrix(bar, found.boxes[best]) > 0.85
-    assert geometry.upright_iou_matrix(geometry.hull(bar), found.upright[best]) > 0.8
+    found = propose(scene(bar), top_k=1)
+    assert iou_matrix(bar, found.boxes) > 0.7
+    assert abs(np.sin(found.boxes[0, 4] - bar[0, 4])) < np.radians(5)
+    assert geometry.upright_iou_matrix(geometry.hull(bar), found.upright) > 0.7
 
 
 @pytest.mark.parametrize("grey", [False, True])
@@ -53,6 +53,11 @@ def test_lists_are_full_and_scores_are_falling_chances(top_k):
     assert len(found) == top_k
     assert (np.diff(found.scores) <= 0).all()
     assert 0 < found.scores[-1] <= found.scores[0] <= 1
+
+
+def test_a_short_list_is_the_start_of_a_long_one():
+    short, long = (propose(skimage.data.coffee(), top_k=top_k) for top_k in (10, 1000))
+    np.testing.assert_array_equal(short.boxes, long.boxes[:10])
 
 
 def test_upright_boxes_have_no_tilt():

@@ -47,7 +47,9 @@ def test_the_torch_twins_agree_with_the_kernels():
     stages, rgb = Proposer(Settings()).stages, skimage.data.coffee()[:320, :448].copy()
     maps = stages.maps(rgb)
     seeds = stages.seeds(maps)[:200]
-    climbed = search(embedding_field(maps.fine, stages.weights), seeds, Schedule(layout.ROUNDS, layout.POINTS, 0))
+    climbed = search(
+        embedding_field(maps.fine, stages.weights), seeds, Schedule(differentiable.ROUNDS, layout.POINTS, 0)
+    )
     frames, queries = geometry.boxes_from_kernels(climbed.kernels), seeds[climbed.seed, layout.QUERY]
 
     def one(array):

@@ -15,6 +15,10 @@ from oop_kernels.learned import layout
 from oop_kernels.search import PIXEL_VARIANCE, Schedule, gaussian_pattern
 from oop_workflows.training.network import Maps
 
+ROUNDS = 3
+# A pixel's own query asks for the embeddings whose cosine with its own is above the threshold.
+_PIXEL_SHARPNESS, _PIXEL_THRESHOLD = 12.0, 0.6
+
 
 @cache
 def _constants(device: torch.device) -> dict[str, Tensor]:
@@ -45,8 +49,8 @@ def _affinity(logits: Tensor) -> Tensor:
 def pixel_queries(fine: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     """(batch, seeds, 16) queries for the embedding at (batch, seeds) pixels."""
     embedding = sample(fine[:, layout.EMBEDDING :], layout.FINE_STRIDE, xs[..., None], ys[..., None])[..., 0].mT
-    bias = torch.full_like(embedding[..., :1], -layout.PIXEL_THRESHOLD)
-    return functional.pad(torch.cat([bias, embedding], -1), (layout.INSIDE, 0)) * layout.PIXEL_SHARPNESS
+    bias = torch.full_like(embedding[..., :1], -_PIXEL_THRESHOLD)
+    return functional.pad(torch.cat([bias, embedding], -1), (layout.INSIDE, 0)) * _PIXEL_SHARPNESS
 
 
 def kernel_points(kernels: Tensor, spread: float = 1.0) -> tuple[Tensor, Tensor]:
@@ -59,9 +63,9 @@ def kernel_points(kernels: Tensor, spread: float = 1.0) -> tuple[Tensor, Tensor]
 
 
 def climb(fine: Tensor, kernels: Tensor, queries: Tensor) -> Tensor:
-    """The kernels after the preset's rounds of search."""
+    """The kernels after `ROUNDS` rounds of search."""
     cue_weights = _constants(fine.device)["weights"][:, None, None]
-    for _ in range(layout.ROUNDS):
+    for _ in range(ROUNDS):
         xs, ys = kernel_points(kernels)
         cells = sample(fine, layout.FINE_STRIDE, xs, ys)
         weights = (cells[:, :3] * cue_weights).sum(1) * _affinity(membership_logits(cells, queries))

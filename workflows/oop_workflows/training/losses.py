@@ -16,6 +16,7 @@ from oop_workflows.training.views import SIDE
 _CELLS_AN_OBJECT = 6
 _LEVEL_SIZES = (40.0, 96.0, 224.0)
 _ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 80, 24
+_ROUND_SEED_LOGIT = -6.0
 
 
 def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
@@ -148,7 +149,7 @@ def _is_member(batch: Batch, objects: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
 
 
 def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """Round seeds of roughly the right size somewhere on objects; those objects; and each seed's weight."""
+    """Round seeds on objects, those objects, and weights. They teach the embedding which pixels belong together."""
     importance = _by_kind(batch, 1, 1, 0.1)
     objects = _draw((importance + 1e-6).log()[:, None].repeat(1, _BOTTOM_UP, 1), 1)[..., 0]
     cx, cy, cxx, cxy, cyy = _rows(batch.kernels, objects).unbind(-1)
@@ -160,7 +161,7 @@ def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _stray_seeds(maps: Maps) -> Tensor:
-    """Round seeds placed as they are at run time, without knowledge of the objects."""
+    """Round seeds placed without knowledge of the objects, which show the ranker boxes that fit nothing."""
     likely = maps.fine[:, 1] * maps.fine[:, layout.INTERIOR] ** 4
     cells, columns = _draw(likely.detach().flatten(1).log(), _BOTTOM_UP // 2), likely.shape[2]
     xs, ys = (cells % columns + 0.5) * layout.FINE_STRIDE, (cells // columns + 0.5) * layout.FINE_STRIDE
@@ -168,7 +169,7 @@ def _stray_seeds(maps: Maps) -> Tensor:
 
 
 def _round_seeds(maps: Maps, xs: Tensor, ys: Tensor, variance: Tensor) -> Tensor:
-    logit = torch.full_like(xs, layout.PIXEL_LOGIT)
+    logit = torch.full_like(xs, _ROUND_SEED_LOGIT)
     columns = torch.stack([xs, ys, variance, torch.zeros_like(xs), variance, logit, logit], -1)
     return torch.cat([columns, twin.pixel_queries(maps.fine, xs, ys)], -1)
 

@@ -27,7 +27,7 @@ class _Maps(nn.Module):
 
     def forward(self, rgb: Tensor) -> tuple[Tensor, ...]:
         *maps, seeds, _ = self.maps(rgb)
-        return *(functional.pad(cells, (1, 1, 1, 1)).permute(0, 2, 3, 1).squeeze(0) for cells in maps), seeds.squeeze(0)
+        return *(functional.pad(cells, (1, 1, 1, 1)).permute(0, 2, 3, 1) for cells in maps), seeds
 
 
 class _Ranker(nn.Module):

@@ -19,6 +19,7 @@ from oop_dist.sources import list_images
 from oop_dist.storage import Storage
 from oop_dist.urls import Location, absolute
 from oop_kernels.errors import OopError, UsageError
+from oop_kernels.learned.adapting import label_overlaps
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.matching import RecallStats, match
 from oop_kernels.proposer import Proposer
@@ -27,6 +28,7 @@ from oop_workflows.evaluation.coverage import Counted, Coverage
 from oop_workflows.evaluation.results import HEADLINE, recall_table
 from oop_workflows.evaluation.text import render
 from oop_workflows.fitting.examples import Examples, find_examples, split
+from oop_workflows.fitting.targets import replaceable
 from oop_workflows.running import load_settings
 from oop_workflows.training.calibration import calibrate, first_covers
 from oop_workflows.training.photos import photos_of, remembering, self_labeller, viewer
@@ -97,7 +99,10 @@ def train(
     if (unlabelled or from_backbone) and not teacher:
         raise UsageError("--unlabelled and --from-backbone need --teacher, to find the objects that nobody labelled.")
     recipe, storage = Recipe(steps, batch_size, learning_rate, seed), Storage(storage_options)
-    target, folder = _checked_target(storage, absolute(output)), Path(checkpoints).expanduser().absolute()
+    target, folder = (
+        replaceable(storage, absolute(output), ModelFile.from_bytes, "model"),
+        Path(checkpoints).expanduser().absolute(),
+    )
     settings = load_settings(storage, model=model, scale=scale, tile=tile)
     start = ModelFile.from_bytes(settings.model_bytes())
     truth_of = partial(read_truth, gt, format=gt_format, angle=angle, outlines=True, storage_options=storage_options)
@@ -143,18 +148,6 @@ def train(
     return TrainResult(target, before, after, replace(coverage, failed=Counted.of(sorted(reader.failed))))
 
 
-def _checked_target(storage: Storage, url: str) -> str:
-    """An earlier model may be replaced, but nothing else that was named by mistake."""
-    if storage.is_folder(url):
-        raise UsageError(f"{url} is a folder; name the model file to write.")
-    if (existing := storage.stat(url)) and existing.size:
-        try:
-            ModelFile.from_bytes(storage.read(url, 0, 1 << 26))
-        except UsageError:
-            raise UsageError(f"{url} exists and is not an earlier model; choose another name.") from None
-    return url
-
-
 class _Reader:
     """Decodes images with their objects, and remembers those that cannot be decoded."""
 
@@ -183,5 +176,5 @@ def _judge(reader: _Reader, held_out: Examples, settings: Settings) -> tuple[Rec
         found, truth = proposer(picture.rgb, picture.size), objects.shaped(form)
         stats += RecallStats.of(match(truth, found.boxes if truth.shape[1] == 5 else found.upright))
         scores.append(found.scores)
-        hits.append(first_covers(found, objects))
+        hits.append(first_covers(label_overlaps(found, objects.boxes, objects.upright, objects.oriented)))
     return stats, np.concatenate(scores), np.concatenate(hits)
