@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, sigutils, types
+from numba.core import caching, codegen, sigutils, types
 from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parent
@@ -40,6 +40,21 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     except RuntimeError:
         _say_once("No folder is writable, so every start compiles the kernels; set NUMBA_CACHE_DIR to keep them.")
     return compiled
+
+
+def _optimize_and_keep_callees(library: Any, optimize: Any = codegen.CPUCodeLibrary._optimize_final_module) -> None:
+    """Make a kernel always call its own copy of each callee.
+
+    Numba leaves the copies weak, so a process that has just compiled the originals calls those, and one that loads
+    the cache does not. The two are optimised apart, and under fastmath round differently.
+    """
+    optimize(library)
+    for function in library._final_module.functions:
+        if function.linkage.name == "linkonce_odr" and "oop_kernels" in function.name:
+            function.linkage = "internal"
+
+
+codegen.CPUCodeLibrary._optimize_final_module = _optimize_and_keep_callees  # type: ignore[method-assign,assignment]
 
 
 @functools.cache

@@ -20,7 +20,8 @@ def paste_shapes(
     for _ in range(rng.integers(1, 5)):
         paint = _paint(texture, side, rng)
         for ring in _row(side, rng):
-            mask = cv2.fillPoly(np.zeros_like(covered), [np.round((ring - 0.5) * 16).astype(np.int32)], 1, shift=4)
+            mask = np.zeros_like(covered)
+            cv2.fillPoly(mask, [np.round((ring - 0.5) * 16).astype(np.int32)], 1, shift=4)
             if ring.min() >= 0 and ring.max() <= side and not (mask & covered).any():
                 cv2.copyTo(paint, mask, canvas)
                 covered |= mask
