@@ -1,7 +1,8 @@
 # Each target sets up what it needs in .venv. Only Python 3.11 or newer and make are required.
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+# Unlike pip, uv leaves bytecode to the first import, which would slow the first start.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
 .PHONY: demo test lint install
 

@@ -36,6 +36,7 @@ Batch = list[tuple[Shard, bool]]  # the shards of one task, and whether each has
 
 class Archive(NamedTuple):
     version: str  # of the file and of the selection; empty once it has vanished
+    size: int
     side_images: int = 0
     damage: str = ""
 

@@ -1,10 +1,10 @@
 """Updating the manifest from a listing. The driver handles plain files; workers open the archives."""
 
-import collections
 import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from oop_dist import urls
 from oop_dist.items import Item
 from oop_dist.jobs import Workers
 from oop_dist.output import Output
@@ -28,6 +28,7 @@ class _ArchiveTask(NamedTuple):
     url: str
     archive_id: str
     file: File | None  # None if it has vanished
+    size: int  # as last seen
     shards: list[tuple[Shard, bool]]  # its present shards, and whether each is finished
 
 
@@ -53,14 +54,12 @@ class Planner:
         """Empties `listing.images` as it goes, since that is most of the driver's memory."""
         rules = _Rules(self._output, selection, shard_size, len(listing.archives))
         self._roots = ids.extend_roots(self._roots, listing.folders)
-        if self._manifest.shards and self._roots != self._manifest.roots:
-            self._require_unmoved(listing, rules)
         if len(self._roots) > 1:
             known = (item.url for _, items in self._lists_of_files() for item in items)
             every = itertools.chain(known, self._manifest.archives, listing.images, listing.archives)
             ids.require_distinct(every, self._roots)
         tasks = self._archive_tasks(listing, rules)
-        shards = self._plan_files(listing.images, shard_size)
+        shards = self._plan_files(listing, shard_size)
         if shards or (not tasks and not self._manifest.planned):
             self._commit(shards, planned=not tasks)
         for start in range(0, len(tasks), _ARCHIVES_PER_GENERATION):
@@ -77,24 +76,38 @@ class Planner:
         if changed := sorted(shard for _, result in revised for shard in result):
             self._commit(changed, planned=True)
 
-    def _require_unmoved(self, listing: Listing, rules: _Rules) -> None:
-        """A dataset under a new path would otherwise be done again, and stand in the output twice under two ids."""
-        old, new = self._manifest.roots[0], ids.extend_roots((), listing.folders)[0]
-        listed = collections.ChainMap(listing.images, listing.archives)
-        files = ((item.url, item.version) for _, items in self._lists_of_files() for item in items)
-        for url, version in itertools.chain(files, ((url, a.version) for url, a in self._manifest.archives.items())):
-            twin = listed.get(new + url[len(old) :]) if url.startswith(f"{old}/") and url not in listed else None
-            if twin and version in (twin.version, rules.version(twin)):
-                raise UsageError(
-                    f"{self._output.url} was made from {old}, which now seems to be {new}; "
-                    "name it by its old path (a link will do), or use a new output."
-                )
+    def _require_unmoved(self, lost: dict[str, int], listing: Listing, known: int) -> None:
+        """A dataset under a new path would otherwise be done again, and stand in the output twice under two ids.
+
+        A copy has new file times, so its files are recognised by name and size. A few such twins may be chance, or
+        files that were moved within the dataset.
+
+        Args:
+            lost: the size of each known file that is no longer listed.
+            listing: its images are the new ones only.
+            known: how many files the manifest has.
+        """
+        new = [
+            *listing.images.values(),
+            *(f for f in listing.archives.values() if f.url not in self._manifest.archives),
+        ]
+        originals = {(urls.name(url), size): url for url, size in lost.items() if size} if new else {}
+        twins = [file for file in new if (urls.name(file.url), file.size) in originals] if originals else []
+        is_elsewhere = self._roots != self._manifest.roots
+        if twins and 2 * len(twins) > (min(len(originals), len(new)) if is_elsewhere else known):
+            twin = min(twins)
+            raise UsageError(
+                f"The dataset of {self._output.url} seems to have been moved or copied "
+                f"({originals[urls.name(twin.url), twin.size]} is now {twin.url}), so its images would be recorded "
+                "twice; name it by its old path (a link will do), or use a new output."
+            )
 
     def _lists_of_files(self) -> Iterable[tuple[Shard, list[Item]]]:
         return sharding.read_lists(self._output, (s for s in self._manifest.shards.values() if not s.archive))
 
-    def _plan_files(self, files: dict[str, File], shard_size: int | None) -> list[Shard]:
-        lists = sharding.ListWriter(self._output)
+    def _plan_files(self, listing: Listing, shard_size: int | None) -> list[Shard]:
+        files, lists, known = listing.images, sharding.ListWriter(self._output), len(self._manifest.archives)
+        lost = {url: archive.size for url, archive in self._manifest.archives.items() if url not in listing.archives}
         for shard, old in self._lists_of_files():
             found = (files.pop(item.url, None) for item in old)
             new = [
@@ -102,6 +115,10 @@ class Planner:
                 for item, file in zip(old, found, strict=True)
             ]
             lists.revise(shard, old, new, self._state.is_finished(shard))
+            lost.update((item.url, item.size) for item in new if item.gone)
+            known += len(old)
+        if lost:
+            self._require_unmoved(lost, listing, known)
         added = (Item(ids.id_of(url, self._roots), *files.pop(url)) for url in sorted(files))
         for items in sharding.cut(self._output, added, shard_size, len(files)):
             lists.add(items)
@@ -112,7 +129,8 @@ class Planner:
         for url in sorted(listing.archives.keys() | self._manifest.archives.keys()):
             file, known = listing.archives.get(url), self._manifest.archives.get(url)
             if not known or known.version != rules.version(file):
-                tasks[url] = _ArchiveTask(url, ids.id_of(url, self._roots), file, [])
+                size = (file or self._manifest.archives[url]).size
+                tasks[url] = _ArchiveTask(url, ids.id_of(url, self._roots), file, size, [])
         for shard in self._manifest.shards.values():
             if shard.archive in tasks:
                 tasks[shard.archive].shards.append((shard, self._state.is_finished(shard)))
@@ -139,7 +157,7 @@ def _plan_archive(rules: _Rules, task: _ArchiveTask) -> tuple[Archive, list[Shar
         lists.revise(shard, old, new, is_finished[shard])
     for items in sharding.cut(rules.output, found.values(), rules.shard_size, len(found) * rules.archive_count):
         lists.add(items)
-    return Archive(rules.version(task.file), index.side_images, index.damage), lists.finish()
+    return Archive(rules.version(task.file), task.size, index.side_images, index.damage), lists.finish()
 
 
 def _reopen_failed(output: Output, shard: Shard) -> list[Shard]:

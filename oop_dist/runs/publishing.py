@@ -5,10 +5,10 @@ import io
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from oop_dist import tables
 from oop_dist.errors import IncompleteError
-from oop_dist.items import Item
 from oop_dist.output import Output
 from oop_dist.runs import commits
 from oop_dist.runs.commits import Commit, Receipt
@@ -16,11 +16,17 @@ from oop_dist.runs.manifest import Manifest, Shard
 
 _CONTENTS_KEY = "oop.contents"
 
-Revised = tuple[str, tables.Result]  # a result, and the revision of the image that it was made from
+
+class Revised(NamedTuple):
+    """A result, and what it was made from."""
+
+    revision: str
+    checksum: str  # of the content, which a new download keeps; empty if the image failed
+    result: tables.Result
 
 
-def standing_results(output: Output, shard: Shard, items: list[Item]) -> dict[str, Revised]:
-    """Earlier results for images that are unchanged or gone.
+def earlier_results(output: Output, shard: Shard) -> dict[str, Revised]:
+    """What the shard's files hold, by image id.
 
     A crash may have left one file newer than the other, so an image counts only where the two agree about it.
     """
@@ -32,17 +38,15 @@ def standing_results(output: Output, shard: Shard, items: list[Item]) -> dict[st
         newer, older = (json.loads(tables.footer_entry(file, _CONTENTS_KEY)) for file in (proposals, images))
         if not newer["fingerprint"] == older["fingerprint"] == output.fingerprint:
             return {}
-        counts = (count for _, count in newer["images"].values())
+        counts = (count for _, _, count in newer["images"].values())
         boxes = dict(zip(newer["images"], tables.split(tables.read(proposals), counts), strict=True))
         rows = {row.image_id: row for row in tables.image_rows(tables.read(images))}
     except tables.UNREADABLE:
         return {}
     return {
-        item.image_id: (entry[0], (rows[item.image_id], boxes[item.image_id]))
-        for item in items
-        if (entry := older["images"].get(item.image_id))
-        and entry == newer["images"].get(item.image_id)
-        and (item.gone or entry[0] == item.revision)
+        image_id: Revised(entry[0], entry[1], (rows[image_id], boxes[image_id]))
+        for image_id, entry in older["images"].items()
+        if entry == newer["images"].get(image_id)
     }
 
 
@@ -50,16 +54,16 @@ def publish(
     output: Output, generation: int, shard: Shard, found: dict[str, Revised], computed: int, started: float
 ) -> Commit:
     ordered = [found[image_id] for image_id in sorted(found)]
-    rows = [row for _, (row, _) in ordered]
+    rows = [row for _, _, (row, _) in ordered]
     causes = collections.Counter(row.error.partition(":")[0] for row in rows if row.error)
     proposals = sum(row.n_proposals for row in rows)
     receipt = Receipt(shard.digest, len(rows) - causes.total(), dict(causes), proposals, computed, started, time.time())
-    contents = {row.image_id: (revision, row.n_proposals) for revision, (row, _) in ordered}
+    contents = {row.image_id: (revision, checksum, row.n_proposals) for revision, checksum, (row, _) in ordered}
     metadata = {
         _CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
         commits.RECEIPT_KEY: json.dumps(receipt),  # last, so that no image id can be taken for it
     }
-    encoded = tables.encode_proposals([result for _, result in ordered], metadata)
+    encoded = tables.encode_proposals([result for _, _, result in ordered], metadata)
     _require_still_wanted(output, generation, shard)
     first = output.storage.write(output.layout.proposals(shard.number), encoded)
     second = output.storage.write(output.layout.images(shard.number), tables.encode_images(rows, metadata))

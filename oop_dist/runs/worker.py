@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -17,11 +18,12 @@ from oop_dist.runs.commits import Commit
 from oop_dist.runs.manifest import Batch, Shard
 from oop_dist.runs.method import Method
 from oop_dist.runs.searching import Found, Quarantine, Searcher
+from oop_dist.sources.archives import version_of
 from oop_dist.sources.fetching import fetch
 from oop_dist.tables import ImageRow, Result
 from oop_kernels.proposals import Proposals
 
-_Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # results that stand, and images still to do
+_Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # earlier results, and images to read
 
 
 class ShardWorker:
@@ -65,15 +67,30 @@ class ShardWorker:
         with contextlib.closing(fetch(self._output.storage, wanted)) as contents:
             while waiting:
                 shard, found, todo = waiting.popleft()
+                computed = 0
                 for item, content in itertools.islice(contents, len(todo)):
-                    found[item.image_id] = item.revision, _result(item, content, search)
-                yield shard, found, len(todo)
+                    checksum = version_of(len(content), zlib.crc32(content)) if isinstance(content, bytes) else None
+                    # A dataset that was downloaded again has new file times, and must not cost its search again.
+                    if (earlier := found.get(item.image_id)) and earlier.checksum == checksum:
+                        found[item.image_id] = earlier._replace(revision=item.revision)
+                        continue
+                    result = _result(item, content, search)
+                    checksum = checksum if checksum and not result[0].error else ""
+                    found[item.image_id] = publishing.Revised(item.revision, checksum, result)
+                    computed += 1
+                yield shard, found, computed
             next(contents, None)  # lets it keep its place in an archive
 
     def _prepare(self, shard: Shard, has_files: bool) -> _Prepared:
         items = self._output.items(shard)
-        found = publishing.standing_results(self._output, shard, items) if has_files else {}
-        return shard, found, [item for item in items if not item.gone and item.image_id not in found]
+        earlier = publishing.earlier_results(self._output, shard) if has_files else {}
+        found = {item.image_id: earlier[item.image_id] for item in items if item.image_id in earlier}
+        standing = {(image_id, entry.revision) for image_id, entry in found.items()}
+        return (
+            shard,
+            found,
+            [item for item in items if not item.gone and (item.image_id, item.revision) not in standing],
+        )
 
 
 def _result(item: Item, content: bytes | ImageError, search: Callable[[bytes], Found]) -> Result:

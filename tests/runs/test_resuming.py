@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -136,6 +137,35 @@ def test_moved_dataset_is_not_recorded_twice(tmp_path, out, files):
         run(tmp_path / "new", out)
     (tmp_path / "old").symlink_to("new")
     assert run(tmp_path / "old", out).computed == 0
+
+
+@pytest.mark.parametrize("files", [shades(4), {"a.tar": tar(shades(2))}])
+@pytest.mark.parametrize("place", ["new", "far/away/old", "old/deeper"])
+def test_copied_dataset_with_new_file_times_is_not_recorded_twice(tmp_path, out, files, place):
+    run(write(tmp_path / "old", files), out)
+    before = snapshot(out)
+    with pytest.raises(UsageError, match="moved or copied"):
+        run(write(tmp_path / place, files | shades(9, 100)), out)
+    assert snapshot(out) == before
+
+
+def test_a_file_moved_within_the_dataset_and_another_dataset_are_taken_in(folder, out, tmp_path):
+    run(folder, out)
+    (folder / "sorted").mkdir()
+    (folder / "010.png").rename(folder / "sorted/010.png")
+    assert run(folder, out).computed == 1
+    assert run(write(tmp_path / "other", shades(4, 16)), out).computed == 4  # one twin, by chance
+
+
+def test_dataset_downloaded_again_is_searched_only_where_it_differs(folder, out):
+    run(folder, out)
+    assert len(png(11)) == len(png(21))
+    write(folder, shades(7, start=10) | {"011.png": png(21)})
+    for path in folder.iterdir():
+        os.utime(path, (1, 1))
+    assert (run(folder, out).computed, found(out)) == (1, expected(7, 10) | {"011.png": 21})
+    before = snapshot(out)
+    assert (run(folder, out).computed, snapshot(out)) == (0, before)
 
 
 def test_failed_images_stay_failed_until_retried(folder, out, monkeypatch):
