@@ -1,12 +1,25 @@
 """Diverse suppression: take boxes one by one, each marked down by its greatest overlap with those already taken."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import float32 as f32
 
 from oop_kernels.jit import kernel
-from oop_kernels.overlap import box_table, iou, iou_bound
+from oop_kernels.overlap import HALF_H, HALF_W, box_table, iou, iou_bound
 
 _STEPS = 100
+# Boxes taken, on average. Shorter loops would lose more by starting than they save by skipping.
+_BAND_SIZE, _MOST_BANDS = 128, 32
+
+
+class _Chosen(NamedTuple):
+    """The boxes taken so far, in bands of like area: IoU is at most the ratio of areas, so most bands are skipped."""
+
+    table: np.ndarray  # band after band, each in the order taken
+    ends: np.ndarray  # (taken + 1, bands): where each band ended once so many boxes were taken
+    limits: np.ndarray  # band b has areas from limits[b] to limits[b + 1]
+    bounds: np.ndarray  # scratch, one for each column of the table
 
 
 def diversify(
@@ -17,28 +30,39 @@ def diversify(
     `discounts` are (IoU, factor) pairs to interpolate; factors start at 1 and fall, and 0 drops a box.
     """
     order = np.argsort(-scores, kind="stable")
-    room = min(top_k, len(order))
+    if not (room := min(top_k, len(order))):
+        return order[:0], scores[:0]
     factors = np.interp(np.linspace(0, 1, _STEPS + 1), *np.transpose(discounts)).astype(np.float32)
     merits, taken = scores[order], np.empty(room, np.int64)
     heap, seen = np.arange(len(order)), np.zeros(len(order), np.int64)
     overlaps = np.full(len(order), discounts[0][0], np.float32)
-    bounds, chosen = np.empty(room, np.float32), np.empty((6, room), np.float32)
     table = box_table(boxes[order], np.float32)
-    count = _take(table, scores[order], factors, merits, overlaps, seen, heap, bounds, chosen, taken)
+    bands, chosen = _bands(table, room)
+    count = _take(table, bands, scores[order], factors, merits, overlaps, seen, heap, chosen, taken)
     return order[taken[:count]], merits[taken[:count]]
+
+
+def _bands(table: np.ndarray, room: int) -> tuple[np.ndarray, _Chosen]:
+    """Each box's band, and empty bands with room for all their boxes."""
+    areas, count = table[HALF_W] * table[HALF_H], min(room // _BAND_SIZE + 1, _MOST_BANDS)
+    ordered = np.sort(areas)
+    limits = ordered[np.arange(count + 1) * (len(areas) - 1) // count]
+    ends = np.empty((room + 1, count), np.int64)
+    ends[0] = ordered.searchsorted(limits[:-1])
+    return limits[1:-1].searchsorted(areas, "right"), _Chosen(np.empty_like(table), ends, limits, np.empty_like(areas))
 
 
 @kernel(_nrt=False)
 def _take(
     table: np.ndarray,
+    bands: np.ndarray,
     scores: np.ndarray,
     factors: np.ndarray,
     merits: np.ndarray,
     overlaps: np.ndarray,
     seen: np.ndarray,
     heap: np.ndarray,
-    bounds: np.ndarray,
-    chosen: np.ndarray,
+    chosen: _Chosen,
     taken: np.ndarray,
 ) -> int:
     """Merits only fall, so a box is compared with those taken since it was last `seen` only when it reaches the top."""
@@ -46,11 +70,13 @@ def _take(
     while count < len(taken) and merits[heap[0]] > 0:
         box = heap[0]
         if seen[box] < count:
-            overlaps[box] = _greatest_overlap(table, box, chosen, seen[box], count, overlaps[box], bounds)
+            overlaps[box] = _greatest_overlap(table, box, bands[box], chosen, seen[box], count, overlaps[box])
             merits[box], seen[box] = scores[box] * factors[int(overlaps[box] * _STEPS)], count
         else:
             for field in range(6):
-                chosen[field, count] = table[field, box]
+                chosen.table[field, chosen.ends[count, bands[box]]] = table[field, box]
+            for band in range(chosen.ends.shape[1]):
+                chosen.ends[count + 1, band] = chosen.ends[count, band] + (band == bands[box])
             taken[count] = box
             count += 1
             waiting -= 1
@@ -59,18 +85,35 @@ def _take(
     return count
 
 
-@kernel(_nrt=False, fastmath=True)
+@kernel(_nrt=False, forceinline=True)
 def _greatest_overlap(
-    table: np.ndarray, box: int, chosen: np.ndarray, start: int, stop: int, known: np.float32, bounds: np.ndarray
+    table: np.ndarray, box: int, own: int, chosen: _Chosen, since: int, now: int, known: np.float32
 ) -> np.float32:
-    first, last = np.uint64(start), np.uint64(stop)
+    """The box's own band comes first: it holds the closest boxes, and a greater overlap rules out more bands."""
+    area = table[HALF_W, box] * table[HALF_H, box]
+    for band in range(own, chosen.ends.shape[1]):
+        if area < known * chosen.limits[band]:
+            break
+        known = _overlap_among(table, box, chosen, chosen.ends[since, band], chosen.ends[now, band], known)
+    for band in range(own - 1, -1, -1):
+        if chosen.limits[band + 1] < known * area:
+            break
+        known = _overlap_among(table, box, chosen, chosen.ends[since, band], chosen.ends[now, band], known)
+    return known
+
+
+@kernel(_nrt=False, fastmath=True)
+def _overlap_among(
+    table: np.ndarray, box: int, chosen: _Chosen, start: int, stop: int, known: np.float32
+) -> np.float32:
+    first, last, bounds = np.uint64(start), np.uint64(stop), chosen.bounds
     close = 0
     for j in range(first, last):
-        bounds[j] = iou_bound(table, box, chosen, j)
+        bounds[j] = iou_bound(table, box, chosen.table, j)
         close += bounds[j] > known
     for j in range(first, last if close else first):
         if bounds[j] > known:
-            known = max(known, f32(iou(table, box, chosen, j)))
+            known = max(known, f32(iou(table, box, chosen.table, j)))
     return known
 
 

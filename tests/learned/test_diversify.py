@@ -23,6 +23,19 @@ def test_it_takes_what_a_plain_greedy_search_takes(seed):
     np.testing.assert_allclose(marked_down, merits, rtol=1e-5)
 
 
+def test_skipping_bands_of_other_areas_misses_no_overlap():
+    rng = np.random.default_rng(0)
+    boxes = rng.uniform([0, 0, 1, 1, -0.3], [60, 60, 5, 5, 0.3], (1500, 5)).astype(np.float32)
+    boxes[:, 2:4] = np.exp(boxes[:, 2:4])
+    boxes[::3, 2:4] = 30, 20  # Equal areas, across the limits of bands.
+    scores = rng.random(len(boxes), np.float32)
+    taken, marked_down = diversify(boxes, scores, 1200, DISCOUNTS)
+    greatest = np.tril(iou_matrix(boxes[taken], boxes[taken]), -1).max(axis=1)
+    factors = np.interp(np.floor(greatest * 100) / 100, *np.transpose(DISCOUNTS))
+    assert len(taken) == 1200
+    np.testing.assert_allclose(marked_down, scores[taken] * factors, rtol=1e-4)
+
+
 def test_duplicates_are_dropped_and_nothing_gives_nothing():
     boxes, scores = np.float32([[5, 5, 4, 2, 0]] * 3), np.float32([0.1, 0.9, 0.5])
     assert diversify(boxes, scores, 10, DISCOUNTS)[0].tolist() == [1]
