@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 import json
-import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from numbers import Real
 from typing import Any
 
 from oop_kernels.errors import UsageError
 
 FORMAT_VERSION = 1
+_LARGEST = 1_000_000  # Only ratios matter, and sums over a map must stay finite in float32.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +21,7 @@ class Fit:
 
     Attributes:
         preset: whose cues are weighed; None in a file written by hand for whichever preset is run.
-        weights: one number for each cue.
+        weights: one number for each cue, none negative.
         scale: the scale to search at unless the user names one.
         model_hash: SHA-256 of the model that made the cues.
         extras: whatever else the preset or the fit records.
@@ -32,15 +35,12 @@ class Fit:
     extras: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        try:
-            weights = tuple(float(weight) for weight in self.weights)
-        except (TypeError, ValueError):
-            weights = ()
-        if isinstance(self.weights, str) or not any(weights) or not all(map(math.isfinite, weights)):
-            raise UsageError('"weights" must be a list of finite numbers, one for each cue and not all zero.')
+        weights = tuple(self.weights) if isinstance(self.weights, Iterable) else ()
+        if not (all(map(_is_weight, weights)) and any(weights)):
+            raise UsageError(f'"weights" must be a list of numbers from 0 to {_LARGEST:,}, one a cue and not all zero.')
         if not isinstance(self.extras, dict):
             raise UsageError('"extras" in a weights file must be a JSON object.')
-        object.__setattr__(self, "weights", weights)
+        object.__setattr__(self, "weights", tuple(map(float, weights)))
 
     def to_bytes(self) -> bytes:
         return (json.dumps(asdict(self), indent=2) + "\n").encode()
@@ -57,4 +57,13 @@ class Fit:
             raise UsageError(
                 f"The weights file has format version {fields['version']!r}, and this release reads {FORMAT_VERSION}."
             )
-        return cls(**{name: value for name, value in fields.items() if name in cls.__dataclass_fields__})
+        known = list(cls.__dataclass_fields__)
+        for name in (name for name in fields if name not in known):
+            # Other entries are notes, but a misspelt setting would be passed over unnoticed.
+            for meant in difflib.get_close_matches(name.lower(), known, 1, cutoff=0.8):
+                raise UsageError(f'The weights file has the entry "{name}"; did you mean "{meant}"?')
+        return cls(**{name: value for name, value in fields.items() if name in known})
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, Real) and 0 <= value <= _LARGEST  # type: ignore[operator]

@@ -102,7 +102,3 @@ def test_odd_images_give_finite_boxes_and_degenerate_ones_few(shape, content):
     assert all(np.isfinite(column).all() for column in (found.boxes, found.upright, found.scores))
     if content != "noise" or min(shape) in (1, 3):
         assert len(found) <= 10
-
-
-def test_weights_that_leave_no_likelihood_give_no_boxes():
-    assert len(propose(PHOTO, "paper", weights=Fit(weights=(-1, -1, -1)).to_bytes())) == 0
