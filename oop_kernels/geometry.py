@@ -4,6 +4,9 @@ Oriented boxes are (N, 5) `cx cy w h angle` in le90: radians clockwise on screen
 Upright boxes are (N, 4) `x1 y1 x2 y2`. Gaussian kernels are (N, 5) `cx cy cxx cxy cyy`. Pixel i covers [i, i + 1).
 """
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -93,14 +96,18 @@ def scale_boxes(boxes: ArrayLike, x_factor: float, y_factor: float) -> np.ndarra
     return le90(np.stack(scaled, axis=1))
 
 
-def min_area_box(points: ArrayLike) -> np.ndarray:
-    """The (5,) oriented box of least area around (N, 2) points."""
+def min_area_boxes(point_sets: Iterable[ArrayLike]) -> np.ndarray:
+    """The oriented box of least area around each set of (n, 2) points."""
     import cv2  # Here, so that reading and exporting boxes never wait for OpenCV to load.
 
-    points = as_rows(points, 2)
-    origin = points[0]  # OpenCV works in float32, which is coarse far from zero.
-    centre, (w, h), degrees = cv2.minAreaRect(points - origin)
-    return le90([*(origin + centre), w, h, np.radians(degrees)])[0]
+    origins, rectangles = [], []
+    for points in (as_rows(points, 2) for points in point_sets):
+        origins.append(points[0])  # OpenCV works in float32, which is coarse far from zero.
+        centre, sides, degrees = cv2.minAreaRect(points - origins[-1])
+        rectangles.append((*centre, *sides, math.radians(degrees)))
+    boxes = as_rows(rectangles, 5)
+    boxes[:, :2] += as_rows(origins, 2)
+    return le90(boxes)
 
 
 def upright_iou_matrix(first: ArrayLike, second: ArrayLike) -> np.ndarray:

@@ -121,6 +121,9 @@ def test_proposals_in_degrees_are_refused(scene, tmp_path):
     (tmp_path / "degrees.csv").write_text(f"{HEADER}a.png,,100,100,160,80,35.8\n")
     with pytest.raises(OopError, match="must be radians"):
         evaluate(tmp_path / "degrees.csv", scene[1])
+    (tmp_path / "other.csv").write_text("image_id,cx,cy,w,h,angle_ccw\na.png,100,100,160,80,0.6\n")
+    with pytest.raises(OopError, match="one called angle"):
+        evaluate(tmp_path / "other.csv", scene[1])
 
 
 def test_yolo_labels_take_their_size_from_the_run(scene, tmp_path):
@@ -151,7 +154,7 @@ def test_labels_that_do_not_fit_the_run(scene, tmp_path, rows, cause):
 def test_an_unfinished_run_says_so(scene, tmp_path):
     shutil.copytree(scene[0], tmp_path / "run")
     shutil.rmtree(min((tmp_path / "run/_images").glob("shard=*")))
-    assert "unfinished: 2 images are pending" in str(evaluate(tmp_path / "run", scene[1]))
+    assert "unfinished: 2 of 5 images are pending" in str(evaluate(tmp_path / "run", scene[1]))
 
 
 class Page(HTMLParser):
@@ -262,3 +265,8 @@ def test_ray_gives_the_same_result(scene, ray_cluster, tmp_path):
         evaluate(outputs, scene[1], executor="ray").to_dict()
         == evaluate(outputs, scene[1], executor="inline").to_dict()
     )
+
+
+@pytest.mark.cluster
+def test_dask_gives_the_same_result(scene):
+    assert evaluate(*scene, executor="dask", workers=2).to_dict() == evaluate(*scene, executor="inline").to_dict()

@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 
+from oop_dist.storage import Storage
 from oop_kernels import Settings, geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.matching import RecallStats
@@ -119,6 +120,19 @@ def test_workers_give_the_same_fit_and_held_out_labels_do_not_reach_it(bars, tmp
     other = fit(photos, tmp_path / "moved.csv", preset="paper", executor="inline")
     assert other.weights == inline.weights
     assert other.after.ar(100) < inline.after.ar(100)
+
+
+@pytest.mark.parametrize("executor", ["inline", pytest.param("ray", marks=pytest.mark.cluster)])
+def test_images_labels_and_weights_on_s3_give_the_same_fit(bars, s3, executor, request):
+    if executor == "ray":
+        request.getfixturevalue("ray_cluster")
+    storage, (photos, truth) = Storage(s3.options), bars
+    for path in [*photos.iterdir(), truth]:
+        storage.write(f"{s3.url}/{path.relative_to(truth.parent)}", path.read_bytes())
+    urls = [f"{s3.url}/{name}" for name in ("photos", "truth.csv", "fit.json")]
+    remote, local = fit(*urls, executor=executor, storage_options=s3.options), fit(*bars, executor="inline")
+    assert remote.to_dict() == local.to_dict()
+    assert storage.read(urls[-1]) == local.fit.to_bytes()
 
 
 def test_a_worse_fit_is_called_worse(bars):

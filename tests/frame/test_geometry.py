@@ -79,7 +79,7 @@ def test_a_filled_box_has_its_kernels_moments(angle):
     kernel = [x[inside].mean(), y[inside].mean(), cxx, cxy, cyy]
     assert geometry.kernels_from_boxes(box)[0] == pytest.approx(kernel, rel=0.01, abs=1)
     assert geometry.boxes_from_kernels(kernel)[0] == pytest.approx(box, rel=0.01, abs=0.01)
-    assert geometry.min_area_box(geometry.corners(box)[0]) == pytest.approx(box, abs=1e-3)
+    assert geometry.min_area_boxes(geometry.corners(box))[0] == pytest.approx(box, abs=1e-3)
 
 
 def test_scaling_keeps_a_squares_angle():

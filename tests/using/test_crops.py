@@ -136,3 +136,18 @@ def test_safe_paths_keep_ordinary_ids_and_tell_odd_ones_apart():
     odd = ["../x", "./x", "/x", "x", ".../x", "\0/x", "_/x"]
     assert len(set(map(safe_path, odd))) == len(odd)
     assert not {"", ".", ".."} & {part for name in odd for part in safe_path(name).split("/")}
+
+
+def test_labels_that_disregard_exif_orientation(bars, tmp_path, oop):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(bars.photos / "a.png").save(tmp_path / "a.png", exif=exif)
+    for command, target in (["crops", "crops"], ["show", "pictures"]):
+        words = [command, tmp_path / "a.png", "--gt", bars.coco, "-q", "-o"]
+        status, said = oop(*words, tmp_path / f"{target}-turned")
+        assert status == 1 and "--ignore-exif" in said
+        assert oop(*words, tmp_path / target, "--ignore-exif")[0] == 0
+        assert oop(command, bars.output, "-o", tmp_path / "run", "--ignore-exif")[0] == 2
+    crops(bars.photos / "a.png", tmp_path / "plain", gt=bars.coco)
+    (cut,), (plain,) = ((tmp_path / name).rglob("*.jpg") for name in ("crops", "plain"))
+    assert cut.read_bytes() == plain.read_bytes()

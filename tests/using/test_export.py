@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from oop_kernels import OopError
-from oop_workflows import export
+from oop_workflows import export, read_truth
 from oop_workflows.exporting.pickles import _strictly_falling
 from oop_workflows.exporting.texts import _cell
 
@@ -174,6 +174,24 @@ def test_a_format_that_needs_ids_says_so_and_writes_nothing(bars, tmp_path, oop,
 def test_neither_the_run_nor_the_labels_can_be_written_over(bars, oop):
     assert oop("export", bars.output, "-o", bars.output / "p.csv", "--format", "csv")[0] == 2
     assert oop("export", bars.output, "-o", bars.coco, "--format", "coco", "--gt", bars.coco)[0] == 2
+
+
+@pytest.mark.parametrize("format", ["detectron2", "mmdet", "coco", "dota", "csv"])
+def test_only_an_earlier_export_is_replaced_unasked(bars, tmp_path, format):
+    target, labels = tmp_path / "labels.txt", b"image_id,class,x1,y1,x2,y2\n"
+    target.write_bytes(labels)
+    with pytest.raises(OopError, match="not an earlier"):
+        export(bars.output, target, format, ids="stem")
+    assert target.read_bytes() == labels
+    export(bars.output, target, format, ids="stem", overwrite=True)
+    for options in ({"min_score": 9}, {"top_k": 1}, {}):
+        export(bars.output, target, format, ids="stem", **options)
+
+
+def test_names_marked_as_text_are_read_back_as_they_were(tmp_path):
+    names = ["=A1", "000005", "TRUE", "'a", "''=b", "3/4", "o'clock.jpg"]
+    (tmp_path / "t.csv").write_text("image_id,x1,y1,x2,y2\n" + "".join(f"{_cell(name)},0,0,9,9\n" for name in names))
+    assert sorted(read_truth(tmp_path / "t.csv").names) == sorted(names)
 
 
 def test_an_unfinished_run_is_exported_only_on_request(unfinished, tmp_path):

@@ -87,11 +87,12 @@ def test_maps_need_the_runs_own_weights(bars, tmp_path, oop):
     assert Image.open(tmp_path / "with.png").width > 2 * Image.open(tmp_path / "without.png").width
 
 
-def test_a_deleted_photo_costs_only_its_own_picture(bars, tmp_path):
+def test_a_deleted_or_changed_photo_costs_only_its_own_picture(bars, tmp_path):
     photos = shutil.copytree(bars.photos, tmp_path / "photos")
     bars.search(photos, tmp_path / "out", shard_size=9)
     (photos / "a.png").unlink()
-    assert show(tmp_path / "out", tmp_path / "pictures").images == 4
+    shutil.copy(photos / "blank.png", photos / "b.v2.png")
+    assert show(tmp_path / "out", tmp_path / "pictures").images == 3
 
 
 @pytest.mark.parametrize(
@@ -105,3 +106,6 @@ def test_what_cannot_be_drawn_is_one_sentence(bars, tmp_path, oop, options, caus
 
 def test_a_photo_is_never_drawn_over(bars, oop):
     assert oop("show", bars.photos / "a.png", "-o", bars.photos / "a.png", "--preset", "paper")[0] == 2
+    for source in bars.photos, bars.output:
+        status, said = oop("show", source, "--image", "b.v2.png", "-o", bars.photos / "a.png")
+        assert status == 2 and "is one of the images" in said

@@ -38,3 +38,10 @@ def unfinished(output: Output, state: State) -> str | None:
     pending = sum(shard.size for shard in state.pending)
     lack = f"{pending:,} of {pending + state.done:,} images are pending" if pending else "not all its inputs were read"
     return f"The run at {output.url} is unfinished: {lack}."
+
+
+def ignores_exif(output: Output | None, asked: bool) -> bool:
+    """Whether to take pixels as stored. A run's images are read as the run read them."""
+    if output and asked and not output.settings["ignore_exif"]:
+        raise UsageError(f"The run at {output.url} applied EXIF orientation; --ignore-exif needs a run made with it.")
+    return bool(output.settings["ignore_exif"]) if output else asked

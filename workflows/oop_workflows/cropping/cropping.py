@@ -12,11 +12,11 @@ from oop_dist.output import Output
 from oop_dist.sources import list_images
 from oop_dist.storage import Storage
 from oop_kernels.cropping import Align, Framing
-from oop_kernels.errors import OopError, UsageError
+from oop_kernels.errors import UsageError
 from oop_workflows.cropping.batches import Batch, ProposalBatch, label_batches
 from oop_workflows.cropping.cutting import ENCODINGS, Job, cut_batch
 from oop_workflows.cropping.folder import CropFolder
-from oop_workflows.selection import Best, unfinished
+from oop_workflows.selection import Best, ignores_exif, unfinished
 from oop_workflows.targets import target_url
 
 _log = logging.getLogger("oop_workflows")
@@ -52,6 +52,7 @@ def crops(
     gt_format: str | None = None,
     image_list: urls.Location | None = None,
     angle: str | None = None,
+    ignore_exif: bool = False,
     overwrite: bool = False,
     executor: str = "auto",
     workers: int | None = None,
@@ -91,7 +92,7 @@ def crops(
             _log.warning(f"{lack} Repeat this command once it is finished.")
         batches = [ProposalBatch(output, shard, best) for shard in state.finished]
 
-    ignore_exif = bool(output and output.settings["ignore_exif"])
+    ignore_exif = ignores_exif(output, ignore_exif)
     origin = {"source": output.url if output else urls.absolute(source), "boxes": "labels" if gt else "proposals"}
     cut_with = {**asdict(best), **asdict(framing), "padding": float(padding), "format": format, "tar": tar}
     folder.claim({**origin, **cut_with, "ignore_exif": ignore_exif}, overwrite)
@@ -115,12 +116,10 @@ def _items_of(output: Output) -> list[Item]:
 
 
 def _labelled(items: list[Item], gt: urls.Location, **reading: Any) -> Sequence[Batch]:
-    from oop_workflows.truth import pair, read_truth
+    from oop_workflows.truth import pair_some, read_truth
 
     truth = read_truth(gt, **reading)
-    pairing = pair(truth, [item.image_id for item in items], [item.url for item in items])
-    if not len(pairing.images):
-        raise OopError(f"The labels in {gt} name none of the images.")
+    pairing = pair_some(truth, [item.image_id for item in items], [item.url for item in items])
     if len(absent := pairing.absent):
         _log.warning(f"{len(absent):,} labelled images, such as {truth.names[absent[0]]}, are not among the images.")
     return list(label_batches([items[image] for image in pairing.images], truth.select(pairing.labels)))

@@ -3,6 +3,7 @@
 One pass sorts the rows into temporary files by image, so that memory does not grow with the table.
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from oop_workflows.evaluation.batches import Batch, runs_of
 from oop_workflows.evaluation.coverage import Counted, Coverage
 from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
 from oop_workflows.truth.box_table import BoxRows, read_box_rows
+from oop_workflows.truth.columns import Layout
 from oop_workflows.truth.files import suffix
 from oop_workflows.truth.table import COLUMNS
 
@@ -37,7 +39,7 @@ class LabelledTable:
         self._numbers: dict[str, int] = {}
         self._remarks: dict[str, None] = {}
         for part in _parts(storage, url):
-            for rows in read_box_rows(storage, part, AngleConvention.RADIANS_CW):
+            for rows in read_box_rows(storage, part, AngleConvention.RADIANS_CW, partial(_needed, part, form)):
                 self._spill(part, rows)
         image_ids = np.array(list(self._numbers), object)
         pairing = pair(truth, image_ids.tolist())
@@ -95,6 +97,16 @@ class LabelledTable:
             return geometry.from_upright(other)
         self._remarks["There are no x1 y1 x2 y2 columns, so each oriented box is measured by its upright hull."] = None
         return geometry.hull(other)
+
+
+def _needed(url: str, form: Geometry, layout: Layout) -> Layout:
+    """One kind of box, and one column to rank by."""
+    wanted = "rotated" if form == Geometry.ORIENTED else "xyxy"
+    shapes = {wanted: layout.shapes[wanted]} if wanted in layout.shapes else layout.shapes
+    if "rotated" in shapes and (angle := shapes["rotated"][4]).strip().lower() != "angle":
+        raise OopError(f"{url} has the column {angle!r}; proposals need one called angle, in radians clockwise.")
+    order = [(role, layout.extras[role]) for role in ("rank", "score") if role in layout.extras]
+    return replace(layout, label=None, shapes=shapes, extras=dict(order[:1]))
 
 
 def _parts(storage: Storage, url: str) -> list[str]:

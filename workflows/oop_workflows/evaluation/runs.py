@@ -13,6 +13,7 @@ from oop_dist.output import Output, Shard
 from oop_dist.tables import image_rows
 from oop_workflows.evaluation.batches import Batch, runs_of
 from oop_workflows.evaluation.coverage import Counted, Coverage
+from oop_workflows.selection import unfinished
 from oop_workflows.truth import Geometry, GroundTruth, pair
 from oop_workflows.truth.files import read_each
 from oop_workflows.truth.names import stem_of
@@ -29,8 +30,7 @@ class LabelledRun:
         self.output, state = output, output.state()
         if not state.finished:
             raise IncompleteError(f"{output.url} has no finished shard yet.")
-        pending = sum(shard.size for shard in state.pending)
-        self.remarks = (f"The run is unfinished: {pending:,} images are pending.",) if pending else ()
+        self.remarks = (lack,) if (lack := unfinished(output, state)) else ()
 
         stems = {stem_of(name) for name in (*truth.names.tolist(), *truth.aliases.tolist()) if name}
         names: list[tuple[str, str]] = []

@@ -11,7 +11,7 @@ from oop_dist.output import Output, Shard
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.proposals import Proposals
 from oop_workflows.selection import Best
-from oop_workflows.truth import GroundTruth, pair, read_truth
+from oop_workflows.truth import GroundTruth, pair_some, read_truth
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.coco import add_images, parse_coco
 from oop_workflows.truth.names import normalise, stem_of
@@ -94,10 +94,7 @@ class Entries:
 
     def _pair_with(self, dataset: Dataset) -> None:
         rows, names = list(self._rows()), dataset.images.names
-        pairing = pair(dataset.images, [row.image_id for row in rows], [row.source for row in rows])
-        if not len(pairing.images):
-            example = f": it names {names[0]}, and the run {rows[0].image_id}" if len(names) and rows else ""
-            raise OopError(f"The data set shares no image with the run{example}.")
+        pairing = pair_some(dataset.images, [row.image_id for row in rows], [row.source for row in rows])
         found = [rows[image] for image in pairing.images]
         self._dataset_ids = {row.image_id: dataset.ids[label] for row, label in zip(found, pairing.labels, strict=True)}
         extension = urls.name(found[0].image_id).removeprefix(stem_of(found[0].image_id))

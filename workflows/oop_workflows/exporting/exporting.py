@@ -1,6 +1,7 @@
 """Choosing a format, and refusing what its consumer would fail on later."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -21,16 +22,21 @@ class _Format:
     write: Callable[[BinaryIO, Entries, Any], None] | None  # None for a file an image
     key: Callable[[Entry], str] | None  # what the consumer knows an image by
     oriented: bool | None  # by default; None for both kinds
+    start: bytes  # a pattern for how its files begin, which tells an earlier export from labels named by mistake
     needs_ids: bool = False
 
 
+def _dataset_id(entry: Entry) -> str:
+    return str(entry.dataset_id)
+
+
 _FORMATS = {
-    "detectron2": _Format(pickles.write_detectron2, lambda entry: str(entry.dataset_id), False, needs_ids=True),
-    "mmdet": _Format(pickles.write_mmdet, pickles.mmdet_key, False),
-    "coco": _Format(texts.write_coco, lambda entry: str(entry.dataset_id), False, needs_ids=True),
-    "dota": _Format(texts.write_dota, texts.dota_name, True),
-    "yolo-obb": _Format(None, texts.yolo_path, True),
-    "csv": _Format(texts.write_csv, None, None),
+    "detectron2": _Format(pickles.write_detectron2, _dataset_id, False, pickles.START, needs_ids=True),
+    "mmdet": _Format(pickles.write_mmdet, pickles.mmdet_key, False, pickles.START),
+    "coco": _Format(texts.write_coco, _dataset_id, False, texts.COCO_START, needs_ids=True),
+    "dota": _Format(texts.write_dota, texts.dota_name, True, texts.DOTA_START),
+    "yolo-obb": _Format(None, texts.yolo_path, True, b""),
+    "csv": _Format(texts.write_csv, None, None, texts.CSV_START),
 }
 
 
@@ -71,7 +77,7 @@ def export(
         ids: `stem` or `path`, to take ids from the images' names.
         boxes: `upright` or `oriented`; by default, what the format's consumer works with.
         partial: export the finished part of an unfinished run.
-        overwrite: for `yolo-obb`, write into a folder that already holds files.
+        overwrite: replace a file that is not an earlier export; for `yolo-obb`, write into a folder that holds files.
     """
     best, storage = Best(top_k, min_score), Storage(storage_options)
     if not (chosen := _FORMATS.get(format)):
@@ -105,7 +111,10 @@ def export(
     if chosen.write is None:
         _write_yolo(storage, url, entries, bool(oriented), overwrite)
     else:
-        with streamed(storage, f"{url}/Task1_object.txt" if is_dota_folder else url) as file:
+        file_url = f"{url}/Task1_object.txt" if is_dota_folder else url
+        if not overwrite:
+            _require_replaceable(storage, file_url, format)
+        with streamed(storage, file_url) as file:
             chosen.write(file, entries, oriented)
         if is_dota_folder:
             # Task 1 has no line for an image without boxes; the DOTA kit takes such a list beside it.
@@ -123,6 +132,12 @@ def _require_usable_keys(entries: Entries, key_of: Callable[[Entry], str], forma
         if format == "dota" and key.split() != [key]:
             raise OopError(f"The dota format separates fields by spaces, so it cannot name {entry.image_id!r}.")
         seen[key] = entry.image_id
+
+
+def _require_replaceable(storage: Storage, url: str, format: str) -> None:
+    existing = storage.stat(url)
+    if existing and existing.size and not re.match(_FORMATS[format].start, storage.read(url, 0, 4096), re.DOTALL):
+        raise UsageError(f"{url} is not an earlier {format} export; choose another name, or use --overwrite.")
 
 
 def _write_yolo(storage: Storage, url: str, entries: Entries, oriented: bool, overwrite: bool) -> None:

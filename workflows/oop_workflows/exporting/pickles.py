@@ -13,6 +13,8 @@ from oop_dist import urls
 from oop_workflows.exporting.entries import Entries, Entry
 
 _XYXY_ABS, _XYWHA_ABS = 0, 4  # Detectron2's BoxMode
+# The protocol and a frame's header, then `ids` or a call of `dict`.
+START = rb"\x80\x04\x95.{8}(\}\(\x8c\x03ids\x8c\x08builtins|\x8c\x08builtins\x8c\x04dict)"
 
 
 class _Recipe:

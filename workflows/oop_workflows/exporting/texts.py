@@ -12,10 +12,11 @@ from oop_kernels import geometry
 from oop_workflows.exporting.entries import Entries, Entry
 from oop_workflows.exporting.lines import lines
 from oop_workflows.targets import safe_path
-from oop_workflows.truth.names import stem_of, without_extension
+from oop_workflows.truth.names import NOT_TEXT, stem_of, without_extension
 
-# What a spreadsheet would take for a formula; or for a number, a date or a truth value.
-_NOT_TEXT = re.compile(r"['\t\r]|\s*[=+\-@＝＋－＠]|[\d\s.,:/%$()eE+-]+$|(true|false)$", re.IGNORECASE)
+COCO_START = rb'\[\n(\{"image_id":|\])'
+DOTA_START = rb"\S+( [-+\d.e]+){9}\n"
+CSV_START = rb"(\xef\xbb\xbf)?image_id,(dataset_id,)?proposal_rank,score,"
 
 
 def write_coco(file: BinaryIO, entries: Entries, oriented: bool) -> None:
@@ -74,7 +75,7 @@ def _names(entry: Entry) -> str:
 def _cell(name: int | str) -> str:
     if not isinstance(name, str):
         return str(name)
-    text = f"'{name}" if _NOT_TEXT.match(name) else name
+    text = f"'{name}" if re.match(NOT_TEXT, name, re.IGNORECASE) else name
     return '"' + text.replace('"', '""') + '"'
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from oop_dist import urls
 from oop_dist.decoding import Picture, WorkingSize
-from oop_dist.errors import ImageError, NotFoundError
+from oop_dist.errors import ImageError, OneFileError
 from oop_dist.images import load_images
 from oop_dist.items import Item
 from oop_dist.output import Output, Shard
@@ -51,9 +51,9 @@ def stored_scenes(
 
 
 def searched_scenes(
-    storage: Storage, items: list[Item], search: Callable[[Picture], Proposals], needed: WorkingSize
+    storage: Storage, items: list[Item], ignore_exif: bool, search: Callable[[Picture], Proposals], needed: WorkingSize
 ) -> Iterator[Scene]:
-    for item, picture in _pictures(storage, items, needed, ignore_exif=False):
+    for item, picture in _pictures(storage, items, needed, ignore_exif):
         if isinstance(picture, OopError):
             yield Scene(item.image_id, None, Proposals.empty(), str(picture))
         else:
@@ -62,12 +62,10 @@ def searched_scenes(
 
 def labeller(gt: urls.Location, image_ids: list[str], sources: list[str], **reading: Any) -> Callable[[Scene], Scene]:
     """A function that adds a scene's labels to it. Pairing takes every image, so as to notice an ambiguous name."""
-    from oop_workflows.truth import pair, read_truth
+    from oop_workflows.truth import pair_some, read_truth
 
     truth = read_truth(gt, **reading)
-    pairing = pair(truth, image_ids, sources)
-    if not len(pairing.images):
-        raise OopError(f"The labels in {gt} name none of the images.")
+    pairing = pair_some(truth, image_ids, sources)
     rows = {image_ids[image]: label for image, label in zip(pairing.images, pairing.labels, strict=True)}
 
     def labelled(scene: Scene) -> Scene:
@@ -81,14 +79,14 @@ def labeller(gt: urls.Location, image_ids: list[str], sources: list[str], **read
 
 def _pictures(
     storage: Storage, items: list[Item], needed: WorkingSize, ignore_exif: bool
-) -> Iterator[tuple[Item, Picture | ImageError | NotFoundError]]:
-    """An image that has been moved or deleted costs only its own picture."""
+) -> Iterator[tuple[Item, Picture | ImageError | OneFileError]]:
+    """An image that has been moved, changed or deleted costs only its own picture."""
     done = 0
     while done < len(items):
         try:
             for loaded in load_images(storage, items[done:], needed, ignore_exif=ignore_exif):
                 done += 1
                 yield loaded
-        except NotFoundError as error:
+        except OneFileError as error:
             yield items[done], error
             done += 1

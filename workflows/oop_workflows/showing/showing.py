@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +19,7 @@ from oop_dist.sources import list_images
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.running import load_settings
-from oop_workflows.selection import Best, unfinished
+from oop_workflows.selection import Best, ignores_exif, unfinished
 from oop_workflows.showing.drawing import Canvas, encode, shown_size
 from oop_workflows.showing.scenes import Scene, labeller, searched_scenes, stored_scenes
 from oop_workflows.targets import require_folder, safe_path, streamed, target_url, write_files
@@ -71,6 +72,7 @@ def show(
     gt_format: str | None = None,
     image_list: urls.Location | None = None,
     angle: str | None = None,
+    ignore_exif: bool = False,
     preset: str | None = None,
     upright: bool = False,
     scale: float | None = None,
@@ -95,19 +97,17 @@ def show(
     named = [images] if isinstance(images, str) else list(dict.fromkeys(() if images is None else images))
     output = Output.open_if_present(urls.absolute(source), storage)
     url, files = target_url(target, output), {"weights": weights, "model": model}
-    if url == urls.absolute(source) and storage.stat(url):
-        raise UsageError(f"{url} is the image itself; write the picture elsewhere.")
+    ignore_exif = ignores_exif(output, ignore_exif)
     if output and (preset or upright or scale or tile):
         raise UsageError("A run is drawn as it was searched, so preset, upright, scale and tile apply only to images.")
     if output:
         subject = _of_run(output, named, limit, best, files)
     else:
         options = {"preset": preset or "learned", "upright": upright, "scale": scale, "tile": tile, **files}
-        subject = _of_images(source, storage, named, limit, best, options)
-    count, extension = (
-        len(subject.image_ids),
-        urls.name(url).lower().rpartition(".")[2] if "." in urls.name(url) else "",
-    )
+        subject = _of_images(source, storage, ignore_exif, named, limit, best, options)
+    if storage.stat(url) and any(url == photo for _, photo in subject.everything()):
+        raise UsageError(f"{url} is one of the images; write the picture elsewhere.")
+    count, extension = len(subject.image_ids), posixpath.splitext(url)[1][1:].lower()
     is_gallery, is_picture = extension in ("html", "htm"), extension in ("png", "jpg", "jpeg")
     if not (is_gallery or is_picture):
         require_folder(storage, url)
@@ -214,7 +214,13 @@ def _proposer_of(output: Output, files: dict[str, Any]) -> Proposer | None:
 
 
 def _of_images(
-    source: urls.Location, storage: Storage, named: list[str], limit: int, best: Best, options: dict[str, Any]
+    source: urls.Location,
+    storage: Storage,
+    ignore_exif: bool,
+    named: list[str],
+    limit: int,
+    best: Best,
+    options: dict[str, Any],
 ) -> _Subject:
     from oop_kernels.proposer import Proposer
 
@@ -224,7 +230,9 @@ def _of_images(
     wanted = set(named)
     items = [item for item in every if item.image_id in wanted] if named else every[: limit or None]
     proposer = Proposer(load_settings(storage, top_k=max(best.top_k or 1, 1000), **options))
-    scenes = functools.partial(searched_scenes, storage, items, lambda picture: best.of(proposer(*picture)))
+    scenes = functools.partial(
+        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture))
+    )
     image_ids = [item.image_id for item in items]
     return _Subject(image_ids, scenes, lambda: [item[:2] for item in every], len(every), lambda: proposer)
 

@@ -1,7 +1,7 @@
 """Ground truth in every format that we read, as one table, and its pairing with images."""
 
 from oop_workflows.truth.formats import AngleConvention, Format, Geometry
-from oop_workflows.truth.pairing import Pairing, pair
+from oop_workflows.truth.pairing import Pairing, pair, pair_some
 from oop_workflows.truth.reading import read_truth
 from oop_workflows.truth.table import GroundTruth, Objects
 
@@ -13,5 +13,6 @@ __all__ = [
     "Objects",
     "Pairing",
     "pair",
+    "pair_some",
     "read_truth",
 ]

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NoReturn
@@ -14,18 +14,18 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from oop_dist.storage import Storage
+from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.builder import sound_boxes
 from oop_workflows.truth.columns import Layout, find_layout
 from oop_workflows.truth.files import not_utf8, suffix
 from oop_workflows.truth.formats import ASK_FOR_ANGLE, AngleConvention
+from oop_workflows.truth.names import NOT_TEXT
 from oop_workflows.truth.numbers import NumberParser
-from oop_workflows.truth.table import enclosing_boxes
 
 _HEADER_WITHIN_LINES, _HEADER_WITHIN_BYTES = 50, 1 << 16
 _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 1 << 22
-# What a careful writer puts before text that a spreadsheet would take for a formula.
-_FORMULA_GUARD = r"^'([=+\-@])"
+_Narrow = Callable[[Layout], Layout]
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,14 @@ def has_box_columns(storage: Storage, url: str) -> bool:
     return bool(_parquet_layout(storage, url) if _is_parquet(url) else _csv_header(storage, url))
 
 
-def read_box_rows(storage: Storage, url: str, angle: AngleConvention | None) -> Iterator[BoxRows]:
+def read_box_rows(
+    storage: Storage, url: str, angle: AngleConvention | None, narrow: _Narrow = lambda layout: layout
+) -> Iterator[BoxRows]:
+    """`narrow` leaves out the columns that the caller has no use for, which are then never parsed."""
     # Where commas separate cells, the locale is one whose point marks decimals.
     parser, first_row = NumberParser(url, not _is_parquet(url) and _csv_header(storage, url)[2] != ","), 1
     try:
-        for layout, batch in _parquet_batches(storage, url) if _is_parquet(url) else _csv_batches(storage, url):
+        for layout, batch in (_parquet_batches if _is_parquet(url) else _csv_batches)(storage, url, narrow):
             yield _convert(url, layout, batch, parser, first_row, angle)
             first_row += batch.num_rows
     except pa.ArrowException as error:
@@ -71,8 +74,8 @@ def _parquet_layout(storage: Storage, url: str) -> Layout:
     return find_layout(url, names) or _no_header(url, names)
 
 
-def _parquet_batches(storage: Storage, url: str) -> Iterator[tuple[Layout, pa.RecordBatch]]:
-    layout = _parquet_layout(storage, url)
+def _parquet_batches(storage: Storage, url: str, narrow: _Narrow) -> Iterator[tuple[Layout, pa.RecordBatch]]:
+    layout = narrow(_parquet_layout(storage, url))
     with storage.open(url) as file:
         table = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
         for batch in table.iter_batches(_BATCH_ROWS, columns=layout.used(), use_threads=False):
@@ -97,8 +100,9 @@ def _csv_header(storage: Storage, url: str) -> tuple[Layout, list[str], str, int
     return _no_header(url, widest)
 
 
-def _csv_batches(storage: Storage, url: str) -> Iterator[tuple[Layout, pa.RecordBatch]]:
+def _csv_batches(storage: Storage, url: str, narrow: _Narrow) -> Iterator[tuple[Layout, pa.RecordBatch]]:
     layout, names, separator, offset = _csv_header(storage, url)
+    layout = narrow(layout)
     if not storage.read(url, offset, offset + 1):
         return
 
@@ -157,7 +161,7 @@ def _convert(
 def _text(column: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null(""))
     guarded = pc.any(pc.starts_with(text, "'")).as_py()
-    return pc.replace_substring_regex(text, _FORMULA_GUARD, r"\1") if guarded else text
+    return pc.replace_substring_regex(text, f"(?i)^'({NOT_TEXT})", r"\1", max_replacements=1) if guarded else text
 
 
 def _upright(shapes: dict[str, np.ndarray]) -> np.ndarray | None:
@@ -180,7 +184,7 @@ def _oriented(
 ) -> np.ndarray | None:
     if "corners" in shapes:
         boxes, given = np.full((len(shapes["corners"]), 5), np.nan), ~np.isnan(shapes["corners"][:, 0])
-        boxes[given] = enclosing_boxes(shapes["corners"][given].reshape(-1, 4, 2))
+        boxes[given] = geometry.min_area_boxes(shapes["corners"][given].reshape(-1, 4, 2))
         return boxes
     if "rotated" not in shapes:
         return None

@@ -10,7 +10,7 @@ from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_workflows.truth.formats import Geometry
 from oop_workflows.truth.outlines import Outline
-from oop_workflows.truth.table import GroundTruth, Objects, enclosing_boxes
+from oop_workflows.truth.table import GroundTruth, Objects
 
 _NO_BOX, _NO_UPRIGHT = (nan,) * 5, (nan,) * 4
 # Far past any image, yet areas stay finite in float32.
@@ -93,7 +93,7 @@ class TruthBuilder:
         points = [outline.points() for outline in outlines]
         joined, starts = np.concatenate(points), np.cumsum([0, *map(len, points[:-1])])
         bounds = np.hstack([np.minimum.reduceat(joined, starts), np.maximum.reduceat(joined, starts)])
-        self._measured.append((rows, enclosing_boxes(points), bounds, [outline.area() for outline in outlines]))
+        self._measured.append((rows, geometry.min_area_boxes(points), bounds, [outline.area() for outline in outlines]))
         if not self.keep_outlines:
             for row in rows:
                 self._outlines[row] = None

@@ -10,6 +10,8 @@ _KIND_FOLDERS = frozenset(
     {"", ".", "..", "allimages", "annfiles", "annotations", "images", "jpegimages", "labels", "labeltxt"}
     | {"segmentationobject", "xml"}
 )
+# How a name starts that a spreadsheet would take for a formula, number, date or truth value; in a CSV, a ' guards it.
+NOT_TEXT = r"['\t\r]|\s*[=+\-@＝＋－＠]|[\d\s.,:/%$()eE+-]+$|(?:true|false)$"
 
 
 class Name(NamedTuple):

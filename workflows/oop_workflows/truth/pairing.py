@@ -36,6 +36,15 @@ def pair(truth: GroundTruth, image_ids: Sequence[str], sources: Sequence[str] | 
     return Pairing(found[labels], labels, np.flatnonzero(found < 0), unlabelled)
 
 
+def pair_some(truth: GroundTruth, image_ids: Sequence[str], sources: Sequence[str] | None = None) -> Pairing:
+    """As `pair`, but finding no image at all is an error too."""
+    pairing = pair(truth, image_ids, sources)
+    if not len(pairing.images):
+        example = f": they name {truth.names[0]}, and one image is {image_ids[0]}" if len(truth) and image_ids else ""
+        raise OopError(f"The labels name none of the images{example}.")
+    return pairing
+
+
 def _follow_aliases(
     truth: GroundTruth, aliased: np.ndarray, found: np.ndarray, image_ids: Sequence[str], sources: Sequence[str] | None
 ) -> None:

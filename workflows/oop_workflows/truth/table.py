@@ -102,7 +102,7 @@ class GroundTruth:
             turned = (width, height) == (real_height, real_width)
             raise OopError(
                 f"{self.files[image]} labels {self.names[image]} as {width}×{height} pixels, but the image is "
-                f"{real_width}×{real_height}{' (the labels may disregard its EXIF orientation)' if turned else ''}."
+                f"{real_width}×{real_height}{' (if the labels disregard EXIF, see --ignore-exif)' if turned else ''}."
             )
         objects = self._in_pixels(np.where(known[:, None], sizes, 0)) if self.relative else self.objects
         return replace(self, sizes=np.where(known[:, None], sizes, self.sizes), objects=objects, relative=False)
@@ -136,10 +136,6 @@ class GroundTruth:
         boxes, outlines = geometry.from_upright(upright), objects.outlines.copy()
         for row in np.flatnonzero(objects.oriented):
             outlines[row] = outlines[row].scaled(*factors[row])
-        boxes[objects.oriented] = enclosing_boxes([outline.points() for outline in outlines[objects.oriented]])
+        boxes[objects.oriented] = geometry.min_area_boxes(outline.points() for outline in outlines[objects.oriented])
         areas = objects.areas * factors.prod(axis=1)
         return replace(objects, boxes=boxes, upright=upright, areas=areas, outlines=outlines)
-
-
-def enclosing_boxes(point_sets: list[np.ndarray] | np.ndarray) -> np.ndarray:
-    return geometry.as_rows([geometry.min_area_box(points) for points in point_sets], 5)

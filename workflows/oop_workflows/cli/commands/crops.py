@@ -1,5 +1,3 @@
-"""`oop crops`"""
-
 import re
 from typing import Annotated
 
@@ -25,6 +23,7 @@ def command(
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
+    ignore_exif: options.IgnoreExif = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace crops cut with other settings.")] = False,
     executor: options.Executor = "auto",
     workers: options.Workers = None,
@@ -49,6 +48,7 @@ def command(
         gt_format=gt_format,
         image_list=image_list,
         angle=angle,
+        ignore_exif=ignore_exif,
         overwrite=overwrite,
         executor=executor,
         workers=workers,

@@ -1,5 +1,3 @@
-"""`oop export`"""
-
 from typing import Annotated
 
 from typer import Option
@@ -22,7 +20,7 @@ def command(
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
     partial: Annotated[bool, Option("--partial", help="Export the finished part of an unfinished run.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Let yolo-obb replace files in a folder.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that may not be an export.")] = False,
     storage_option: options.StorageOptions = None,
 ) -> None:
     """Write a run's proposals in another program's format."""

@@ -20,7 +20,7 @@ def command(
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
-    ignore_exif: Annotated[bool, Option("--ignore-exif", help="The labels disregard EXIF orientation.")] = False,
+    ignore_exif: options.IgnoreExif = False,
     as_json: options.Json = False,
     executor: options.Executor = "auto",
     workers: options.Workers = None,

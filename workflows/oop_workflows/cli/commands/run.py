@@ -15,7 +15,7 @@ def command(
     model: options.Model = None,
     scale: options.Scale = None,
     tile: options.Tile = None,
-    ignore_exif: Annotated[bool, Option("--ignore-exif", help="Take pixels as stored, not as displayed.")] = False,
+    ignore_exif: options.IgnoreExif = False,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Take only such images. Repeatable.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out such images. Repeatable.")] = None,
     executor: options.Executor = "auto",

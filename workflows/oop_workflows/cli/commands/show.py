@@ -1,5 +1,3 @@
-"""`oop show`"""
-
 from typing import Annotated
 
 from typer import Argument, Option
@@ -23,6 +21,7 @@ def command(
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
+    ignore_exif: options.IgnoreExif = False,
     preset: Annotated[str | None, Option(metavar="learned|paper", help="Which method searches images.")] = None,
     upright: options.Upright = False,
     scale: options.Scale = None,
@@ -48,6 +47,7 @@ def command(
         gt_format=gt_format,
         image_list=image_list,
         angle=angle,
+        ignore_exif=ignore_exif,
         preset=preset,
         upright=upright,
         scale=scale,

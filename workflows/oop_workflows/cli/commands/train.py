@@ -26,7 +26,7 @@ def command(
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
-    ignore_exif: Annotated[bool, Option("--ignore-exif", help="The labels disregard EXIF orientation.")] = False,
+    ignore_exif: options.IgnoreExif = False,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
