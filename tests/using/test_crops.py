@@ -151,3 +151,24 @@ def test_labels_that_disregard_exif_orientation(bars, tmp_path, oop):
     crops(bars.photos / "a.png", tmp_path / "plain", gt=bars.coco)
     (cut,), (plain,) = ((tmp_path / name).rglob("*.jpg") for name in ("crops", "plain"))
     assert cut.read_bytes() == plain.read_bytes()
+
+
+@pytest.mark.parametrize("option", ["gt", "image_list"])
+def test_a_second_split_does_not_remove_the_firsts_crops(bars, tmp_path, option):
+    crops(bars.photos, tmp_path / "crops", gt=bars.coco)
+    before, other = contents(tmp_path / "crops"), tmp_path / "val.csv"
+    other.write_text("image_id,x1,y1,x2,y2\na.png,0,0,50,50\n" if option == "gt" else "a.png\n")
+    with pytest.raises(OopError, match="--overwrite"):
+        crops(bars.photos, tmp_path / "crops", **{"gt": bars.coco, option: other})
+    assert contents(tmp_path / "crops") == before
+
+
+def test_a_deleted_photo_names_the_way_on(bars, tmp_path):
+    photos = shutil.copytree(bars.photos, tmp_path / "photos")
+    bars.search(photos, tmp_path / "out")
+    (photos / "a.png").unlink()
+    options = {"top_k": 1, "executor": "inline"}
+    with pytest.raises(OopError, match=r"a\.png does not exist\. Wrote 2 crops.*after `oop run`"):
+        crops(tmp_path / "out", tmp_path / "crops", **options)
+    bars.search(photos, tmp_path / "out")
+    assert crops(tmp_path / "out", tmp_path / "crops", **options).crops == 1

@@ -109,3 +109,8 @@ def test_a_photo_is_never_drawn_over(bars, oop):
     for source in bars.photos, bars.output:
         status, said = oop("show", source, "--image", "b.v2.png", "-o", bars.photos / "a.png")
         assert status == 2 and "is one of the images" in said
+
+
+@pytest.mark.parametrize("name", ["x.pdf", "x.webp"])
+def test_another_kind_of_picture_does_not_become_a_folder(bars, tmp_path, oop, name):
+    assert oop("show", bars.output, "-o", tmp_path / name)[0] == 2 and not (tmp_path / name).exists()

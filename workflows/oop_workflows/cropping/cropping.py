@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from oop_dist import urls
+from oop_dist.errors import IncompleteError
 from oop_dist.items import Item
 from oop_dist.jobs import Execution, run_job
 from oop_dist.output import Output
@@ -93,16 +94,21 @@ def crops(
         batches = [ProposalBatch(output, shard, best) for shard in state.finished]
 
     ignore_exif = ignores_exif(output, ignore_exif)
-    origin = {"source": output.url if output else urls.absolute(source), "boxes": "labels" if gt else "proposals"}
+    named = {"source": output.url if output else source, "gt": gt, "image_list": image_list}
+    origin = {name: urls.absolute(location) if location else None for name, location in named.items()}
     cut_with = {**asdict(best), **asdict(framing), "padding": float(padding), "format": format, "tar": tar}
     folder.claim({**origin, **cut_with, "ignore_exif": ignore_exif}, overwrite)
     pending = _pending(folder, batches, tar)
     if len(pending) == 1 and executor == "auto" and execution.kind == "local":
         execution = Execution("inline", progress=progress)  # A worker would only add its start.
     job, count, unreadable = Job(folder, framing, format, tar, ignore_exif), 0, []
-    for _, cut in run_job(cut_batch, pending, job, execution, label="Cropping", size=lambda batch: batch.size):
-        count += cut.crops
-        unreadable += cut.unreadable
+    try:
+        for _, cut in run_job(cut_batch, pending, job, execution, label="Cropping", size=lambda batch: batch.size):
+            count += cut.crops
+            unreadable += cut.unreadable
+    except IncompleteError as error:
+        first = " (after `oop run`, if its images have changed)" if output else ""
+        raise IncompleteError(f"{error} Wrote {count:,} crops; repeat this command for the rest{first}.") from None
     if unreadable:
         _log.warning(
             f"{len(unreadable):,} images, such as {min(unreadable)}, are gone or unreadable, and have no crops."

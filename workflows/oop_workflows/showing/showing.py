@@ -16,6 +16,7 @@ from oop_dist.decoding import WorkingSize
 from oop_dist.output import Output
 from oop_dist.progress import Progress
 from oop_dist.sources import list_images
+from oop_dist.sources.names import is_image
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.running import load_settings
@@ -110,6 +111,8 @@ def show(
     count, extension = len(subject.image_ids), posixpath.splitext(url)[1][1:].lower()
     is_gallery, is_picture = extension in ("html", "htm"), extension in ("png", "jpg", "jpeg")
     if not (is_gallery or is_picture):
+        if (is_image(url) or extension in ("pdf", "svg")) and not storage.is_folder(url):
+            raise UsageError(f"Cannot draw a .{extension} file; name a .png, a .jpg, a .html or a folder.")
         require_folder(storage, url)
     if is_picture and count != 1:
         raise UsageError(f"{url} can hold one image; choose it with --image, or name a folder or a .html file.")
