@@ -6,6 +6,7 @@ import numpy as np
 
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout
+from oop_kernels.weights import Fit
 
 
 class Adaptation(NamedTuple):
@@ -14,10 +15,15 @@ class Adaptation(NamedTuple):
     growth: np.ndarray  # added to every column that sizes the box
 
     @classmethod
-    def from_extras(cls, extras: dict[str, Any]) -> "Adaptation":
+    def of(cls, fit: Fit | None, scale: float) -> "Adaptation":
+        """For a search at `scale`, which the user may have set apart from the fit's own."""
+        extras, fitted_scale = (fit.extras, fit.scale or 1) if fit else ({}, 1)
         unchanged = np.zeros(layout.HIDDEN + 1)
         defaults = {"seed_sides": np.array([0, 1e9]), "score_layer": unchanged, "growth_layer": unchanged}
-        return cls(*(_numbers(name, extras.get(name, default), len(default)) for name, default in defaults.items()))
+        sides, *layers = (_numbers(name, extras.get(name, usual), len(usual)) for name, usual in defaults.items())
+        if not 0 <= sides[0] < sides[1]:
+            raise UsageError('"seed_sides" in the weights file must be a least side and then a greater one.')
+        return cls(sides * (scale / fitted_scale), *layers)
 
     def applied_to(self, head: np.ndarray) -> np.ndarray:
         head = head.copy()

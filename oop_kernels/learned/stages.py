@@ -53,7 +53,7 @@ class LearnedStages:
         model = ModelFile.from_bytes(settings.model_bytes())
         self.weights = fit.weights if fit else layout.CUE_WEIGHTS
         self.tuning = Tuning()
-        self.adaptation = Adaptation.from_extras(fit.extras if fit else {})
+        self.adaptation = Adaptation.of(fit, settings.effective_scale)
         self.head, self.calibration = self.adaptation.applied_to(model.head), model.calibration
         self._upright, self._top_k = settings.upright, settings.top_k
         self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)

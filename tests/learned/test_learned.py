@@ -121,10 +121,19 @@ def test_adapting_learns_loose_labels_and_the_sizes_of_objects():
     assert 20 < extras["seed_sides"][0] < 53 < extras["seed_sides"][1] < 140
 
 
-def test_a_malformed_fit_is_named():
-    weights = Fit(weights=layout.CUE_WEIGHTS, extras={"score_layer": [1, 2]}).to_bytes()
-    with pytest.raises(UsageError, match="score_layer"):
+@pytest.mark.parametrize(("name", "values"), [("score_layer", [1, 2]), ("seed_sides", [50, 1]), ("seed_sides", [0, 0])])
+def test_a_malformed_fit_is_named(name, values):
+    weights = Fit(weights=layout.CUE_WEIGHTS, extras={name: values}).to_bytes()
+    with pytest.raises(UsageError, match=name):
         propose(skimage.data.coffee(), weights=weights)
+
+
+@pytest.mark.parametrize("scale", [None, 2])
+def test_fitted_seed_sizes_hold_at_another_scale(scale):
+    bars = np.array([[100, 100, 60, 30, 0.5], [300, 200, 180, 90, -0.5]])
+    weights = Fit(weights=layout.CUE_WEIGHTS, scale=1, extras={"seed_sides": [30, 55]}).to_bytes()
+    small, large = iou_matrix(bars, propose(scene(bars), top_k=3, scale=scale, weights=weights).boxes).max(1)
+    assert small > 0.7 > large
 
 
 def test_damaged_and_future_models_are_refused_and_pickles_never_load():
