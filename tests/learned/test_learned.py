@@ -128,12 +128,14 @@ def test_a_malformed_fit_is_named(name, values):
         propose(skimage.data.coffee(), weights=weights)
 
 
-@pytest.mark.parametrize("scale", [None, 2])
+@pytest.mark.parametrize("scale", [1, 2])
 def test_fitted_seed_sizes_hold_at_another_scale(scale):
-    bars = np.array([[100, 100, 60, 30, 0.5], [300, 200, 180, 90, -0.5]])
     weights = Fit(weights=layout.CUE_WEIGHTS, scale=1, extras={"seed_sides": [30, 55]}).to_bytes()
-    small, large = iou_matrix(bars, propose(scene(bars), top_k=3, scale=scale, weights=weights).boxes).max(1)
-    assert small > 0.7 > large
+    proposer = Proposer(Settings(scale=scale, weights=weights))
+    view = next(proposer.views(skimage.data.coffee()))
+    boxes = geometry.boxes_from_kernels(proposer.stages.seeds(proposer.stages.maps(view.rgb))[:, layout.KERNEL])
+    sides = np.sqrt(boxes[:, 2] * boxes[:, 3]) / scale
+    assert (sides.min(), sides.max()) == pytest.approx((30, 55), abs=2)
 
 
 def test_damaged_and_future_models_are_refused_and_pickles_never_load():
