@@ -100,11 +100,11 @@ class Encoded:
     def _all_16_bits(self) -> np.ndarray:
         import cv2
 
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
         pixels = cv2.imdecode(np.frombuffer(self._data, np.uint8), flags)
         if pixels is None:
             raise ValueError("its 16-bit samples cannot be read")
-        return pixels
+        return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -138,7 +138,7 @@ def _as_image_error(data: bytes) -> Iterator[None]:
         raise ImageError("too large", f"more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
         if claimed := [name for name in _FORMATS if (accepts := Image.OPEN[name][1]) and accepts(data[:16])]:
-            raise ImageError("corrupt", f"its {claimed[0]} header is cut off or unreadable") from None
+            raise ImageError("corrupt", f"its {claimed[0]} header is cut off, damaged or of an unusual kind") from None
         raise ImageError("not an image", "no JPEG, PNG, WebP, TIFF, BMP or AVIF header") from None
     except Exception as error:  # decoders raise nearly anything on bad data
         cause = "truncated" if "truncated" in str(error).lower() else "corrupt"

@@ -11,7 +11,10 @@ Location = str | os.PathLike[str]
 
 _PROTOCOL = re.compile(r"([A-Za-z][\w+.-]+)://")
 _CHAINED = re.compile(r"[\w+.-]+(://.*)?::.*://")
-_SECRET = re.compile(r"^[^/]*//[^/@]*:[^/@]*@|^https?:.*[?&][\w-]*(sig|signature|token|key)=", re.IGNORECASE)
+# A password may hold slashes, as half of AWS's secret keys do; a port before a path is none.
+_SECRET = re.compile(
+    r"^[^/]*//[^/@[]*:(?:[^/@]*|(?!\d+/)[^@]*)@|^https?:.*[?&][\w-]*(sig|signature|token|key)=", re.IGNORECASE
+)
 
 
 def absolute(location: Location) -> str:

@@ -2,8 +2,8 @@
 
 import logging
 
-import cv2
 import numpy as np
+from cv2 import setNumThreads  # by name, so that what is left of a removed OpenCV fails as an import
 
 from oop_dist.budget import node_lock
 from oop_kernels.proposer import Proposer
@@ -22,7 +22,7 @@ def warm_proposer(settings: Settings) -> Proposer:
                 return False
         return True
 
-    cv2.setNumThreads(1)
+    setNumThreads(1)
     logger.addFilter(first_to_compile)
     try:
         proposer = Proposer(settings)

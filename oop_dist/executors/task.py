@@ -30,9 +30,18 @@ def perform(key: str, job: bytes, call: bytes) -> bytes:
         return cloudpickle.dumps((None, error))
     except OSError as error:
         return cloudpickle.dumps((None, StorageError(f"A worker's machine failed: {error}.")))
+    except ImportError as error:
+        return cloudpickle.dumps((None, _broken_install(error)))
     except Exception:
         version = sys.version.split()[0]
         return cloudpickle.dumps((None, RuntimeError(f"A worker (Python {version}) failed:\n{traceback.format_exc()}")))
+
+
+def _broken_install(error: ImportError) -> OopError:
+    advice = "every node needs this package and its dependencies"
+    if "cv2" in (error.name or ""):
+        advice = "OpenCV's wheels overwrite each other, so uninstall all and install opencv-contrib-python-headless"
+    return OopError(f"A worker cannot import {error.name or 'a library'} ({error}); {advice}.")
 
 
 def result_of(reply: bytes) -> Any:

@@ -22,7 +22,7 @@ from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 
 MAX_SHARD_SIZE = 100_000
-_IMAGES_PER_REMOTE_TASK = 384
+_IMAGES_PER_LOCAL_TASK, _IMAGES_PER_REMOTE_TASK = 192, 384
 
 
 @dataclass(frozen=True)
@@ -117,15 +117,30 @@ def _remove_leftovers(output: Output, state: State) -> None:
 
 
 def _batches(output: Output, state: State, slots: int) -> list[Batch]:
-    """A shard to a task; but with remote storage several, which hides the waits at the start and end of each.
+    """Several shards to a task, which hides the waits for storage at the start and end of each.
 
     Tiled images take so long that there is nothing to hide.
     """
     pending = [(shard, output.layout.images(shard.number) in state.files) for shard in state.pending]
-    if output.settings["tile"] or all(map(urls.is_local, (output.url, *state.manifest.roots))):
+    if output.settings["tile"]:
         return [[entry] for entry in pending]
+    if all(map(urls.is_local, (output.url, *state.manifest.roots))):
+        return _tapered(pending, slots)
     count = min(len(pending), slots * math.ceil(_size(pending) / _IMAGES_PER_REMOTE_TASK / slots) or 1)
     return [pending[len(pending) * part // count : len(pending) * (part + 1) // count] for part in range(count)]
+
+
+def _tapered(pending: Batch, slots: int) -> list[Batch]:
+    """Batches that shrink to single shards, so that the workers finish together."""
+    batches: list[Batch] = []
+    left, room = _size(pending), 0.0
+    for entry in pending:
+        if (size := _size([entry])) >= room:
+            batches.append([])
+            room = min(_IMAGES_PER_LOCAL_TASK + 1, left / (2 * slots))
+        batches[-1].append(entry)
+        left, room = left - size, room - size
+    return batches
 
 
 def _size(batch: Batch) -> int:

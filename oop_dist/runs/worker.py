@@ -23,6 +23,7 @@ from oop_dist.sources.fetching import fetch
 from oop_dist.tables import ImageRow, Result
 from oop_kernels.proposals import Proposals
 
+_Search = Callable[[bytes], Found]
 _Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # earlier results, and images to read
 
 
@@ -35,14 +36,15 @@ class ShardWorker:
         return Searcher(self._method)
 
     def process(self, batch: Batch) -> dict[int, Commit]:
-        return self._process(batch, self._searcher)
+        # Built when the first image needs it, so that the kernels load while the next ones are on their way.
+        return self._process(batch, lambda: self._searcher)
 
     def rescue(self, batch: Batch) -> dict[int, Commit]:
         """The same for a batch whose worker died, perhaps after publishing some of it."""
         with Quarantine(self._method) as searcher:
-            return self._process([(shard, True) for shard, _ in batch], searcher)
+            return self._process([(shard, True) for shard, _ in batch], lambda: searcher)
 
-    def _process(self, batch: Batch, search: Callable[[bytes], Found]) -> dict[int, Commit]:
+    def _process(self, batch: Batch, searcher: Callable[[], _Search]) -> dict[int, Commit]:
         """One stream of reads runs ahead through the whole batch, and writes follow behind."""
         writes: dict[int, Future[Commit]] = {}
         fault = None
@@ -50,7 +52,7 @@ class ShardWorker:
             waiting = collections.deque(threads.map(self._prepare, *zip(*batch, strict=True)))
             while waiting:
                 try:
-                    for shard, found, computed in self._search(waiting, search):
+                    for shard, found, computed in self._search(waiting, searcher):
                         arguments = self._output, self._generation, shard, found, computed, self._started
                         writes[shard.number] = threads.submit(publishing.publish, *arguments)
                 except OneFileError as error:
@@ -61,7 +63,7 @@ class ShardWorker:
         return done
 
     def _search(
-        self, waiting: collections.deque[_Prepared], search: Callable[[bytes], Found]
+        self, waiting: collections.deque[_Prepared], searcher: Callable[[], _Search]
     ) -> Iterator[tuple[Shard, dict[str, publishing.Revised], int]]:
         wanted = [item for _, _, todo in waiting for item in todo]
         with contextlib.closing(fetch(self._output.storage, wanted)) as contents:
@@ -74,7 +76,7 @@ class ShardWorker:
                     if (earlier := found.get(item.image_id)) and earlier.checksum == checksum:
                         found[item.image_id] = earlier._replace(revision=item.revision)
                         continue
-                    result = _result(item, content, search)
+                    result = _result(item, content, searcher())
                     checksum = checksum if checksum and not result[0].error else ""
                     found[item.image_id] = publishing.Revised(item.revision, checksum, result)
                     computed += 1
@@ -93,7 +95,7 @@ class ShardWorker:
         )
 
 
-def _result(item: Item, content: bytes | ImageError, search: Callable[[bytes], Found]) -> Result:
+def _result(item: Item, content: bytes | ImageError, search: _Search) -> Result:
     began, fault = time.perf_counter(), None
     try:
         if isinstance(content, ImageError):

@@ -17,6 +17,7 @@ from oop_dist.storage import File, Storage
 from oop_kernels.errors import UsageError
 
 _MAX_BRACE_EXPANSION = 1_000_000
+_WINDOWS_ROOT = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 _LISTING_PAYS_FROM = 32  # with so many files wanted from one remote folder, listing it beats asking for each
 _LISTED_PER_WANTED = 200  # unless the folder turns out to be this much larger
 
@@ -129,11 +130,23 @@ class _Lister:
         self._add_below(folder, itertools.chain([first], files))
 
     def _add_list(self, url: str) -> None:
-        entries = [urls.resolve(line, urls.parent(url)) for line in _lines(url, self._storage.read(url))]
+        lines, folder = list(_lines(url, self._storage.read(url))), urls.parent(url)
+        # Backslashes are Windows' separators, unless a file really has them in its name.
+        literal = self._stat_all([urls.resolve(line, folder) for line in lines if "\\" in line])
+        entries = [
+            urls.resolve(line if literal and urls.resolve(line, folder) in literal else line.replace("\\", "/"), folder)
+            for line in lines
+        ]
         found = self._stat_all(entries)
-        for entry in entries:
+        for line, entry in zip(lines, entries, strict=True):
             if entry in found:
                 self._add_file(found[entry])
+            elif _WINDOWS_ROOT.match(line):
+                raise UsageError(
+                    f"{url} names {line}, a path on a Windows machine; make its paths relative to the list."
+                )
+            elif urls.printable(line) != line:
+                raise _not_utf8(url)
             elif (names.is_image(entry) and "*" not in entry) or (urls.is_web(entry) and "{" not in entry):
                 self._add_file(File(entry, 0, MISSING))
             else:
@@ -177,11 +190,15 @@ def _expand_braces(pattern: str) -> list[str]:
     return expanded
 
 
+def _not_utf8(url: str) -> UsageError:
+    return UsageError(f"{url} is not UTF-8 text; save the list as UTF-8.")
+
+
 def _lines(url: str, content: bytes) -> Iterator[str]:
     # Undecodable bytes are kept, as they are in file names.
     text = content.decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
-        raise UsageError(f"{url} is not UTF-8 text; save the list as UTF-8.")
+        raise _not_utf8(url)
     for line in re.split(r"[\r\n]+", text):
         if (line := line.strip()) and (not line.startswith("#") or (names.is_image(line) and line[1] != " ")):
             yield line[1:-1] if line[0] == line[-1] == '"' else line

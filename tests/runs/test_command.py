@@ -160,6 +160,15 @@ def test_errors_are_one_line(line, exit_status, message, photos, out, tmp_path, 
     assert message in error and "hunter2" not in error
 
 
+def test_opencv_that_cannot_load_is_one_line_and_no_failed_row(photos, tmp_path):
+    write(tmp_path, {"cv2.py": b"raise ImportError('libGL.so.1: cannot open shared object file', name='cv2')"})
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    command = [*OOP, "run", photos / "coffee.png", "-o", tmp_path / "out"]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr.count("\n"), status(tmp_path / "out").pending) == (1, 1, 1)
+    assert "libGL" in ended.stderr and "opencv-contrib-python-headless" in ended.stderr
+
+
 def test_cut_archive_exits_1(tmp_path, capsys):
     write(tmp_path, {"a.tar": kit.tar(kit.shades(3))[:2048]})
     assert invoke(["run", f"{tmp_path}/a.tar", "-o", f"{tmp_path}/out", *PAPER, "--executor", "inline"]) == 1

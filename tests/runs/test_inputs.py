@@ -67,6 +67,17 @@ def test_list_file(place, tmp_path):
     assert found(tmp_path / "out") == expected(40) | {"lost.png": "missing"}
 
 
+def test_list_written_on_windows(tmp_path):
+    write(tmp_path, {"in/a/x.png": png(1), "in/b/y.png": png(2), "in/odd\\z.png": png(3), "in/é.png": png(4)})
+    lists = {"all": b".\\a\\x.png\r\n..\\in\\b\\\r\nodd\\z.png", "drive": b"a/x.png\r\nC:\\y.png"}
+    lists["ansi"] = "a/x.png\r\né.png".encode("cp1252")
+    write(tmp_path / "in", {f"{name}.txt": content for name, content in lists.items()})
+    assert ids(tmp_path / "in/all.txt") == ["a/x.png", "b/y.png", "odd\\z.png"]
+    for name, message in [("drive", "Windows machine"), ("ansi", "not UTF-8")]:
+        with pytest.raises(UsageError, match=message):
+            ids(tmp_path / f"in/{name}.txt")
+
+
 def test_list_that_is_not_one(tmp_path):
     write(tmp_path, {"ids.txt": b"000005\n", "wide.txt": "a.png".encode("utf-16"), "lost.txt": b"a.png"})
     for name, message in [("ids", "list of inputs"), ("wide", "UTF-8"), ("lost", r"a\.png, does not exist")]:

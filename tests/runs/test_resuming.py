@@ -7,8 +7,8 @@ import pytest
 
 import oop_kernels.settings
 from oop_dist.errors import IncompleteError
-from oop_dist.output import Output
-from oop_dist.runs import searching
+from oop_dist.output import Output, Shard
+from oop_dist.runs import driver, searching
 from oop_dist.storage import Storage
 from oop_dist.storage.local import LocalBackend
 from oop_kernels.errors import UsageError
@@ -166,6 +166,13 @@ def test_dataset_downloaded_again_is_searched_only_where_it_differs(folder, out)
     assert (run(folder, out).computed, found(out)) == (1, expected(7, 10) | {"011.png": 21})
     before = snapshot(out)
     assert (run(folder, out).computed, snapshot(out)) == (0, before)
+
+
+def test_every_shard_is_in_one_batch_and_the_last_batches_are_single_shards():
+    pending = [(Shard(number, 32, 0, *[""] * 5, 0, 0), False) for number in range(94)]
+    batches = driver._tapered(pending, slots=2)
+    assert [entry for batch in batches for entry in batch] == pending
+    assert (len(batches[0]), [len(batch) for batch in batches[-4:]]) == (6, [1, 1, 1, 1])
 
 
 def test_failed_images_stay_failed_until_retried(folder, out, monkeypatch):

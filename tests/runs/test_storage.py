@@ -118,3 +118,11 @@ def test_list_of_web_addresses(tmp_path):
         finally:
             server.shutdown()
     assert found(tmp_path / "out") == {"a.png?w=3": 1, "b.png": "missing"}
+
+
+def test_password_with_a_slash_is_refused_unsaid_but_a_port_is_no_password():
+    with pytest.raises(UsageError, match="--storage-option") as refusal:
+        urls.absolute("s3://key:hun/ter2@bucket/photos")
+    assert "ter2" not in str(refusal.value)
+    for url in ("http://127.0.0.1:8000/icon@2x.png", "http://[::1]:8000/icon@2x.png", "s3://bucket/12:30/a@2x.png"):
+        assert urls.absolute(url) == url
