@@ -3,6 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 # Unlike pip, uv leaves bytecode to the first import, which would slow the first start.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+COMPILE := $(BIN)/python -m compileall -q oop_kernels oop_dist workflows
 
 .PHONY: demo test lint install
 
@@ -26,8 +27,10 @@ $(BIN)/uv:
 
 .venv/.demo: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable . scikit-image
+	$(COMPILE)
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable '.[dev]'
+	$(COMPILE)
 	@touch $@ .venv/.demo
