@@ -12,23 +12,20 @@ from oop_kernels.weights import Fit
 class Adaptation(NamedTuple):
     seed_sides: np.ndarray  # the least and greatest mean side of a seed, in working pixels
     score: np.ndarray  # added to the last layer's column for a labelled object's logit
-    growth: np.ndarray  # added to every column that sizes the box
 
     @classmethod
     def of(cls, fit: Fit | None, scale: float) -> "Adaptation":
         """For a search at `scale`, which the user may have set apart from the fit's own."""
         extras, fitted_scale = (fit.extras, fit.scale or 1) if fit else ({}, 1)
-        unchanged = np.zeros(layout.HIDDEN + 1)
-        defaults = {"seed_sides": np.array([0, 1e9]), "score_layer": unchanged, "growth_layer": unchanged}
-        sides, *layers = (_numbers(name, extras.get(name, usual), len(usual)) for name, usual in defaults.items())
+        sides = _numbers("seed_sides", extras.get("seed_sides", [0, 1e9]), 2)
+        score = _numbers("score_layer", extras.get("score_layer", np.zeros(layout.HIDDEN + 1)), layout.HIDDEN + 1)
         if not 0 <= sides[0] < sides[1]:
             raise UsageError('"seed_sides" in the weights file must be a least side and then a greater one.')
-        return cls(sides * (scale / fitted_scale), *layers)
+        return cls(sides * (scale / fitted_scale), score)
 
     def applied_to(self, head: np.ndarray) -> np.ndarray:
         head = head.copy()
         head[:, 0] += self.score
-        head[:, layout.SIZE_OUTPUTS] += self.growth[:, None]
         return head
 
 

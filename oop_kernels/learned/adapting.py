@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from oop_kernels import geometry
 from oop_kernels.learned import layout
-from oop_kernels.learned.adaptation import Adaptation
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.stages import LearnedStages, Ranked
 from oop_kernels.overlap import iou_matrix
@@ -40,36 +39,22 @@ def measure(
     if not len(candidates):
         return sums
     ranked = stages.judge(maps, candidates)
-    overlaps = label_overlaps(ranked, boxes, upright, oriented)
-    overlap = overlaps.max(1, initial=0)
+    overlap = label_overlaps(ranked, boxes, upright, oriented).max(1, initial=0)
     inputs = np.column_stack([ranked.hidden, np.ones(len(overlap))])
 
     # Newton's method on the logistic loss, with a floor under the curvature so that no step overshoots.
     chance = expit(ranked.logits[:, 0])
     error = np.interp(overlap, layout.WORTHWHILE_IOU, (0, 1)) - chance
     curvature = np.maximum(chance * (1 - chance), np.abs(error) / 4)
-    sums |= {"score_gram": inputs.T * curvature @ inputs, "score_moments": inputs.T @ error}
-
-    if (near := overlap > 0.3).any():
-        nearest = overlaps[near].argmax(1)
-        found = np.where(oriented[nearest, None], ranked.boxes[near], geometry.from_upright(ranked.upright[near]))
-        growth = np.log(boxes[nearest, 2:4].prod(1) / found[:, 2:4].prod(1)) / 2
-        weighted = inputs[near].T * overlap[near]
-        sums |= {"growth_gram": weighted @ inputs[near], "growth_moments": weighted @ growth}
-    return sums
+    return sums | {"gram": inputs.T * curvature @ inputs, "moments": inputs.T @ error}
 
 
 def solve(stages: LearnedStages, sums: dict[str, np.ndarray]) -> dict[str, Any]:
     """The extras of the next fit, from the sums that `stages` gave."""
-
-    def improved(name: str, change: np.ndarray) -> list[float]:
-        if f"{name}_gram" in sums:
-            gram = sums[f"{name}_gram"] + _PULL * np.eye(len(change))
-            change = change + np.linalg.solve(gram, sums[f"{name}_moments"] - _PULL * change)
-        return change.round(5).tolist()
-
-    before: Adaptation = stages.adaptation
-    extras = {"score_layer": improved("score", before.score), "growth_layer": improved("growth", before.growth)}
+    change = stages.adaptation.score
+    if "gram" in sums:
+        change = change + np.linalg.solve(sums["gram"] + _PULL * np.eye(len(change)), sums["moments"] - _PULL * change)
+    extras = {"score_layer": change.round(5).tolist()}
     if sums["sides"].any():
         low, high = np.searchsorted(sums["sides"].cumsum() / sums["sides"].sum(), [0.005, 0.995])
         extras["seed_sides"] = [round(_SIDES[low] / _SIDE_MARGIN, 1), round(_SIDES[high + 1] * _SIDE_MARGIN, 1)]

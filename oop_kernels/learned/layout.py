@@ -46,6 +46,5 @@ FEATURES = TEXTURE_POINTS.shape[1] * LANES + 2 * MASK_POINTS.shape[1] + 2 * LANE
 # The ranker's last layer gives two logits, five corrections to the box, and the object's reach in each direction.
 HIDDEN, DIRECTIONS = 128, 16
 OUTPUTS = 2 + 5 + DIRECTIONS
-SIZE_OUTPUTS = [4, 5, *range(7, OUTPUTS)]
 # A logit stands for about what its box would add to average recall: nothing at the first IoU, all at the second.
 WORTHWHILE_IOU = (0.4, 0.95)

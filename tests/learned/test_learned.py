@@ -99,26 +99,27 @@ def test_a_seed_climbs_only_the_pixels_that_answer_its_query():
     assert iou_matrix(truth, geometry.boxes_from_kernels(found.kernels)).diagonal().min() > 0.8
 
 
-def test_adapting_learns_loose_labels_and_the_sizes_of_objects():
+def test_adapting_ranks_the_labelled_kind_first_and_learns_its_size():
     rng = np.random.default_rng(1)
     centres = np.array([(x, y) for x in (80, 220, 360) for y in (90, 250)])
-    bars = [np.c_[centres, np.tile([60, 30], (6, 1)), rng.uniform(-1.5, 1.5, 6)] for _ in range(6)]
-    loose = np.array([1, 1, 1.25, 1.25, 1])
+    # Three thin bars are labelled in each image, and three squarish ones are not.
+    sides = np.repeat([[80, 20], [70, 60]], 3, axis=0)
+    bars = [np.c_[rng.permutation(centres), sides, rng.uniform(-1.5, 1.5, 6)] for _ in range(6)]
     settings = Settings()
     for _ in range(adapting.PASSES):
         stages = Proposer(settings).stages
         parts = [
-            adapting.measure(stages, stages.maps(scene(b)), b * loose, geometry.hull(b * loose), np.ones(6, bool))
+            adapting.measure(stages, stages.maps(scene(b)), b[:3], geometry.hull(b[:3]), np.ones(3, bool))
             for b in bars[1:]
         ]
         extras = adapting.solve(stages, {name: sum(part[name] for part in parts) for name in parts[0]})
         settings = Settings(weights=Fit(weights=layout.CUE_WEIGHTS, extras=extras).to_bytes())
     before, after = (
-        iou_matrix(bars[0] * loose, Proposer(one)(scene(bars[0])).boxes[:6]).max(1).mean()
+        (iou_matrix(bars[0][:3], Proposer(one)(scene(bars[0])).boxes[:3]).max(1) > 0.5).sum()
         for one in (Settings(), settings)
     )
-    assert before < 0.75 < 0.85 < after
-    assert 20 < extras["seed_sides"][0] < 53 < extras["seed_sides"][1] < 140
+    assert before < after == 3
+    assert 15 < extras["seed_sides"][0] < 40 < extras["seed_sides"][1] < 100
 
 
 @pytest.mark.parametrize(("name", "values"), [("score_layer", [1, 2]), ("seed_sides", [50, 1]), ("seed_sides", [0, 0])])

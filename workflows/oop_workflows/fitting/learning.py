@@ -20,10 +20,10 @@ from oop_workflows.truth import Geometry
 _LADDER = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 # Objects are found well from this side in working pixels, so enlarging the median one past it only costs time.
 _AMPLE_SIDE = 64
-# Each step about doubles the cost of a run, so it must raise mean AR by this factor.
+# A choice must raise mean AR by this factor: less may be chance, and a step of scale about doubles the cost of a run.
 _WORTHWHILE = 1.05
 _TRIAL_IMAGES = 40
-# The ranker's last layer has a few hundred numbers, and each image gives it about a thousand boxes.
+# The ranker's last layer has about a hundred numbers for its score, and each image gives it about a thousand boxes.
 _RANKER_IMAGES = 500
 
 
@@ -45,10 +45,9 @@ class Learner:
         settings = replace(settings, scale=settings.scale or self._choose_scale(settings))
         regressed = self._regress(settings)
         # The network was trained with its default weights, which regression on pixels may not beat.
-        fit = max(
-            (regressed, replace(regressed, weights=build_stages(settings).weights)),
-            key=lambda option: self._try(with_fit(settings, option), "Trying weights"),
-        )
+        usual = replace(regressed, weights=build_stages(settings).weights)
+        new, old = (self._try(with_fit(settings, option), "Trying weights") for option in (regressed, usual))
+        fit = regressed if new > old * _WORTHWHILE else usual
         return self._adapt_ranker(settings, fit)
 
     def _regress(self, settings: Settings) -> Fit:
