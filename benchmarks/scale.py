@@ -187,6 +187,10 @@ def ray(options: argparse.Namespace, scratch: Path) -> None:
 
     folder, rows = linked_photos(options.photos, scratch / "photos", options.ray_photos), []
     bare = bare_rate(folder, options.preset)
+    # Two cores share caches and memory, so this is the most that any executor could reach.
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pair:
+        both = sum(pair.map(bare_rate, [folder] * 2, [options.preset] * 2))
+    rows.append(["two bare kernels at once", f"{both:.1f}", f"{both / (2 * bare):.0%}", ""])
     for executor in ("ray", "local"):
         ready, memory = scratch / f"ready-{executor}", list[int]()
 
@@ -273,7 +277,7 @@ def main() -> None:
     parser.add_argument("--images", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the plain datasets")
     parser.add_argument("--members", nargs="+", type=int, default=[100_000, 500_000], help="sizes of the tar datasets")
     parser.add_argument("--ray-photos", type=int, default=3000)
-    parser.add_argument("--s3-photos", type=int, default=600)
+    parser.add_argument("--s3-photos", type=int, default=2000)
     options = parser.parse_args()
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:

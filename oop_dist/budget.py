@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from oop_dist import machine
 
 _SHARES = 64
-TRIFLE = 2**26  # every worker may use this much without asking
+_TRIFLE = 2**26  # every worker may use this much without asking
 
 
 def node_lock(name: str) -> FileLock:
@@ -31,7 +31,7 @@ class Budget:
     def reserve(self, amount: int) -> Iterator[None]:
         """Wait until `amount` bytes are free. Asking for more than the total means running alone."""
         with contextlib.ExitStack() as held:
-            if amount > TRIFLE:
+            if amount > _TRIFLE:
                 self._collect(min(_SHARES, math.ceil(amount / self._share)), held)
             yield
 

@@ -41,20 +41,15 @@ class Searcher:
         try:
             with exit_after(timeout):
                 encoded = Encoded(content, self._proposer.working_size, ignore_exif=self._method.ignore_exif)
-                allowances = self._allowances(*encoded.size)
-                if allowances == 1 and encoded.memory <= budget.TRIFLE:  # each timer costs a thread
-                    return self._search(encoded)
-            with budget.PIXELS.reserve(encoded.memory), exit_after(timeout and timeout * allowances):
-                return self._search(encoded)
+            allowed = timeout and timeout * self._allowances(*encoded.size)
+            with budget.PIXELS.reserve(encoded.memory), exit_after(allowed):
+                return Found(*encoded.size, rounded(self._proposer(*encoded.decode()), *encoded.size))
         except (ImageError, OSError):  # the latter is the node's own disk: a lock file, or the kernel cache
             raise
         except MemoryError:
             raise ImageError("out of memory", "the worker could not hold the image") from None
         except Exception as error:
             raise ImageError("error", f"{type(error).__name__}: {error}") from None
-
-    def _search(self, encoded: Encoded) -> Found:
-        return Found(*encoded.size, rounded(self._proposer(*encoded.decode()), *encoded.size))
 
     def _allowances(self, width: int, height: int) -> float:
         """How many timeouts an image is worth: more for many pixels to decode, or many tiles to search."""

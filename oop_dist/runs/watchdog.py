@@ -1,9 +1,7 @@
 """Ending a worker that hangs. Neither Ray nor Dask times a task out, and native code cannot be interrupted."""
 
 import contextlib
-import faulthandler
-import functools
-import os
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -14,7 +12,7 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def exit_after(seconds: float | None) -> Iterator[None]:
-    """End this process if the block takes longer. The timer is native, so it fires even if the GIL is held."""
+    """End this process if the block takes longer. An unhandled SIGALRM does so even if the GIL is held."""
     if seconds is None:
         yield
         return
@@ -30,13 +28,5 @@ def _set(deadline: float | None) -> None:
         _deadlines.pop(threading.get_ident(), None)
         if deadline is not None:
             _deadlines[threading.get_ident()] = deadline
-        if _deadlines:
-            left = max(min(_deadlines.values()) - time.monotonic(), 1e-3)
-            faulthandler.dump_traceback_later(left, file=_nowhere(), exit=True)
-        else:
-            faulthandler.cancel_dump_traceback_later()
-
-
-@functools.cache
-def _nowhere() -> int:
-    return os.open(os.devnull, os.O_WRONLY)
+        left = max(min(_deadlines.values()) - time.monotonic(), 1e-3) if _deadlines else 0
+        signal.setitimer(signal.ITIMER_REAL, left)
