@@ -191,7 +191,7 @@ def ray(options: argparse.Namespace, scratch: Path) -> None:
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pair:
         both = sum(pair.map(bare_rate, [folder] * 2, [options.preset] * 2))
     rows.append(["two bare kernels at once", f"{both:.1f}", f"{both / (2 * bare):.0%}", ""])
-    for executor in ("ray", "local"):
+    for executor in ("ray", "local", "dask"):
         ready, memory = scratch / f"ready-{executor}", list[int]()
 
         def sample(ready: Path = ready, memory: list[int] = memory) -> None:
