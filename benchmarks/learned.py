@@ -7,7 +7,6 @@ DATA holds the development sets as `voc2007`, `coco`, `dota` and `hit_uav`.
 
 import argparse
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from benchmarks import datasets
 from benchmarks.datasets import Sample
-from benchmarks.recall import BUDGETS, SETS
+from benchmarks.recall import SETS, at_budgets
 from oop_kernels import Proposals, Proposer, Settings, geometry
 from oop_kernels.learned import LearnedStages, layout
 from oop_kernels.learned.maps import LearnedMaps
@@ -70,7 +69,7 @@ def print_ablation(sets: dict[str, list[Sample]]) -> None:
     print(f"AR at 10 / 100 / 1000\n\n| Pipeline | {' | '.join(sets)} |\n{'|---' * (len(sets) + 1)}|")
     for name, proposer in variants.items():
         stats = [datasets.measure(samples, proposer)[0] for samples in sets.values()]
-        print(f"| {name} | {' | '.join(_figures(one.ar) for one in stats)} |", flush=True)
+        print(f"| {name} | {' | '.join(at_budgets(one.ar) for one in stats)} |", flush=True)
 
 
 def print_calibration(samples: list[Sample]) -> None:
@@ -101,12 +100,8 @@ def print_small_objects(data: Path) -> None:
     night = datasets.hit_uav(data / "hit_uav", "1_")
     for name, weights in (("as shipped", None), (f"fitted by day (scale {fitted.scale:g})", fitted.to_bytes())):
         stats, seconds = datasets.measure(night, Proposer(Settings(weights=weights)))
-        recall = _figures(lambda budget, stats=stats: stats.recall(budget, 0.5))
-        print(f"HIT-UAV by night, {name}: recall at 0.5 {recall}, AR {_figures(stats.ar)}, {1000 * seconds:.0f} ms")
-
-
-def _figures(measure: Callable[[int], float]) -> str:
-    return " / ".join(f"{measure(budget):.3f}".lstrip("0") for budget in BUDGETS)
+        recall = at_budgets(lambda budget, stats=stats: stats.recall(budget, 0.5))
+        print(f"HIT-UAV by night, {name}: recall at 0.5 {recall}, AR {at_budgets(stats.ar)}, {1000 * seconds:.0f} ms")
 
 
 def main() -> None:

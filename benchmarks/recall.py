@@ -57,6 +57,10 @@ def _upright_columns(proposer: Proposer, rgb: np.ndarray) -> np.ndarray:
     return proposer(rgb).upright
 
 
+def at_budgets(measure: Callable[[int], float]) -> str:
+    return " / ".join(f"{measure(budget):.3f}".lstrip("0") for budget in BUDGETS)
+
+
 def row(name: str, method: Method, samples: list[Sample]) -> str:
     if not isinstance(method, peers.Peer):
         method(samples[0].rgb)  # Loads the compiled kernels.
@@ -64,7 +68,7 @@ def row(name: str, method: Method, samples: list[Sample]) -> str:
     if isinstance(method, peers.Peer):
         seconds = method.seconds / method.calls
     measures = (stats.ar, *(partial(stats.recall, iou=iou) for iou in (0.5, 0.7, 0.8)))
-    cells = [" / ".join(f"{measure(budget):.3f}".lstrip("0") for budget in BUDGETS) for measure in measures]
+    cells = map(at_budgets, measures)
     return f"| {name} | {' | '.join(cells)} | {1000 * seconds:.0f} |"
 
 

@@ -89,12 +89,8 @@ class LearnedStages:
         best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, _DISCOUNTS)
         if not len(best):
             return ranked
-        return Ranked(
-            *map(
-                np.concatenate,
-                zip(ranked, self._tighten(maps, ranked.boxes[best], seeds[best], again=True), strict=True),
-            )
-        )
+        second = self._tighten(maps, ranked.boxes[best], seeds[best], again=True)
+        return Ranked(*map(np.concatenate, zip(ranked, second, strict=True)))
 
     def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
         taken, merits = diversify(proposals.boxes, proposals.scores, top_k, _DISCOUNTS)

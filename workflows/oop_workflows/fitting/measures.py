@@ -51,8 +51,11 @@ def ranker_sums(proposer: Proposer, picture: Picture | None, objects: Objects) -
 
 def recall(form: Geometry, proposer: Proposer, picture: Picture | None, objects: Objects) -> dict[str, Any]:
     found = Proposals.empty() if picture is None else proposer(picture.rgb, picture.size)
-    boxes = found.boxes if form == Geometry.ORIENTED else found.upright
-    return {"recall": RecallStats.of(match(objects.shaped(form), boxes))}
+    return {"recall": recall_of(found, objects, form)}
+
+
+def recall_of(found: Proposals, objects: Objects, form: Geometry) -> RecallStats:
+    return RecallStats.of(match(objects.shaped(form), found.boxes if form == Geometry.ORIENTED else found.upright))
 
 
 def _mapped_views(proposer: Proposer, picture: Picture) -> Iterator[tuple[View, Any]]:

@@ -5,6 +5,7 @@ import numpy as np
 
 from oop_kernels.pixels import resize
 from oop_workflows.training.outlines import Kind, Outline
+from oop_workflows.truth.outlines import Polygons
 
 _AROUND = np.linspace(0, 2 * np.pi, 32, endpoint=False)
 
@@ -20,8 +21,7 @@ def paste_shapes(
     for _ in range(rng.integers(1, 5)):
         paint = _paint(texture, side, rng)
         for ring in _row(side, rng):
-            mask = np.zeros_like(covered)
-            cv2.fillPoly(mask, [np.round((ring - 0.5) * 16).astype(np.int32)], 1, shift=4)
+            mask = Polygons((ring,)).mask(side, side).view(np.uint8)
             if ring.min() >= 0 and ring.max() <= side and not (mask & covered).any():
                 cv2.copyTo(paint, mask, canvas)
                 covered |= mask

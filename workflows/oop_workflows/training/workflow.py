@@ -21,13 +21,15 @@ from oop_dist.urls import Location, absolute
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.learned.adapting import label_overlaps
 from oop_kernels.learned.model import ModelFile
-from oop_kernels.matching import RecallStats, match
+from oop_kernels.matching import RecallStats
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
 from oop_workflows.evaluation.coverage import Counted, Coverage
 from oop_workflows.evaluation.results import HEADLINE, recall_table
 from oop_workflows.evaluation.text import render
 from oop_workflows.fitting.examples import Examples, find_examples, split
+from oop_workflows.fitting.measures import recall_of
+from oop_workflows.fitting.results import mean_ar
 from oop_workflows.fitting.targets import replaceable
 from oop_workflows.running import load_settings
 from oop_workflows.training.calibration import calibrate, first_covers
@@ -50,7 +52,7 @@ class TrainResult:
     def __repr__(self) -> str:
         table = recall_table({"before": self.before, "after": self.after}, HEADLINE)
         notes = [*self.coverage.notes(), f"Wrote {self.output}, for `oop run --model`."]
-        if sum(map(self.after.ar, HEADLINE)) < sum(map(self.before.ar, HEADLINE)):
+        if mean_ar(self.after, tile=None) < mean_ar(self.before, tile=None):
             notes.append("The new model is worse than the one before it on these images.")
         return render(f"Recall of {self.after.objects:,} held-out objects", [table], notes)
 
@@ -99,10 +101,8 @@ def train(
     if (unlabelled or from_backbone) and not teacher:
         raise UsageError("--unlabelled and --from-backbone need --teacher, to find the objects that nobody labelled.")
     recipe, storage = Recipe(steps, batch_size, learning_rate, seed), Storage(storage_options)
-    target, folder = (
-        replaceable(storage, absolute(output), ModelFile.from_bytes, "model"),
-        Path(checkpoints).expanduser().absolute(),
-    )
+    target = replaceable(storage, absolute(output), ModelFile.from_bytes, "model")
+    folder = Path(checkpoints).expanduser().absolute()
     settings = load_settings(storage, model=model, scale=scale, tile=tile)
     start = ModelFile.from_bytes(settings.model_bytes())
     truth_of = partial(read_truth, gt, format=gt_format, angle=angle, outlines=True, storage_options=storage_options)
@@ -117,11 +117,12 @@ def train(
     # Torch takes seconds to load, so wrong usage is refused first.
     from oop_workflows.training import descent, packing
 
-    label = self_labeller(settings)
     if teacher:
         from oop_workflows.training.teacher import Teacher
 
         label = remembering(Teacher(descent.best_device()), folder / "outlines")
+    else:
+        label = self_labeller(settings)
     reader, views = _Reader(storage, ignore_exif, progress), viewer(settings)
     sources = [(training.items, training.truth), (list_images(unlabelled, storage) if unlabelled else [], None)]
     photos = [
@@ -173,8 +174,8 @@ def _judge(reader: _Reader, held_out: Examples, settings: Settings) -> tuple[Rec
     stats, scores, hits = RecallStats.empty(), [np.empty(0)], [np.empty(0, bool)]
     for picture, objects in reader.read(held_out.items, held_out.truth, proposer, "Measuring"):
         assert objects is not None
-        found, truth = proposer(picture.rgb, picture.size), objects.shaped(form)
-        stats += RecallStats.of(match(truth, found.boxes if truth.shape[1] == 5 else found.upright))
+        found = proposer(picture.rgb, picture.size)
+        stats += recall_of(found, objects, form)
         scores.append(found.scores)
         hits.append(first_covers(label_overlaps(found, objects.boxes, objects.upright, objects.oriented)))
     return stats, np.concatenate(scores), np.concatenate(hits)
