@@ -17,6 +17,7 @@ from oop_kernels.pipeline import Profile, build_stages, run_stages, timed
 from oop_kernels.pixels import as_rgb, is_blank
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import MAX_WORKING_SIDE, Settings
+from oop_kernels.shipped_models import MODEL_NAMES
 from oop_kernels.tiling import View, merge_views, tile_regions, zoomed_size
 
 File = bytes | str | os.PathLike[str]
@@ -50,7 +51,8 @@ def propose(
         >>> propose(skimage.data.coffee(), top_k=10).boxes.shape
         (10, 5)
     """
-    return _proposer_for(preset, top_k, upright, scale, tile, _content(weights), _content(model))(rgb)
+    chosen = model if model in MODEL_NAMES else _content(model)
+    return _proposer_for(preset, top_k, upright, scale, tile, _content(weights), chosen)(rgb)
 
 
 class Proposer:

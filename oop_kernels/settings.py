@@ -6,17 +6,16 @@ import json
 import zipfile
 import zlib
 from dataclasses import dataclass, field
-from importlib import resources
 from numbers import Integral, Real
 from typing import Any
 
-from oop_kernels.errors import OopError, UsageError
+from oop_kernels.errors import UsageError
+from oop_kernels.shipped_models import MODEL_NAMES, MODELS_OF_PRESET, name_of_model, shipped_model
 from oop_kernels.weights import Fit
 
 # Raise it when the same settings come to give other proposals, so that a resumed run never mixes the two.
 ALGORITHM_VERSION = 1
-MODEL_FILES = {"learned": "learned.npz", "paper": "forest.npz"}
-PRESETS = tuple(MODEL_FILES)
+PRESETS = tuple(MODELS_OF_PRESET)
 MIN_SCALE, MAX_SCALE = 0.05, 16.0
 MIN_TILE = 32
 MAX_WORKING_SIDE = 4096
@@ -33,7 +32,9 @@ class Settings:
         scale: enlarge the working image by this factor; None takes the weights file's, or 1.
         tile: also search overlapping tiles with this side, in the image's own pixels.
         weights: the content of a file from `oop fit`.
-        model: the content of a model file; None takes the preset's own.
+        model: a shipped model's name, or the content of a model file. None takes the shipped model that `weights`
+            were fitted with, or else the preset's default.
+        zoom: look closer wherever objects are too small to be found. `scale`, `tile` and a fitted scale switch it off.
     """
 
     preset: str = "learned"
@@ -42,7 +43,8 @@ class Settings:
     scale: float | None = None
     tile: int | None = None
     weights: bytes | None = field(default=None, repr=False)
-    model: bytes | None = field(default=None, repr=False)
+    model: bytes | str | None = field(default=None, repr=False)
+    zoom: bool = True
 
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
@@ -51,9 +53,10 @@ class Settings:
             raise UsageError(f"top-k must be a whole number of at least 1, not {self.top_k!r}.")
         if self.tile is not None and (not isinstance(self.tile, Integral) or self.tile < MIN_TILE):
             raise UsageError(f"tile must be a whole number of at least {MIN_TILE} pixels, not {self.tile!r}.")
-        for name in ("weights", "model"):
-            if not isinstance(getattr(self, name), bytes | None):
-                raise UsageError(f"Settings takes the content of the {name} file, as bytes.")
+        if not isinstance(self.weights, bytes | None):
+            raise UsageError("Settings takes the content of the weights file, as bytes.")
+        if not isinstance(self.model, bytes | None) and self.model not in MODEL_NAMES:
+            raise UsageError(f"Settings takes a model file's content, as bytes, or one of {', '.join(MODEL_NAMES)}.")
         fit = self.fit
         for scale in (self.scale, fit and fit.scale):
             if scale is not None and not (isinstance(scale, Real) and MIN_SCALE <= float(scale) <= MAX_SCALE):
@@ -77,8 +80,11 @@ class Settings:
         return float(self.scale or (fit and fit.scale) or 1)
 
     def model_bytes(self) -> bytes:
-        """The model given, or the preset's own."""
-        return _shipped_model(self.preset) if self.model is None else self.model
+        """The content of the model file that these settings use."""
+        if isinstance(self.model, bytes):
+            return self.model
+        fit = self.fit
+        return shipped_model(self.model or (fit and name_of_model(fit.model_hash)) or MODELS_OF_PRESET[self.preset][0])
 
     def model_hash(self) -> str:
         return hashlib.sha256(self.model_bytes()).hexdigest()
@@ -106,10 +112,3 @@ class Settings:
             "model": self.model_hash(),
             "trained_on": self.model_about().get("trained_on"),
         }
-
-
-def _shipped_model(preset: str) -> bytes:
-    try:
-        return (resources.files("oop_kernels") / "models" / MODEL_FILES[preset]).read_bytes()
-    except FileNotFoundError:
-        raise OopError(f"The {preset} preset's model is missing from this install; reinstall it.") from None

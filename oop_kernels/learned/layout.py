@@ -15,6 +15,12 @@ CUE_NAMES = ("labelled", "object", "interior")
 CUE_WEIGHTS = (0.15, 0.45, 0.4)
 INTERIOR, INSIDE, EMBEDDING = 2, 3, 4
 
+# The density map, at the fine map's stride: the expected number of objects in each cell that are too small to be found.
+# It is the sigmoid of DENSITY_BIAS plus what the network computes for channel INSIDE before that is overwritten.
+DENSITY_BIAS = -6.0
+# An object counts in full below the first mean side, in working pixels, and not at all above the second.
+TOO_SMALL = (12.0, 20.0)
+
 # A seed's row: its kernel, two logits (a labelled object, any object), and the query whose dot product with a cell of
 # the fine map is the logit that the cell belongs to the seed's object.
 SEED_STRIDES = (8, 16, 32)

@@ -15,6 +15,7 @@ class LearnedMaps:
     textures: tuple[np.ndarray, ...]
     context: np.ndarray
     seeds: np.ndarray
+    density: np.ndarray | None  # (rows, columns) with no border; None if the model never learned it
     size: tuple[int, int]  # the image's width and height, without its padding
     weights: tuple[float, ...]
     stride: float = layout.FINE_STRIDE

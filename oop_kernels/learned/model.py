@@ -13,7 +13,8 @@ import numpy as np
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout
 
-FORMAT_VERSION = 1
+# In format 2 the network may have a last output called "density". Format 1 is the same without it.
+FORMAT_VERSION = 2
 _DAMAGED = "The model file is damaged, or was not written by `oop train`."
 
 
@@ -37,8 +38,8 @@ class ModelFile:
         try:
             entries = np.load(io.BytesIO(content))
             about = json.loads(entries["about"].item())
-            if about["format"] != FORMAT_VERSION:
-                raise UsageError(f"The model has format {about['format']}, and this release reads {FORMAT_VERSION}.")
+            if about["format"] not in range(1, FORMAT_VERSION + 1):
+                raise UsageError(f"The model has format {about['format']}; this release reads up to {FORMAT_VERSION}.")
             graphs = entries["network"].tobytes(), entries["ranker"].tobytes()
             head = entries["head"].reshape(layout.HIDDEN + 1, layout.OUTPUTS)
             return cls(*graphs, head, entries["calibration"].reshape(2, -1), about["trained_on"])

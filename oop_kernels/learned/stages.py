@@ -57,13 +57,16 @@ class LearnedStages:
         self.head, self.calibration = self.adaptation.applied_to(model.head), model.calibration
         self._upright, self._top_k = settings.upright, settings.top_k
         self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)
+        self.predicts_density = self._network.get_outputs()[-1].name == "density"
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
         height, width = rgb.shape[:2]
         below, right = -height % layout.SIZE_MULTIPLE, -width % layout.SIZE_MULTIPLE
         padded = cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, value=layout.PADDING_COLOUR)
-        fine, *textures, context, seeds = (output[0] for output in self._network.run(None, {"rgb": padded[None]}))
-        return LearnedMaps(fine, tuple(textures), context, seeds, (width, height), self.weights)
+        outputs = [output[0] for output in self._network.run(None, {"rgb": padded[None]})]
+        density = outputs.pop() if self.predicts_density else None
+        fine, *textures, context, seeds = outputs
+        return LearnedMaps(fine, tuple(textures), context, seeds, density, (width, height), self.weights)
 
     def seeds(self, maps: LearnedMaps) -> np.ndarray:
         tuning = self.tuning
