@@ -27,15 +27,15 @@ import skimage.data
 from PIL import Image
 
 from oop_dist.decoding import decode
-from oop_dist.jobs import Execution
+from oop_dist.executors.jobs import Execution
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
-from oop_dist.sources.names import Selection
+from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage
 from oop_kernels import Proposals, Proposer, Settings, geometry
 from oop_kernels.settings import PRESETS
-from oop_workflows.evaluation import evaluate
-from oop_workflows.fitting import fit
+from oop_workflows.evaluation.evaluate import evaluate
+from oop_workflows.fitting.fit import fit
 from oop_workflows.truth import Geometry, read_truth
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.table import COLUMNS

@@ -31,7 +31,7 @@ from PIL import Image
 
 import oop_workflows
 from oop_dist.decoding import decode
-from oop_dist.jobs import Execution
+from oop_dist.executors.jobs import Execution
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_kernels import Proposals, Proposer, Settings, propose

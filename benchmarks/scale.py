@@ -28,13 +28,13 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from oop_dist.jobs import Execution, Workers
+from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_dist.storage import Storage
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import PRESETS, Settings
-from oop_workflows.reporting import status
+from oop_workflows import status
 
 PER_FOLDER = PER_TAR = 10_000
 LATENCY = 0.05
@@ -139,7 +139,7 @@ def linked_photos(photos: Path, folder: Path, count: int) -> Path:
 
 def announcing_proposer(folder: Path, settings: Settings) -> Any:
     """The real one; a file named after the worker says when its start-up ended."""
-    from oop_dist.warmup import warm_proposer
+    from oop_dist.executors.warmup import warm_proposer
 
     proposer = warm_proposer(settings)
     (folder / str(os.getpid())).write_text(str(time.time()))
@@ -157,7 +157,7 @@ def steady_rate(inputs: str, output: str, preset: str, execution: Execution, rea
 
 def bare_rate(folder: Path, preset: str) -> float:
     from oop_dist.decoding import decode
-    from oop_dist.warmup import warm_proposer
+    from oop_dist.executors.warmup import warm_proposer
 
     proposer, seconds, paths = warm_proposer(Settings(preset)), 0.0, sorted(folder.iterdir())[::10]
     for path in paths:

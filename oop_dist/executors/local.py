@@ -4,9 +4,8 @@ import queue
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from oop_dist import machine
 from oop_dist.errors import WorkerLostError
-from oop_dist.executors import task
+from oop_dist.executors import machine, task
 from oop_dist.executors.process import WorkerProcess
 
 

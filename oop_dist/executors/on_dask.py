@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from typing import Any
 
-from oop_dist import machine
-from oop_dist.executors import task
+from oop_dist.executors import machine, task
 from oop_kernels.errors import OopError, UsageError
 
 _LEAVE_CTRL_C_TO_THE_DRIVER = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"

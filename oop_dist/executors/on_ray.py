@@ -12,8 +12,8 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
-from oop_dist import machine, urls
-from oop_dist.executors import embedded_ray, ray_is_up, task
+from oop_dist.executors import embedded_ray, machine, ray_is_up, task
+from oop_dist.storage import urls
 from oop_kernels.errors import OopError, UsageError
 
 

@@ -27,7 +27,8 @@ def perform(key: str, job: bytes, call: bytes) -> bytes:
         task, unit = pickle.loads(call)
         return cloudpickle.dumps((task(_current.state, unit), None))
     except OopError as error:
-        return cloudpickle.dumps((None, error))
+        error.__context__ = None  # Once Dask is imported, tracebacks and causes would be pickled too.
+        return cloudpickle.dumps((None, error.with_traceback(None)))
     except OSError as error:
         return cloudpickle.dumps((None, StorageError(f"A worker's machine failed: {error}.")))
     except ImportError as error:

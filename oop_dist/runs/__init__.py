@@ -1,1 +1,1 @@
-"""A resumable run: its files, its plan, the work on a shard, and the rule by which a shard counts as done."""
+"""A resumable run: plan the shards, search their images, publish the tables."""

@@ -8,11 +8,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from oop_dist import urls
-from oop_dist.output import Output
-from oop_dist.runs import manifest
-from oop_dist.runs.layout import FORMAT, Layout
-from oop_dist.storage import Storage
+from oop_dist.output import Output, manifest
+from oop_dist.output.paths import FORMAT, Layout
+from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 

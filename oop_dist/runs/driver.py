@@ -6,18 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from oop_dist import urls
 from oop_dist.errors import IncompleteError, StorageError
-from oop_dist.jobs import Execution, Workers, run_job
-from oop_dist.output import Output
-from oop_dist.runs import claiming, commits
-from oop_dist.runs.commits import Commit, State
-from oop_dist.runs.manifest import Batch
+from oop_dist.executors.jobs import Execution, Workers, run_job
+from oop_dist.output import Output, commits
+from oop_dist.output.commits import Commit, State
+from oop_dist.output.manifest import Batch
+from oop_dist.runs import claiming
 from oop_dist.runs.method import Method
 from oop_dist.runs.planning import LostRaceError, Planner
+from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.listing import list_inputs, no_images
-from oop_dist.sources.names import Selection
-from oop_dist.storage import Storage
+from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 

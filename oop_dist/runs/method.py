@@ -28,6 +28,6 @@ class Method:
     def build(self) -> Any:
         if self.proposer:
             return self.proposer(self.settings)
-        from oop_dist.warmup import warm_proposer
+        from oop_dist.executors.warmup import warm_proposer
 
         return warm_proposer(self.settings)

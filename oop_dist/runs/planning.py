@@ -4,17 +4,16 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from oop_dist import urls
-from oop_dist.items import Item
-from oop_dist.jobs import Workers
-from oop_dist.output import Output
-from oop_dist.runs import manifest, sharding
-from oop_dist.runs.commits import State
-from oop_dist.runs.manifest import Archive, Shard
+from oop_dist.executors.jobs import Workers
+from oop_dist.output import Output, manifest
+from oop_dist.output.commits import State
+from oop_dist.output.manifest import Archive, Shard
+from oop_dist.runs import sharding
 from oop_dist.sources import archives, ids
+from oop_dist.sources.file_kinds import Selection
+from oop_dist.sources.items import Item
 from oop_dist.sources.listing import Listing
-from oop_dist.sources.names import Selection
-from oop_dist.storage import File
+from oop_dist.storage import File, urls
 from oop_kernels.errors import UsageError
 
 _ARCHIVES_PER_GENERATION = 1024  # indexing that is interrupted resumes from the last generation

@@ -7,12 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from oop_dist import tables
 from oop_dist.errors import IncompleteError
-from oop_dist.output import Output
-from oop_dist.runs import commits
-from oop_dist.runs.commits import Commit, Receipt
-from oop_dist.runs.manifest import Manifest, Shard
+from oop_dist.output import Output, commits, tables
+from oop_dist.output.commits import Commit, Receipt
+from oop_dist.output.manifest import Manifest, Shard
 
 _CONTENTS_KEY = "oop.contents"
 
@@ -61,7 +59,7 @@ def publish(
     contents = {row.image_id: (revision, checksum, row.n_proposals) for revision, checksum, (row, _) in ordered}
     metadata = {
         _CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
-        commits.RECEIPT_KEY: json.dumps(receipt),  # last, so that no image id can be taken for it
+        commits.RECEIPT_KEY: json.dumps(receipt),
     }
     encoded = tables.encode_proposals([result for _, _, result in ordered], metadata)
     _require_still_wanted(output, generation, shard)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import cloudpickle
 
-from oop_dist import budget
 from oop_dist.decoding import Encoded
 from oop_dist.errors import ImageError, IncompleteError, WorkerLostError
+from oop_dist.executors import budget
 from oop_dist.executors.process import WorkerProcess
 from oop_dist.executors.task import result_of
-from oop_dist.rounding import rounded
+from oop_dist.executors.watchdog import exit_after
+from oop_dist.output.rounding import rounded
 from oop_dist.runs.method import Method
-from oop_dist.runs.watchdog import exit_after
 from oop_kernels.proposals import Proposals
 
 _PIXELS_PER_TIMEOUT = 16_000_000

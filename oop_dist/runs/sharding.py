@@ -5,10 +5,9 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
-from oop_dist.items import MISSING, Item
-from oop_dist.output import Output
-from oop_dist.runs import manifest
-from oop_dist.runs.manifest import Shard
+from oop_dist.output import Output, manifest
+from oop_dist.output.manifest import Shard
+from oop_dist.sources.items import MISSING, Item
 
 UNNUMBERED = -1
 _LIST_BYTES = 2**22

@@ -9,18 +9,18 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from oop_dist import urls
 from oop_dist.errors import ImageError, OneFileError
-from oop_dist.items import Item
 from oop_dist.output import Output
+from oop_dist.output.commits import Commit
+from oop_dist.output.manifest import Batch, Shard
+from oop_dist.output.tables import ImageRow, Result
 from oop_dist.runs import publishing
-from oop_dist.runs.commits import Commit
-from oop_dist.runs.manifest import Batch, Shard
 from oop_dist.runs.method import Method
 from oop_dist.runs.searching import Found, Quarantine, Searcher
 from oop_dist.sources.archives import version_of
 from oop_dist.sources.fetching import fetch
-from oop_dist.tables import ImageRow, Result
+from oop_dist.sources.items import Item
+from oop_dist.storage import urls
 from oop_kernels.proposals import Proposals
 
 _Search = Callable[[bytes], Found]

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from oop_dist import urls
 from oop_dist.errors import StorageError
-from oop_dist.items import Item
 from oop_dist.sources import archives, ids
+from oop_dist.sources.file_kinds import Selection
+from oop_dist.sources.items import Item
 from oop_dist.sources.listing import list_inputs, no_images
-from oop_dist.sources.names import Selection
-from oop_dist.storage import Storage
+from oop_dist.storage import Storage, urls
 
 
 def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Selection | None = None) -> list[Item]:

@@ -6,13 +6,13 @@ import zlib
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from oop_dist import budget, urls
 from oop_dist.errors import ImageError, OneFileError, RefusedError, StorageError
-from oop_dist.items import MISSING, Item
-from oop_dist.sources import archives, names
+from oop_dist.executors import budget
+from oop_dist.sources import archives, file_kinds
 from oop_dist.sources.archives import zips
 from oop_dist.sources.archives.member import DamagedError, Reader
-from oop_dist.storage import Storage
+from oop_dist.sources.items import MISSING, Item
+from oop_dist.storage import Storage, urls
 
 MAX_FILE_BYTES = 2**32
 _AHEAD_BYTES, _AHEAD_FILES, _AHEAD_MEMBERS = 2**26, 16, 256
@@ -97,7 +97,7 @@ class _Source:
 
     def _is_still_indexed(self, item: Item) -> bool:
         """Only a zip can list a member that it cannot deliver: the others are read in full when they are indexed."""
-        if names.archive_format(item.url) != "zip":
+        if file_kinds.archive_format(item.url) != "zip":
             return False
         try:
             return any(member.place == item.place for member in zips.members(self._storage.open(item.url)))

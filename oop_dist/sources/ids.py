@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from oop_dist import urls
+from oop_dist.storage import urls
 from oop_kernels.errors import UsageError
 
 

@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from oop_dist import urls
 from oop_dist.errors import StorageError
-from oop_dist.items import MISSING
-from oop_dist.sources import names
-from oop_dist.storage import File, Storage
+from oop_dist.sources import file_kinds
+from oop_dist.sources.items import MISSING
+from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import UsageError
 
 _MAX_BRACE_EXPANSION = 1_000_000
@@ -31,7 +30,7 @@ class Listing:
 
 
 def list_inputs(
-    inputs: Sequence[urls.Location], storage: Storage, selection: names.Selection, output: str | None = None
+    inputs: Sequence[urls.Location], storage: Storage, selection: file_kinds.Selection, output: str | None = None
 ) -> Listing:
     """Archives are not opened. A file that is named twice counts once, and nothing under `output` counts."""
     lister = _Lister(storage, selection, output)
@@ -53,7 +52,7 @@ def no_images(inputs: Sequence[urls.Location], listing: Listing) -> UsageError:
 
 
 class _Lister:
-    def __init__(self, storage: Storage, selection: names.Selection, output: str | None) -> None:
+    def __init__(self, storage: Storage, selection: file_kinds.Selection, output: str | None) -> None:
         self._storage, self._selection = storage, selection
         self._output = (f"{output}/",) if output else ()
         self.listing = Listing()
@@ -63,7 +62,7 @@ class _Lister:
         if url != urls.origin(url) and (file := self._storage.stat(url)):
             self._add_named(file)
         elif self._storage.is_folder(url):
-            self._add_below(url.rstrip("/"), self._storage.walk(url, skip=names.is_clutter))
+            self._add_below(url.rstrip("/"), self._storage.walk(url, skip=file_kinds.is_clutter))
         elif expand and "{" in url and (expanded := _expand_braces(url)) != [url]:
             self._add_expanded(expanded)
         elif glob.has_magic(url):
@@ -81,7 +80,7 @@ class _Lister:
                 self.add(url, expand=False)
 
     def _add_named(self, file: File) -> None:
-        if file.url.lower().endswith(names.LIST_SUFFIXES):
+        if file.url.lower().endswith(file_kinds.LIST_SUFFIXES):
             self._add_list(file.url)
         else:
             self._add_file(file)
@@ -91,22 +90,22 @@ class _Lister:
         name = urls.name(file.url)
         self.listing.folders.add(urls.parent(file.url))
         if not name.startswith("._"):
-            self._sort(file, file.url, is_image=names.is_image(name) or "." not in name or urls.is_web(file.url))
+            self._sort(file, file.url, is_image=file_kinds.is_image(name) or "." not in name or urls.is_web(file.url))
 
     def _add_below(self, folder: str, files: Iterable[File]) -> None:
         self.listing.folders.add(folder)
         for file in files:
             path = file.url[len(folder) + 1 :]
-            if not names.is_clutter(path) and not file.url.startswith(self._output):
-                self._sort(file, path, is_image=names.is_image(path))
+            if not file_kinds.is_clutter(path) and not file.url.startswith(self._output):
+                self._sort(file, path, is_image=file_kinds.is_image(path))
 
     def _sort(self, file: File, path: str, *, is_image: bool) -> None:
-        if names.archive_format(path):
+        if file_kinds.archive_format(path):
             self.listing.archives[file.url] = file
         elif is_image:
             if self._selection.admits(path):
                 self.listing.images[file.url] = file
-        elif path.lower().endswith(names.UNSUPPORTED_SUFFIXES):
+        elif path.lower().endswith(file_kinds.UNSUPPORTED_SUFFIXES):
             self.listing.unsupported[path.rpartition(".")[2].upper()] += 1
 
     def _add_glob(self, pattern: str) -> None:
@@ -124,7 +123,9 @@ class _Lister:
             raise UsageError(f"In {pattern}, ** must stand alone between slashes.") from None
         # As in a shell, a folder that matches brings everything in it.
         matches = re.compile(re.sub(r"\\[Zz]$", r"(?:/|\\Z)", expression)).match
-        files = (file for file in self._storage.walk(folder, names.is_clutter) if matches(file.url[len(folder) + 1 :]))
+        files = (
+            file for file in self._storage.walk(folder, file_kinds.is_clutter) if matches(file.url[len(folder) + 1 :])
+        )
         if not (first := next(files, None)):
             raise UsageError(f"Nothing matches {pattern}.")
         self._add_below(folder, itertools.chain([first], files))
@@ -147,7 +148,7 @@ class _Lister:
                 )
             elif urls.printable(line) != line:
                 raise _not_utf8(url)
-            elif (names.is_image(entry) and "*" not in entry) or (urls.is_web(entry) and "{" not in entry):
+            elif (file_kinds.is_image(entry) and "*" not in entry) or (urls.is_web(entry) and "{" not in entry):
                 self._add_file(File(entry, 0, MISSING))
             else:
                 try:
@@ -200,5 +201,5 @@ def _lines(url: str, content: bytes) -> Iterator[str]:
     if "\0" in text:
         raise _not_utf8(url)
     for line in re.split(r"[\r\n]+", text):
-        if (line := line.strip()) and (not line.startswith("#") or (names.is_image(line) and line[1] != " ")):
+        if (line := line.strip()) and (not line.startswith("#") or (file_kinds.is_image(line) and line[1] != " ")):
             yield line[1:-1] if line[0] == line[-1] == '"' else line

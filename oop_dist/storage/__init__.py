@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from oop_dist import urls
 from oop_dist.errors import NotFoundError, OneFileError, RefusedError, StorageError
-from oop_dist.storage import credentials
+from oop_dist.storage import credentials, urls
 from oop_dist.storage.backend import Backend, File
-from oop_dist.storage.local import LocalBackend
+from oop_dist.storage.disk import LocalBackend
 from oop_dist.storage.ranges import RangeFile
 from oop_kernels.errors import OopError, UsageError
 

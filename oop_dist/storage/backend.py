@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from oop_dist import urls
+from oop_dist.storage import urls
 
 
 class File(NamedTuple):

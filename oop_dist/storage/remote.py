@@ -7,7 +7,7 @@ from typing import Any
 
 import fsspec
 
-from oop_dist import urls
+from oop_dist.storage import urls
 from oop_dist.storage.backend import File, Page, temporary_beside
 from oop_kernels.errors import UsageError
 

@@ -1,4 +1,4 @@
-"""Which of an image's proposals, and which of a run's shards, a command works on."""
+"""Which of an image's proposals a command works on."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from numbers import Integral
 
 import numpy as np
 
-from oop_dist.output import Output, State
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 
@@ -29,19 +28,3 @@ class Best:
         scores = proposals.scores[: self.top_k]
         count = len(scores) if self.min_score is None else np.count_nonzero(scores >= self.min_score)
         return proposals[np.arange(count)]
-
-
-def unfinished(output: Output, state: State) -> str | None:
-    """A sentence on what the run lacks, or None if it is complete."""
-    if state.complete:
-        return None
-    pending = sum(shard.size for shard in state.pending)
-    lack = f"{pending:,} of {pending + state.done:,} images are pending" if pending else "not all its inputs were read"
-    return f"The run at {output.url} is unfinished: {lack}."
-
-
-def ignores_exif(output: Output | None, asked: bool) -> bool:
-    """Whether to take pixels as stored. A run's images are read as the run read them."""
-    if output and asked and not output.settings["ignore_exif"]:
-        raise UsageError(f"The run at {output.url} applied EXIF orientation; --ignore-exif needs a run made with it.")
-    return bool(output.settings["ignore_exif"]) if output else asked

@@ -8,11 +8,10 @@ import posixpath
 from types import ModuleType
 from typing import NamedTuple
 
-from oop_dist import urls
-from oop_dist.items import Item
-from oop_dist.sources import names
+from oop_dist.sources import file_kinds
 from oop_dist.sources.archives.member import DamagedError, Member, Reader
-from oop_dist.storage import File, Storage
+from oop_dist.sources.items import Item
+from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import UsageError
 
 
@@ -22,11 +21,11 @@ class Index(NamedTuple):
     damage: str  # why the archive could not be read to its end
 
 
-def index(storage: Storage, file: File, archive_id: str, selection: names.Selection) -> Index:
-    kind, members, damage = names.archive_format(file.url), [], ""
+def index(storage: Storage, file: File, archive_id: str, selection: file_kinds.Selection) -> Index:
+    kind, members, damage = file_kinds.archive_format(file.url), [], ""
     try:
         for member in _module(file.url).members(storage.open(file.url, file.size)):
-            if kind == "parquet" or (not names.is_clutter(member.name) and selection.admits(member.name)):
+            if kind == "parquet" or (not file_kinds.is_clutter(member.name) and selection.admits(member.name)):
                 members.append(member)
     except DamagedError as error:
         damage = str(error)
@@ -50,7 +49,7 @@ def version_of(size: int, checksum: int) -> str:
 
 
 def _module(url: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{names.archive_format(url)}s")
+    return importlib.import_module(f"{__name__}.{file_kinds.archive_format(url)}s")
 
 
 def _without_side_images(members: list[Member]) -> list[Member]:

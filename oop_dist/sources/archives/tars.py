@@ -9,9 +9,9 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from oop_dist import urls
-from oop_dist.sources import names
+from oop_dist.sources import file_kinds
 from oop_dist.sources.archives.member import DamagedError, Member
+from oop_dist.storage import urls
 
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _FAULTS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
@@ -25,7 +25,7 @@ def members(file: BinaryIO) -> Iterator[Member]:
         stream = _uncompressed(file)
         for entry in _entries(stream):
             name = urls.printable(posixpath.normpath(entry.name))
-            if not names.is_image(name):
+            if not file_kinds.is_image(name):
                 continue
             folder, slash, base = name.rpartition("/")
             sample_key = folder + slash + base.partition(".")[0]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from oop_dist.errors import ImageError
-from oop_dist.sources import names
+from oop_dist.sources import file_kinds
 from oop_dist.sources.archives.member import DamagedError, Member
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
@@ -23,7 +23,7 @@ def members(file: BinaryIO) -> Iterator[Member]:
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise DamagedError("its directory, at the end of the file, is missing or unreadable") from None
     for entry in sorted(entries, key=lambda entry: entry.header_offset):
-        if names.is_image(entry.filename):
+        if file_kinds.is_image(entry.filename):
             place = (entry.header_offset, entry.compress_type, entry.compress_size, entry.CRC, entry.flag_bits)
             yield Member(_name(entry), entry.file_size, entry.CRC, place)
 

@@ -20,13 +20,10 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     help_text = "Oriented object proposals on CPUs, at dataset scale."
     app.callback(help=help_text, context_settings={"help_option_names": ["-h", "--help"]})(_before_any_command)
-    names = [*_FIRST, *(found.name for found in pkgutil.iter_modules(commands.__path__) if found.name not in _FIRST)]
+    modules = (module.name.removesuffix("_command") for module in pkgutil.iter_modules(commands.__path__))
+    names = list(dict.fromkeys([*_FIRST, *modules]))
     for name in [name for name in names if name in arguments[:1]] or names:
-        command = importlib.import_module(f"{commands.__name__}.{name}").command
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
+        app.command(name)(importlib.import_module(f"{commands.__name__}.{name}_command").command)
     return app
 
 

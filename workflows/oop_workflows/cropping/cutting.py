@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from oop_dist import tables
 from oop_dist.errors import ImageError
-from oop_dist.images import load_images
+from oop_dist.output import tables
+from oop_dist.sources.loading import load_images
 from oop_kernels.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
-from oop_workflows.cropping.batches import Batch
-from oop_workflows.cropping.folder import CropFolder
-from oop_workflows.targets import streamed, write_files
+from oop_workflows.cropping.crop_batches import Batch
+from oop_workflows.cropping.crop_folder import CropFolder
+from oop_workflows.destinations import streamed, write_files
 
 ENCODINGS = {"jpg": [cv2.IMWRITE_JPEG_QUALITY, 95], "png": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, 90]}
 

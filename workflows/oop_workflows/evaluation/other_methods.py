@@ -12,8 +12,8 @@ import numpy as np
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
-from oop_workflows.evaluation.batches import Batch, runs_of
-from oop_workflows.evaluation.coverage import Counted, Coverage
+from oop_workflows.evaluation.measuring import Batch, runs_of
+from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
 from oop_workflows.truth.box_table import BoxRows, read_box_rows
 from oop_workflows.truth.columns import Layout

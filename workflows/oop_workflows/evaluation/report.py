@@ -12,10 +12,10 @@ from oop_dist.decoding import Picture
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_kernels.pixels import resize
+from oop_workflows.evaluation.eval_result import Evaluation
+from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.other_methods import LabelledTable
 from oop_workflows.evaluation.plots import colour, recall_plots
-from oop_workflows.evaluation.results import Evaluation
-from oop_workflows.evaluation.runs import LabelledRun
 from oop_workflows.evaluation.tally import Miss
 
 _SIDE = 400

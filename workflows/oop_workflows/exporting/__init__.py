@@ -1,5 +1,1 @@
 """A run's proposals in the files that detection frameworks read."""
-
-from oop_workflows.exporting.exporting import Exported, export
-
-__all__ = ["Exported", "export"]

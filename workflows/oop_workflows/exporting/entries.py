@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oop_dist import tables, urls
-from oop_dist.output import Output, Shard
+from oop_dist.output import Output, Shard, tables
+from oop_dist.storage import urls
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.proposals import Proposals
 from oop_workflows.selection import Best

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oop_dist.tables import number_array, string_array
+from oop_dist.output.tables import number_array, string_array
 
 
 def lines(*parts: str | np.ndarray) -> bytes:

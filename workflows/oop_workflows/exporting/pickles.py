@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from oop_dist import urls
+from oop_dist.storage import urls
 from oop_workflows.exporting.entries import Entries, Entry
 
 _XYXY_ABS, _XYWHA_ABS = 0, 4  # Detectron2's BoxMode

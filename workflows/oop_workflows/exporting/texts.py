@@ -7,11 +7,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from oop_dist.tables import ORIENTED, UPRIGHT
+from oop_dist.output.tables import ORIENTED, UPRIGHT
 from oop_kernels import geometry
+from oop_workflows.destinations import safe_path
 from oop_workflows.exporting.entries import Entries, Entry
 from oop_workflows.exporting.lines import lines
-from oop_workflows.targets import safe_path
 from oop_workflows.truth.names import NOT_TEXT, stem_of, without_extension
 
 COCO_START = rb'\[\n(\{"image_id":|\])'

@@ -11,10 +11,10 @@ from oop_kernels.pipeline import build_stages
 from oop_kernels.settings import MAX_WORKING_SIDE, Settings
 from oop_kernels.weights import Fit
 from oop_workflows.fitting import measures
-from oop_workflows.fitting.examples import Examples
 from oop_workflows.fitting.passes import Passes
 from oop_workflows.fitting.regression import solve_weights
-from oop_workflows.fitting.results import mean_ar
+from oop_workflows.labelled.examples import Examples
+from oop_workflows.labelled.recall_tables import mean_ar
 from oop_workflows.truth import Geometry
 
 _LADDER = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from oop_dist.decoding import Picture
-from oop_kernels.matching import RecallStats, match
 from oop_kernels.pixels import is_blank
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
 from oop_kernels.tiling import View
 from oop_workflows.fitting.passes import add_to
 from oop_workflows.fitting.regression import Regions, cue_sums
+from oop_workflows.labelled.recall_tables import recall_of
 from oop_workflows.truth import Geometry, Objects
 
 
@@ -52,10 +52,6 @@ def ranker_sums(proposer: Proposer, picture: Picture | None, objects: Objects) -
 def recall(form: Geometry, proposer: Proposer, picture: Picture | None, objects: Objects) -> dict[str, Any]:
     found = Proposals.empty() if picture is None else proposer(picture.rgb, picture.size)
     return {"recall": recall_of(found, objects, form)}
-
-
-def recall_of(found: Proposals, objects: Objects, form: Geometry) -> RecallStats:
-    return RecallStats.of(match(objects.shaped(form), found.boxes if form == Geometry.ORIENTED else found.upright))
 
 
 def _mapped_views(proposer: Proposer, picture: Picture) -> Iterator[tuple[View, Any]]:

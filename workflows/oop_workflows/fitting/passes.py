@@ -9,13 +9,13 @@ import numpy as np
 
 from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
-from oop_dist.images import load_images
-from oop_dist.jobs import Workers
+from oop_dist.executors.jobs import Workers
+from oop_dist.executors.warmup import warm_proposer
+from oop_dist.sources.loading import load_images
 from oop_dist.storage import Storage
-from oop_dist.warmup import warm_proposer
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
-from oop_workflows.fitting.examples import Examples
+from oop_workflows.labelled.examples import Examples
 from oop_workflows.truth import Objects
 
 # Gets None for an image that cannot be decoded. Its values are added with `+`, key by key.

@@ -10,13 +10,12 @@ from urllib.parse import quote
 import jinja2
 import numpy as np
 
-from oop_dist import urls
-from oop_dist.storage import Storage
+from oop_dist.storage import Storage, urls
 from oop_kernels import geometry
 from oop_kernels.pixels import resize
+from oop_workflows.destinations import streamed
 from oop_workflows.showing.drawing import LABEL_COLOUR, RANK_COLOURS, encode, shown_size
 from oop_workflows.showing.scenes import Scene
-from oop_workflows.targets import streamed
 
 IMAGES_A_PAGE = 100
 

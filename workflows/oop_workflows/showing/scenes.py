@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oop_dist import urls
 from oop_dist.decoding import Picture, WorkingSize
 from oop_dist.errors import ImageError, OneFileError
-from oop_dist.images import load_images
-from oop_dist.items import Item
 from oop_dist.output import Output, Shard
-from oop_dist.storage import Storage
+from oop_dist.sources.items import Item
+from oop_dist.sources.loading import load_images
+from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError
 from oop_kernels.proposals import Proposals
 from oop_workflows.selection import Best

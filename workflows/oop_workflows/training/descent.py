@@ -12,7 +12,7 @@ import cv2
 import torch
 from torch.utils.data import DataLoader
 
-from oop_dist.progress import Progress
+from oop_dist.executors.progress import Progress
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError
 from oop_workflows.training.batches import Batch, Views

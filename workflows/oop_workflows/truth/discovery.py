@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from oop_dist.sources.names import is_clutter
+from oop_dist.sources.file_kinds import is_clutter
 from oop_dist.storage import Storage
-from oop_dist.urls import name as base_name
-from oop_dist.urls import parent
+from oop_dist.storage.urls import name as base_name
+from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.box_table import has_box_columns
 from oop_workflows.truth.files import LabelFiles, suffix

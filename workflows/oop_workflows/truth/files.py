@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from oop_dist.storage import Storage
-from oop_dist.urls import is_local
-from oop_dist.urls import name as base_name
+from oop_dist.storage.urls import is_local
+from oop_dist.storage.urls import name as base_name
 from oop_kernels.errors import OopError
 
 _REMOTE_READS_AT_ONCE = 32

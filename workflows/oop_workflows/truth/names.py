@@ -3,7 +3,7 @@
 import unicodedata
 from typing import NamedTuple
 
-from oop_dist.sources.names import is_image
+from oop_dist.sources.file_kinds import is_image
 
 # Folders that say what kind of file is inside, and so differ between a label's path and its image's.
 _KIND_FOLDERS = frozenset(

@@ -7,7 +7,7 @@ from os import PathLike
 from typing import Any
 
 from oop_dist.storage import Storage
-from oop_dist.urls import absolute
+from oop_dist.storage.urls import absolute
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.coco import read_coco

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from oop_dist.tables import ORIENTED, UPRIGHT
+from oop_dist.output.tables import ORIENTED, UPRIGHT
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_workflows.truth.formats import Geometry

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 from oop_dist.errors import NotFoundError
-from oop_dist.urls import name as base_name
-from oop_dist.urls import parent
+from oop_dist.storage.urls import name as base_name
+from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.files import LabelFiles

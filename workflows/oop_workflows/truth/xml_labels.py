@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from oop_dist.urls import name as base_name
+from oop_dist.storage.urls import name as base_name
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.files import LabelFiles, number

@@ -4,7 +4,7 @@ import yaml
 
 from oop_dist.errors import StorageError
 from oop_dist.storage import Storage
-from oop_dist.urls import parent
+from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
 from oop_workflows.truth.files import decode_text, suffix
 

@@ -1,1 +1,1 @@
-"""One module for each command, named after it. Each defines `command`, which imports what it needs when called."""
+"""Each `NAME_command.py` defines the options of `oop NAME` in `command`, which imports its work when called."""

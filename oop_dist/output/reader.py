@@ -1,0 +1,123 @@
+"""Reading a run's output."""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from oop_dist.output import commits, manifest
+from oop_dist.output.commits import State
+from oop_dist.output.manifest import Manifest, Shard
+from oop_dist.output.paths import FORMAT, Layout
+from oop_dist.sources.items import Item
+from oop_dist.storage import Storage, urls
+from oop_kernels.errors import OopError, UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from oop_dist.output.tables import ImageRow
+    from oop_kernels.proposals import Proposals
+
+
+@dataclass(frozen=True)
+class Output:
+    """Small and picklable, so that tasks can carry it. Arrow is imported only when a table is read."""
+
+    url: str
+    storage: Storage
+    settings: dict[str, Any]
+    fingerprint: str
+    run_id: str  # new each time the output is overwritten
+
+    @classmethod
+    def open(cls, location: urls.Location, storage: Storage | None = None) -> Output:
+        url, storage = urls.absolute(location), storage or Storage()
+        if output := cls.open_if_present(url, storage):
+            return output
+        is_empty = next(storage.walk(url), None) is None and not storage.stat(url)
+        raise UsageError(f"There is no run at {url}." if is_empty else f"{url} is not the output of `oop run`.")
+
+    @classmethod
+    def open_if_present(cls, url: str, storage: Storage) -> Output | None:
+        if (content := storage.read_if_present(Layout(url).record)) is None:
+            return None
+        try:
+            record = json.loads(content)
+            if record["format"] != FORMAT:
+                raise UsageError(f"{url} has output format {record['format']}, but this version reads only {FORMAT}.")
+            return cls(url, storage, record["settings"], record["fingerprint"], record["run_id"])
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            raise manifest.damaged(Layout(url).record) from None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.url)
+
+    def state(self) -> State:
+        return commits.read_state(self.storage, self.layout)
+
+    def items(self, shard: Shard) -> list[Item]:
+        """Where the shard's images are, in the order in which they are quickest to read."""
+        return manifest.read_items(self.storage, self.layout, shard)
+
+    def images(self, shard: Shard) -> pa.Table:
+        """The shard's `_images` rows, by image id."""
+        return self._table(self.layout.images(shard.number), shard)
+
+    def proposals(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+        """The shard's proposals, by image id and then rank."""
+        return self._table(self.layout.proposals(shard.number), shard, columns)
+
+    def by_image(self, shard: Shard, top_k: int | None = None) -> Iterator[tuple[ImageRow, Proposals]]:
+        """Every image of the shard, failed and empty ones too."""
+        from oop_dist.output import tables
+
+        proposals = self.proposals(shard, ["score", *tables.ORIENTED, *tables.UPRIGHT])
+        rows = tables.image_rows(self.images(shard))
+        for row, found in zip(rows, tables.split(proposals, (row.n_proposals for row in rows)), strict=True):
+            yield row, found[:top_k]
+
+    def find(self, image_id: str, shards: Iterable[Shard] | None = None) -> tuple[Item, ImageRow, Proposals]:
+        """One image, at the cost of a few small reads. Only `shards` are looked in, if given."""
+        import pyarrow.parquet as pq
+
+        from oop_dist.output import tables
+
+        for shard in self._shards if shards is None else shards:
+            if not (item := manifest.find_item(self.storage, self.layout, shard, image_id)):
+                continue
+            if not self.storage.stat(self.layout.images(shard.number)):
+                raise OopError(f"{image_id} has not been processed yet; repeat `oop run` to finish the run.")
+            start = 0
+            for row in tables.image_rows(self.images(shard)):
+                if row.image_id == image_id:
+                    file = self.storage.open(url := self.layout.proposals(shard.number), block=2**18)
+                    _require_current(file, url, shard)
+                    return item, row, tables.read_rows(pq.ParquetFile(file), start, row.n_proposals)
+                start += row.n_proposals
+        raise UsageError(f"{self.url} has no image with the id {image_id!r}.")
+
+    @functools.cached_property
+    def _shards(self) -> list[Shard]:
+        return list(Manifest().catch_up(self.storage, self.layout).shards.values())
+
+    def _table(self, url: str, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+        from oop_dist.output import tables
+
+        file = io.BytesIO(self.storage.read(url))
+        _require_current(file, url, shard)
+        try:
+            return tables.read(file, columns)
+        except tables.UNREADABLE:
+            raise OopError(f"{url} is damaged; remove it and repeat `oop run`.") from None
+
+
+def _require_current(file: BinaryIO, url: str, shard: Shard) -> None:
+    receipt = commits.read_receipt(file)
+    if not receipt or receipt.digest != shard.digest:
+        raise OopError(f"{url} is out of date or damaged; repeat `oop run` to finish the run.")

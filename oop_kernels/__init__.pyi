@@ -1,0 +1,9 @@
+from . import geometry as geometry
+from . import overlap as overlap
+from .cropping import crop as crop
+from .errors import OopError as OopError
+from .errors import UsageError as UsageError
+from .proposals import Proposals as Proposals
+from .proposer import Proposer as Proposer
+from .proposer import propose as propose
+from .settings import Settings as Settings

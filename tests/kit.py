@@ -1,0 +1,136 @@
+"""Small datasets, and a proposer that costs nothing and misbehaves on demand."""
+
+import ctypes
+import io
+import os
+import signal
+import sys
+import tarfile
+import time
+import zipfile
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from oop_dist.executors.jobs import Execution
+from oop_dist.runs import driver
+from oop_dist.runs.method import Method
+from oop_dist.storage import Storage, urls
+from oop_kernels.proposals import Proposals
+from oop_kernels.settings import Settings
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # a cluster's workers cannot import the tests
+
+CRASH, HANG, RAISE, SLOW, NOTHING = 251, 252, 253, 254, 255
+
+
+class ByShade:
+    """Three boxes whose score is the image's shade, so a row shows which content it came from."""
+
+    def __init__(self, settings):
+        pass
+
+    def working_size(self, width, height):
+        return width, height
+
+    def __call__(self, rgb, size):
+        shade = int(rgb[0, 0, 0])
+        if shade == CRASH:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if shade == HANG:
+            ctypes.PyDLL(None).sleep(600)  # keeps the GIL, as a stuck decoder would
+        if shade == RAISE:
+            raise ZeroDivisionError("no luck")
+        if shade == SLOW:
+            time.sleep(0.1)
+        if shade == NOTHING:
+            return Proposals.empty()
+        return Proposals([[4, 3, 4, 2, 0.5]] * 3, [[0, 0, *size]] * 3, [shade] * 3)
+
+
+def encoded(image, format, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def png(shade):
+    return encoded(Image.new("RGB", (8, 6), (shade,) * 3), "PNG")
+
+
+def shades(count, start=0):
+    return {f"{shade:03d}.png": png(shade) for shade in range(start, start + count)}
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def tar(files, mode="w", **options):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=mode, **options) as archive:
+        for name, content in files.items() if isinstance(files, dict) else files:
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", compression) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def _tiny_model():
+    np.savez(buffer := io.BytesIO(), about='{"preset": "paper"}')
+    return buffer.getvalue()
+
+
+_MODEL = _tiny_model()
+
+
+def run(inputs, output, execution=None, *, storage=None, timeout=None, top_k=1000, shard_size=3, **options):
+    method = Method(Settings("paper", top_k, model=_MODEL), timeout=timeout, proposer=ByShade)
+    inputs = inputs if isinstance(inputs, list) else [inputs]
+    storage = storage or Storage(patience=0.01)
+    request = driver.Request(inputs, urls.absolute(output), method, storage, shard_size=shard_size, **options)
+    return driver.run(request, execution or Execution("inline"))
+
+
+def table(url, options=None):
+    frame = pd.read_parquet(url, storage_options=options).drop(columns=["seconds"], errors="ignore")
+    order = ["image_id", "proposal_rank"] if "proposal_rank" in frame else ["image_id"]
+    return frame.assign(shard=frame.shard.astype(int)).sort_values(order, ignore_index=True)
+
+
+def images(output, options=None):
+    rows = table(f"{output}/_images", options).set_index("image_id")
+    assert rows.index.is_unique
+    return rows
+
+
+def found(output, options=None):
+    """Each image's shade, or the cause of its failure; and a check that the two tables agree."""
+    rows, proposals = images(output, options), table(str(output), options)
+    assert proposals.groupby("image_id").size().to_dict() == rows.n_proposals[rows.n_proposals > 0].to_dict()
+    causes = {image_id: error.partition(":")[0] for image_id, error in rows.error.dropna().items()}
+    scores = dict(zip(proposals.image_id, map(int, proposals.score), strict=True))
+    return dict.fromkeys(rows.index) | scores | causes
+
+
+def expected(count, start=0, prefix=""):
+    return {f"{prefix}{shade:03d}.png": shade for shade in range(start, start + count)}
+
+
+def photo(width=96, height=64, seed=0):
+    """Smooth, coloured and without symmetry."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)

@@ -1,0 +1,139 @@
+import io
+import struct
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageOps
+
+from oop_dist.decoding import MAX_PIXELS, decode
+from oop_dist.errors import ImageError
+from tests.kit import encoded, photo
+
+PHOTO = photo()
+RGB = np.asarray(PHOTO)
+BEST = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}, "AVIF": {"quality": 100, "speed": 10}}
+FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF"]
+
+
+def assert_like(picture, twin, format="PNG"):
+    twin = np.asarray(twin)
+    assert (picture.rgb.shape, picture.rgb.dtype, picture.size) == (twin.shape, np.uint8, twin.shape[1::-1])
+    assert np.abs(picture.rgb.astype(int) - twin).mean() <= (3 if format in ("JPEG", "AVIF") else 0)
+
+
+def cause_of(data):
+    with pytest.raises(ImageError) as caught:
+        decode(data)
+    return caught.value.cause
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_formats(format):
+    assert_like(decode(encoded(PHOTO, format, **BEST.get(format, {}))), RGB, format)
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [
+        *(("L", format) for format in ("PNG", "JPEG", "TIFF", "BMP")),
+        *((mode, "PNG") for mode in ("1", "LA", "P", "RGBA")),
+        *(("CMYK", format) for format in ("JPEG", "TIFF")),
+        ("RGBA", "WEBP"),
+    ],
+)
+def test_modes_give_their_rgb_twin(mode, format):
+    image = PHOTO.convert(mode)
+    assert_like(decode(encoded(image, format, **BEST.get(format, {}))), image.convert("RGB"), format)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("factor", [1, 16, 4095 / 255, 256, 257])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_deep_samples(suffix, factor, channels):
+    twin = np.dstack([RGB[..., 0]] * 3) if channels == 1 else RGB
+    deep = np.rint(twin[..., ::-1] * float(factor)).astype(np.uint16)
+    deep = np.dstack([deep, np.full(deep.shape[:2], 65535, np.uint16)])[..., :channels]
+    assert_like(decode(cv2.imencode(suffix, deep)[1].tobytes()), twin)
+
+
+def test_float_samples():
+    tifffile.imwrite(buffer := io.BytesIO(), (RGB[..., 0] / 255).astype(np.float32))
+    assert_like(decode(buffer.getvalue()), np.dstack([RGB[..., 0]] * 3))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientations(format, orientation):
+    tagged = PHOTO.copy()
+    tagged.getexif()[0x0112] = orientation
+    displayed = ImageOps.exif_transpose(tagged)
+    data = encoded(PHOTO, format, exif=tagged.getexif().tobytes(), **BEST.get(format, {}))
+    assert_like(decode(data), displayed, format)
+    assert_like(decode(data, ignore_exif=True), RGB, format)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation_of_12_bit_colour(orientation):
+    tagged = PHOTO.copy()
+    tagged.getexif()[0x0112] = orientation
+    tifffile.imwrite(buffer := io.BytesIO(), RGB.astype(np.uint16) << 4, extratags=[(0x0112, "H", 1, orientation)])
+    assert_like(decode(buffer.getvalue()), ImageOps.exif_transpose(tagged))
+    assert_like(decode(buffer.getvalue(), ignore_exif=True), RGB)
+
+
+def test_damaged_exif_is_ignored():
+    assert_like(decode(encoded(PHOTO, "JPEG", exif=b"Exif\0\0garbage", **BEST["JPEG"])), RGB, "JPEG")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_large_jpeg_is_decoded_reduced_but_not_below_the_working_size(progressive):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(photo(1600, 800), "JPEG", exif=exif, progressive=progressive)
+    picture = decode(data, lambda width, height: (width // 5, height // 5))
+    assert (picture.size, picture.rgb.shape) == ((800, 1600), (400, 200, 3))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("kept", [0.1, 0.5, 0.9])
+def test_files_that_end_early_fail(format, kept):
+    data = encoded(photo(400, 300), format, **BEST.get(format, {}))
+    assert cause_of(data[: int(len(data) * kept)]) in ("truncated", "corrupt")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("kept", [0.5, 0.97])
+def test_cut_jpeg_with_an_end_marker_fails(progressive, kept):
+    data = encoded(photo(400, 300), "JPEG", progressive=progressive)
+    assert cause_of(data[: int(len(data) * kept)] + b"\xff\xd9") == "truncated"
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_whole_jpegs_are_never_taken_for_cut_ones(seed):
+    random = np.random.default_rng(seed)
+    width, height, quality, subsampling, restarts = map(int, random.integers([1, 1, 5, 0, 0], [200, 200, 101, 3, 4]))
+    options = {"subsampling": subsampling, "restart_marker_blocks": restarts, "progressive": seed % 4 == 0}
+    image = photo(width, height, seed).convert(["RGB", "L", "CMYK"][seed % 3])
+    data = encoded(image, "JPEG", quality=quality, optimize=seed % 2 == 0, **options) + random.bytes(seed)
+    assert np.array_equal(decode(data).rgb, Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def test_padding_inside_a_jpeg_is_harmless():
+    data = encoded(PHOTO, "JPEG")
+    assert np.array_equal(decode(data[:-2] + bytes(50) + data[-2:]).rgb, decode(data).rgb)
+
+
+def test_empty_and_other_files():
+    assert (cause_of(b""), cause_of(b"<html>404</html>")) == ("empty", "not an image")
+
+
+@pytest.mark.parametrize("side", [23_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    assert 20_000**2 < MAX_PIXELS < side**2
+    data = bytearray(encoded(PHOTO, "PNG"))
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    assert cause_of(bytes(data)) == "too large"

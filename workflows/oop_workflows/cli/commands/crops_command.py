@@ -1,0 +1,65 @@
+import re
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oop_kernels.errors import UsageError
+from oop_workflows.cli import options, truth_options
+
+
+def command(
+    source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`; with --gt, the images will do.")],
+    target: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="Where the crops go.")],
+    gt: Annotated[str | None, Option(metavar="PATH", help="Cut these labels' boxes instead of the proposals.")] = None,
+    top_k: Annotated[int | None, Option(metavar="N", help="Proposals for each image; by default all.")] = None,
+    min_score: Annotated[float | None, Option(metavar="S", help="Leave out lower scores.")] = None,
+    align: Annotated[
+        str, Option(metavar="nearest|long", help="Turn to the nearest axis, or lay the long side level.")
+    ] = "nearest",
+    padding: Annotated[float, Option(metavar="SHARE", help="Context at each side, as a share of the box.")] = 0.0,
+    size: Annotated[str | None, Option(metavar="PX|WxH", help="The long side, or the exact size.")] = None,
+    format: Annotated[str, Option(metavar="jpg|png|webp", help="How crops are encoded.")] = "jpg",
+    tar: Annotated[bool, Option("--tar", help="Write WebDataset tars instead of a file for each crop.")] = False,
+    gt_format: truth_options.GtFormat = None,
+    image_list: truth_options.ImageList = None,
+    angle: truth_options.Angle = None,
+    ignore_exif: options.IgnoreExif = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace crops cut with other settings.")] = False,
+    executor: options.Executor = "auto",
+    workers: options.Workers = None,
+    address: options.Address = None,
+    storage_option: options.StorageOptions = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Cut out each proposal and turn it straight; repeat to resume."""
+    from oop_workflows.cropping.crops import crops
+
+    cropped = crops(
+        source,
+        target,
+        gt=gt,
+        top_k=top_k,
+        min_score=min_score,
+        align=align,  # type: ignore[arg-type]
+        padding=padding,
+        size=None if size is None else _parse_size(size),
+        format=format,
+        tar=tar,
+        gt_format=gt_format,
+        image_list=image_list,
+        angle=angle,
+        ignore_exif=ignore_exif,
+        overwrite=overwrite,
+        executor=executor,
+        workers=workers,
+        address=address,
+        storage_options=options.storage_options(storage_option),
+        progress=not quiet,
+    )
+    print(cropped)
+
+
+def _parse_size(text: str) -> int | tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)(?:\s*[xX×,]\s*(\d+))?", text.strip())):
+        raise UsageError(f"--size must be a long side such as 224, or a width and height such as 128x64, not {text!r}.")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])

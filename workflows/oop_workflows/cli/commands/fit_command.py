@@ -1,0 +1,55 @@
+import json
+from typing import Annotated
+
+from typer import Option
+
+from oop_workflows.cli import options, truth_options
+
+
+def command(
+    inputs: options.Inputs,
+    gt: truth_options.GroundTruthPath,
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The JSON file for `oop run --weights`.")],
+    preset: options.Preset = "learned",
+    scale: options.Scale = None,
+    tile: options.Tile = None,
+    upright: options.Upright = False,
+    model: options.Model = None,
+    holdout: Annotated[float, Option(metavar="SHARE", help="The share of images kept back to judge the fit.")] = 0.2,
+    boxes: truth_options.Boxes = None,
+    gt_format: truth_options.GtFormat = None,
+    image_list: truth_options.ImageList = None,
+    angle: truth_options.Angle = None,
+    ignore_exif: options.IgnoreExif = False,
+    as_json: options.Json = False,
+    executor: options.Executor = "auto",
+    workers: options.Workers = None,
+    address: options.Address = None,
+    storage_option: options.StorageOptions = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Adapt a preset to your labelled images."""
+    from oop_workflows.fitting.fit import fit
+
+    result = fit(
+        inputs,
+        gt,
+        output,
+        preset=preset,
+        scale=scale,
+        tile=tile,
+        upright=upright,
+        model=model,
+        holdout=holdout,
+        boxes=boxes,
+        gt_format=gt_format,
+        image_list=image_list,
+        angle=angle,
+        ignore_exif=ignore_exif,
+        executor=executor,
+        workers=workers,
+        address=address,
+        storage_options=options.storage_options(storage_option),
+        progress=not quiet,
+    )
+    print(json.dumps(result.to_dict(), indent=2) if as_json else result)

@@ -1,0 +1,70 @@
+from typing import Annotated
+
+from typer import Option
+
+from oop_workflows.cli import options
+
+
+def command(
+    inputs: options.Inputs,
+    output: Annotated[str, Option("--output", "-o", metavar="OUTPUT", help="A folder for the tables, on any URL.")],
+    preset: options.Preset = "learned",
+    top_k: options.TopK = 1000,
+    upright: options.Upright = False,
+    weights: options.Weights = None,
+    model: options.Model = None,
+    scale: options.Scale = None,
+    tile: options.Tile = None,
+    ignore_exif: options.IgnoreExif = False,
+    include: Annotated[list[str] | None, Option(metavar="GLOB", help="Take only such images. Repeatable.")] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out such images. Repeatable.")] = None,
+    executor: options.Executor = "auto",
+    workers: options.Workers = None,
+    address: options.Address = None,
+    shard_size: Annotated[
+        int | None, Option(metavar="N", help="Images in each new shard; by default up to 512.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Remove the run at OUTPUT and start again.")] = False,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed images again.")] = False,
+    max_failed: Annotated[float, Option(metavar="SHARE", help="Exit 1 if a larger share of images fails.")] = 0.5,
+    image_timeout: Annotated[
+        float, Option(metavar="SECONDS", help="Fail an image after this long; huge ones get more.")
+    ] = 60,
+    storage_option: options.StorageOptions = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Propose boxes for every image, into Parquet.
+
+    Repeating the command does only what is missing, so it resumes a run and takes in new or changed images.
+    """
+    from oop_workflows.running.run import RunError, run
+
+    try:
+        summary = run(
+            inputs,
+            output,
+            preset=preset,
+            top_k=top_k,
+            upright=upright,
+            weights=weights,
+            model=model,
+            scale=scale,
+            tile=tile,
+            ignore_exif=ignore_exif,
+            include=include or (),
+            exclude=exclude or (),
+            executor=executor,
+            workers=workers,
+            address=address,
+            shard_size=shard_size,
+            overwrite=overwrite,
+            retry_failed=retry_failed,
+            max_failed=max_failed,
+            image_timeout=image_timeout,
+            storage_options=options.storage_options(storage_option),
+            progress=not quiet,
+        )
+    except RunError as error:
+        print(error.summary, flush=True)
+        raise
+    print(summary)

@@ -1,0 +1,60 @@
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oop_workflows.cli import options, truth_options
+
+_TARGET_HELP = "A folder for PNGs, a .html gallery, or a .png for a single image."
+_MAPS_HELP = "For a single image, add the cue maps, the likelihood and some kernels' paths."
+
+
+def command(
+    source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`, or images to search now.")],
+    target: Annotated[str, Option("--output", "-o", metavar="PATH", help=_TARGET_HELP)],
+    images: Annotated[list[str] | None, Option("--image", metavar="ID", help="Draw this image. Repeatable.")] = None,
+    top_k: Annotated[int, Option(metavar="N", help="Proposals to draw on each image.")] = 10,
+    min_score: Annotated[float | None, Option(metavar="S", help="Leave out lower scores.")] = None,
+    limit: Annotated[int, Option(metavar="N", help="Images to draw; 0 for all.")] = 100,
+    size: Annotated[int | None, Option(metavar="PX", help="The longest side of a picture.")] = None,
+    maps: Annotated[bool, Option(help=_MAPS_HELP)] = True,
+    gt: Annotated[str | None, Option(metavar="PATH", help=truth_options.GT_HELP)] = None,
+    gt_format: truth_options.GtFormat = None,
+    image_list: truth_options.ImageList = None,
+    angle: truth_options.Angle = None,
+    ignore_exif: options.IgnoreExif = False,
+    preset: Annotated[str | None, Option(metavar="learned|paper", help="Which method searches images.")] = None,
+    upright: options.Upright = False,
+    scale: options.Scale = None,
+    tile: options.Tile = None,
+    weights: options.Weights = None,
+    model: options.Model = None,
+    storage_option: options.StorageOptions = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Draw the best proposals as PNGs or an HTML gallery."""
+    from oop_workflows.showing.show import show
+
+    shown = show(
+        source,
+        target,
+        images=images,
+        top_k=top_k,
+        min_score=min_score,
+        limit=limit,
+        size=size,
+        maps=maps,
+        gt=gt,
+        gt_format=gt_format,
+        image_list=image_list,
+        angle=angle,
+        ignore_exif=ignore_exif,
+        preset=preset,
+        upright=upright,
+        scale=scale,
+        tile=tile,
+        weights=weights,
+        model=model,
+        storage_options=options.storage_options(storage_option),
+        progress=not quiet,
+    )
+    print(shown)

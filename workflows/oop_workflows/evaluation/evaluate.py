@@ -1,0 +1,113 @@
+"""`evaluate`: read the labels, pair them with each run's images, and add up the tallies."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.output import Output
+from oop_dist.storage import Storage
+from oop_dist.storage.urls import Location, absolute, common_folder, parent
+from oop_kernels.errors import UsageError
+from oop_workflows.evaluation.eval_result import Evaluation, RunResult
+from oop_workflows.evaluation.labelled_run import LabelledRun
+from oop_workflows.evaluation.measuring import measure
+from oop_workflows.evaluation.other_methods import LabelledTable
+from oop_workflows.truth import Geometry, GroundTruth, read_truth
+from oop_workflows.truth.files import suffix
+from oop_workflows.truth.formats import choose
+
+# Fewer images than this are measured in less time than a worker takes to start.
+_WORTH_WORKERS = 10_000
+
+
+def evaluate(
+    output: Location | Sequence[Location],
+    gt: Location,
+    *,
+    boxes: str | None = None,
+    report: Location | None = None,
+    gt_format: str | None = None,
+    image_list: Location | None = None,
+    angle: str | None = None,
+    executor: str = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> Evaluation:
+    """Measure how many labelled objects the proposals cover.
+
+    Args:
+        output: A run, a CSV or Parquet table of another method's boxes, or several of these to compare.
+        gt: The labels; see `read_truth`, which also takes `gt_format`, `image_list` and `angle`.
+        boxes: `upright` or `oriented`; by default the labels' own geometry.
+        report: Where to write a self-contained HTML report.
+    """
+    urls = [absolute(one) for one in ([output] if isinstance(output, str | os.PathLike) else output)]
+    if not urls:
+        raise UsageError("Name at least one run to evaluate.")
+    if report is not None and suffix(absolute(report)) not in ("html", "htm"):
+        raise UsageError(f"The report's name must end in .html, and {report} does not.")
+    storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
+    asked = choose(Geometry, boxes, "--boxes")
+    outputs = {url: opened for url in urls if (opened := Output.open_if_present(url, storage))}
+    truth = read_truth(gt, format=gt_format, image_list=image_list, angle=angle, storage_options=storage_options)
+    form = asked or truth.geometry
+    runs = {url: LabelledRun(opened, truth) for url, opened in outputs.items()}
+
+    with ExitStack() as stack:
+        sizes = _real_sizes(truth, list(runs.values()))
+        sources = [runs.get(url) or LabelledTable(storage, url, truth, sizes, form, _scratch(stack)) for url in urls]
+        images = sum(source.coverage.evaluated for source in sources)
+        inline = replace(execution, executor="inline", address=None)
+        is_small = executor == "auto" and execution.kind == "local" and workers is None and images < _WORTH_WORKERS
+        pool = stack.enter_context(Workers(replace(inline, progress=False) if is_small else execution))
+        # A table's temporary files are on this machine, out of a cluster's reach.
+        near = pool if execution.kind == "local" else stack.enter_context(Workers(inline))
+        results = []
+        for name, url, source in zip(_short_names(urls), urls, sources, strict=True):
+            tally = measure(source.batches(form), form, pool if url in runs else near)
+            results.append(RunResult(name, url, source.coverage, tally, source.remarks))
+    evaluation = Evaluation(absolute(gt), truth.format, form, tuple(results), _remarks(truth, form, sources))
+    if report is not None:
+        from oop_workflows.evaluation.report import render_report  # Matplotlib is slow to import.
+
+        storage.write(absolute(report), render_report(evaluation, sources).encode(errors="backslashreplace"))
+    return evaluation
+
+
+def _scratch(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="oop-eval-")))
+
+
+def _real_sizes(truth: GroundTruth, runs: list[LabelledRun]) -> np.ndarray:
+    sizes = np.zeros_like(truth.sizes)
+    for run in runs:
+        sizes[run.labels] = np.maximum(sizes[run.labels], run.truth.sizes)
+    return sizes
+
+
+def _short_names(urls: list[str]) -> list[str]:
+    """What tells the runs apart."""
+    shared = common_folder(map(parent, urls))
+    names = [url[len(shared) :].lstrip("/") for url in urls]
+    return [f"{name} ({position + 1})" if names.count(name) > 1 else name for position, name in enumerate(names)]
+
+
+def _remarks(truth: GroundTruth, form: Geometry, sources: list[LabelledRun | LabelledTable]) -> tuple[str, ...]:
+    remarks = []
+    if form == Geometry.ORIENTED and (upright := int((~truth.objects.oriented).sum())):
+        hint = " For VOC's masks, use --gt-format voc-masks." if truth.format == "VOC XML" else ""
+        remarks.append(f"{upright:,} of {len(truth.objects):,} labels are upright, and taken as having no tilt.{hint}")
+    if truth.ignored:
+        remarks.append(f"Crowd regions are ignored: {truth.ignored:,} in these labels.")
+    if len({np.sort(source.labels).tobytes() for source in sources}) > 1:
+        remarks.append("These runs cover different images, so their figures do not compare; use --image-list.")
+    return tuple(remarks)

@@ -1,0 +1,59 @@
+"""Images paired with their labels, for learning from."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oop_dist.sources import list_images
+from oop_dist.sources.items import Item
+from oop_dist.storage import Storage
+from oop_dist.storage.urls import Location
+from oop_kernels.errors import UsageError
+from oop_workflows.labelled.coverage import Counted, Coverage
+from oop_workflows.truth import GroundTruth, pair
+
+# Searching costs far more than fitting, and this many images settle recall to about .01.
+_MOST_HELD_OUT = 500
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Images and their labels, in the same order."""
+
+    items: list[Item]
+    truth: GroundTruth
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def select(self, rows: np.ndarray) -> "Examples":
+        return Examples([self.items[row] for row in rows], self.truth.select(rows))
+
+
+def find_examples(
+    inputs: Location | Sequence[Location], truth: GroundTruth, storage: Storage
+) -> tuple[Examples, Coverage]:
+    """The labelled images among the inputs, and a count of what found no partner."""
+    items = list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage)
+    pairing = pair(truth, [item.image_id for item in items], [item.url for item in items])
+    unlabelled = Counted.of([items[image].image_id for image in pairing.unlabelled])
+    coverage = Coverage.of(truth, pairing, Counted(), unlabelled, "the input")
+    return Examples([items[image] for image in pairing.images], truth.select(pairing.labels)), coverage
+
+
+def split(examples: Examples, holdout: float) -> tuple[Examples, Examples]:
+    """Those to learn from and those held out, by a hash of each image's id, so the same every time."""
+    if not 0 < holdout < 1:
+        raise UsageError(f"--holdout must be a share between 0 and 1, not {holdout:g}.")
+    digests = [hashlib.sha256(item.image_id.encode(errors="replace")).digest() for item in examples.items]
+    shuffled = np.array(sorted(range(len(examples)), key=digests.__getitem__))
+    candidates = shuffled[examples.truth.counts[shuffled] > 0]
+    if len(candidates) < 2:
+        raise UsageError("Learning needs at least two images with objects: one to learn from and one to judge by.")
+    count = int(np.clip(round(holdout * len(candidates)), 1, min(len(candidates) - 1, _MOST_HELD_OUT)))
+    # In the order of the input, as an archive is read fastest from front to back.
+    held_out = np.sort(candidates[:count])
+    return examples.select(np.setdiff1d(shuffled, held_out)), examples.select(held_out)

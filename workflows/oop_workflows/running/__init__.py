@@ -1,0 +1,1 @@
+"""Searching a data set into Parquet tables, and reporting how far that has got."""

@@ -1,0 +1,14 @@
+"""`status`: how far a run has got, from storage alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oop_dist.output import Output
+from oop_dist.output.totals import Status
+from oop_dist.storage import Storage, urls
+
+
+def status(output: urls.Location, *, storage_options: Mapping[str, Any] | None = None) -> Status:
+    """The state of the run at `output`, whether it is going on, interrupted or finished."""
+    opened = Output.open(output, Storage(storage_options))
+    return Status.of(opened, opened.state())

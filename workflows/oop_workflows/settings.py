@@ -1,0 +1,30 @@
+"""Search settings from a command's options, or from a run."""
+
+from typing import Any
+
+from oop_dist.errors import NotFoundError
+from oop_dist.output import Output
+from oop_dist.storage import Storage, urls
+from oop_kernels.errors import UsageError
+from oop_kernels.settings import Settings
+
+
+def load_settings(
+    storage: Storage, *, weights: urls.Location | None = None, model: urls.Location | None = None, **options: Any
+) -> Settings:
+    """Settings with the two files read, once, from any URL. `options` are the other fields of `Settings`."""
+
+    def content(name: str, location: urls.Location | None) -> bytes | None:
+        try:
+            return None if location is None else storage.read(urls.absolute(location))
+        except NotFoundError:
+            raise UsageError(f"The {name} file {location} does not exist.") from None
+
+    return Settings(weights=content("weights", weights), model=content("model", model), **options)
+
+
+def ignores_exif(output: Output | None, asked: bool) -> bool:
+    """Whether to take pixels as stored. A run's images are read as the run read them."""
+    if output and asked and not output.settings["ignore_exif"]:
+        raise UsageError(f"The run at {output.url} applied EXIF orientation; --ignore-exif needs a run made with it.")
+    return bool(output.settings["ignore_exif"]) if output else asked

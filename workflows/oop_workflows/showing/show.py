@@ -1,0 +1,247 @@
+"""Choosing the images, and writing their pictures."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from oop_dist.decoding import WorkingSize
+from oop_dist.executors.progress import Progress
+from oop_dist.output import Output, tables
+from oop_dist.output.totals import unfinished
+from oop_dist.sources import list_images
+from oop_dist.sources.file_kinds import is_image
+from oop_dist.storage import Storage, urls
+from oop_kernels.errors import OopError, UsageError
+from oop_workflows.destinations import require_folder, safe_path, streamed, target_url, write_files
+from oop_workflows.selection import Best
+from oop_workflows.settings import ignores_exif, load_settings
+from oop_workflows.showing.drawing import Canvas, encode, shown_size
+from oop_workflows.showing.scenes import Scene, labeller, searched_scenes, stored_scenes
+
+if TYPE_CHECKING:
+    from oop_kernels.proposer import Proposer
+
+_PNG_SIDE, _GALLERY_SIDE, _PANEL_SIDE = 1600, 1000, 640
+_MAX_SIDE = 16384
+_log = logging.getLogger("oop_workflows")
+
+
+@dataclass(frozen=True)
+class Shown:
+    """The files written. A notebook displays a single picture."""
+
+    url: str
+    files: list[str]
+    images: int
+    png: bytes | None = None
+
+    def __str__(self) -> str:
+        return f"Drew {self.images:,} image{'s' * (self.images != 1)} in {self.url}"
+
+    __repr__ = __str__
+
+    def _repr_png_(self) -> bytes | None:
+        return self.png
+
+
+class _Subject(NamedTuple):
+    image_ids: list[str]  # those to draw
+    scenes: Callable[[WorkingSize], Iterator[Scene]]
+    everything: Callable[[], Iterable[tuple[str, str]]]  # each image's id and source
+    total: int
+    proposer: Callable[[], Proposer | None]
+
+
+def show(
+    source: urls.Location,
+    target: urls.Location,
+    *,
+    images: str | Iterable[str] | None = None,
+    top_k: int = 10,
+    min_score: float | None = None,
+    limit: int = 100,
+    size: int | None = None,
+    maps: bool = True,
+    gt: urls.Location | None = None,
+    gt_format: str | None = None,
+    image_list: urls.Location | None = None,
+    angle: str | None = None,
+    ignore_exif: bool = False,
+    preset: str | None = None,
+    upright: bool = False,
+    scale: float | None = None,
+    tile: int | None = None,
+    weights: urls.Location | None = None,
+    model: urls.Location | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> Shown:
+    """Draw the best proposals, and the labels if given.
+
+    Args:
+        source: the output of `run`; or images, which are searched now with `preset` and the options after it.
+        target: a folder for a PNG an image, a `.html` gallery, or a `.png` for a single image.
+        images: the ids to draw; by default the first `limit`, or all if that is 0.
+        size: the longest side of a picture.
+        maps: for a single image, add the cue maps, the likelihood and some kernels' paths.
+    """
+    best, storage = Best(top_k, min_score), Storage(storage_options)
+    if limit < 0 or not 16 <= (_PNG_SIDE if size is None else size) <= _MAX_SIDE:
+        raise UsageError(f"limit must be 0 (for all images) or more, and size from 16 to {_MAX_SIDE} pixels.")
+    named = [images] if isinstance(images, str) else list(dict.fromkeys(() if images is None else images))
+    output = Output.open_if_present(urls.absolute(source), storage)
+    url, files = target_url(target, output), {"weights": weights, "model": model}
+    ignore_exif = ignores_exif(output, ignore_exif)
+    if output and (preset or upright or scale or tile):
+        raise UsageError("A run is drawn as it was searched, so preset, upright, scale and tile apply only to images.")
+    if output:
+        subject = _of_run(output, named, limit, best, files)
+    else:
+        options = {"preset": preset or "learned", "upright": upright, "scale": scale, "tile": tile, **files}
+        subject = _of_images(source, storage, ignore_exif, named, limit, best, options)
+    if storage.stat(url) and any(url == photo for _, photo in subject.everything()):
+        raise UsageError(f"{url} is one of the images; write the picture elsewhere.")
+    count, extension = len(subject.image_ids), posixpath.splitext(url)[1][1:].lower()
+    is_gallery, is_picture = extension in ("html", "htm"), extension in ("png", "jpg", "jpeg")
+    if not (is_gallery or is_picture):
+        if (is_image(url) or extension in ("pdf", "svg")) and not storage.is_folder(url):
+            raise UsageError(f"Cannot draw a .{extension} file; name a .png, a .jpg, a .html or a folder.")
+        require_folder(storage, url)
+    if is_picture and count != 1:
+        raise UsageError(f"{url} can hold one image; choose it with --image, or name a folder or a .html file.")
+    if not named and count < subject.total:
+        _log.warning(f"Drawing the first {count:,} of {subject.total:,} images; --limit 0 draws them all.")
+    long_side = size or (_GALLERY_SIDE if is_gallery else _PNG_SIDE)
+    proposer = subject.proposer() if (maps and count == 1) or not output else None
+
+    def needed(width: int, height: int) -> tuple[int, int]:
+        return max(shown_size(width, height, long_side), proposer.working_size(width, height) if proposer else (0, 0))
+
+    def steps(scene: Scene) -> np.ndarray | None:
+        if not (maps and count == 1 and proposer and scene.picture):
+            return None
+        from oop_workflows.showing.figure import figure
+
+        return figure(scene.picture, scene.proposals, scene.labels, proposer, size or _PANEL_SIDE)
+
+    def draw(scene: Scene) -> np.ndarray:
+        if scene.picture is None:
+            raise OopError(f"Cannot draw {scene.image_id}: {scene.problem.rstrip('.')}.")
+        if (sheet := steps(scene)) is not None:
+            return sheet
+        return Canvas(scene.picture, shown_size(*scene.picture.size, long_side)).boxes(scene.proposals, scene.labels)
+
+    scenes = _counted(subject.scenes(needed), count, progress)
+    if gt:
+        reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
+        image_ids, sources = map(list, zip(*subject.everything(), strict=True))
+        scenes = map(labeller(gt, image_ids, sources, **reading), scenes)
+    if is_gallery:
+        from oop_workflows.showing.gallery import write_gallery
+
+        summary = f"{count:,} of {subject.total:,} images"
+        heading = {"title": urls.name(urls.absolute(source)), "summary": summary, "top_k": top_k, "labelled": bool(gt)}
+        return Shown(url, write_gallery(storage, url, scenes, count, long_side, steps, **heading), count)
+    if is_picture:
+        (content,) = (encode(draw(scene), "png" if extension == "png" else "jpg") for scene in scenes)
+        with streamed(storage, url) as file:
+            file.write(content)
+        return Shown(url, [url], 1, content if extension == "png" else None)
+    return _write_pngs(storage, url, scenes, draw)
+
+
+def _write_pngs(storage: Storage, url: str, scenes: Iterable[Scene], draw: Callable[[Scene], np.ndarray]) -> Shown:
+    written, undrawn = [], []
+
+    def pictures() -> Iterator[tuple[str, bytes]]:
+        for scene in scenes:
+            if scene.picture is None:
+                undrawn.append(f"{scene.image_id} ({scene.problem.rstrip('.')})")
+            else:
+                # The image's own extension stays, so that no picture takes the place of a photo.
+                written.append(f"{url}/{safe_path(scene.image_id)}.png")
+                yield written[-1], encode(draw(scene), "png")
+
+    write_files(storage, pictures())
+    if undrawn and not written:
+        raise OopError(f"Cannot draw any image, such as {undrawn[0]}.")
+    if undrawn:
+        _log.warning(f"{len(undrawn):,} of the images cannot be drawn, such as {undrawn[0]}.")
+    return Shown(url, written, len(written))
+
+
+def _of_run(output: Output, named: list[str], limit: int, best: Best, files: dict[str, Any]) -> _Subject:
+    state = output.state()
+    if lack := unfinished(output, state):
+        if not state.done:
+            raise OopError(lack)
+        _log.warning(lack)
+    chosen, shards, missing = list[str](), [], set(named)
+    for shard in state.finished:
+        if named and not any(shard.first <= image_id <= shard.last for image_id in missing):
+            continue
+        if not named and limit and len(chosen) >= limit:
+            break
+        ids = output.images(shard)["image_id"].to_pylist()
+        if here := list(missing.intersection(ids)) if named else ids[: limit - len(chosen) if limit else None]:
+            chosen += here
+            missing.difference_update(here)
+            shards.append(shard)
+    if missing:
+        raise UsageError(f"The run has no image {min(missing)!r}; its ids look like {state.finished[0].first!r}.")
+
+    def everything() -> Iterator[tuple[str, str]]:
+        return (row[:2] for shard in state.finished for row in tables.image_rows(output.images(shard)))
+
+    scenes = functools.partial(stored_scenes, output, shards, set(chosen), best)
+    return _Subject(chosen, scenes, everything, state.done, functools.partial(_proposer_of, output, files))
+
+
+def _proposer_of(output: Output, files: dict[str, Any]) -> Proposer | None:
+    """The run's own proposer, for its maps. A run records only the hashes of its weights and model."""
+    from oop_kernels.proposer import Proposer
+
+    fields = {name: output.settings[name] for name in ("preset", "top_k", "upright", "scale", "tile")}
+    settings = load_settings(output.storage, **fields, **files)
+    if other := [name for name in files if settings.describe()[name] != output.settings[name]]:
+        _log.warning(f"The maps are left out; to see them, give the run's own --{' and --'.join(other)}.")
+        return None
+    return Proposer(settings)
+
+
+def _of_images(
+    source: urls.Location,
+    storage: Storage,
+    ignore_exif: bool,
+    named: list[str],
+    limit: int,
+    best: Best,
+    options: dict[str, Any],
+) -> _Subject:
+    from oop_kernels.proposer import Proposer
+
+    every = list_images([source], storage)
+    if missing := set(named) - {item.image_id for item in every}:
+        raise UsageError(f"There is no image {min(missing)!r}; ids look like {every[0].image_id!r}.")
+    wanted = set(named)
+    items = [item for item in every if item.image_id in wanted] if named else every[: limit or None]
+    proposer = Proposer(load_settings(storage, top_k=max(best.top_k or 1, 1000), **options))
+    scenes = functools.partial(
+        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture))
+    )
+    image_ids = [item.image_id for item in items]
+    return _Subject(image_ids, scenes, lambda: [item[:2] for item in every], len(every), lambda: proposer)
+
+
+def _counted(scenes: Iterator[Scene], count: int, shown: bool) -> Iterator[Scene]:
+    with Progress("Drawing", count, shown) as bar:
+        for scene in scenes:
+            yield scene
+            bar.advance()
