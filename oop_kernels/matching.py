@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oop_kernels import geometry
+from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
 from oop_kernels.errors import UsageError
 from oop_kernels.jit import kernel
 from oop_kernels.overlap import box_table, iou
@@ -16,7 +17,10 @@ BUDGETS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000, ALL)
 THRESHOLDS = tuple(round(0.5 + step / 40, 3) for step in range(21))
 # An IoU that equals a threshold reaches it, even after rounding to float32.
 _REACHED_AT = np.array(THRESHOLDS) - 1e-6
+_HIT_IOU = _REACHED_AT[0]
 _UPRIGHT = np.empty((6, 0))
+# With more objects than this in an image, a spatial index is quicker than trying every pair.
+_MOST_UNINDEXED = 4000
 
 
 class Overlaps(NamedTuple):
@@ -56,6 +60,22 @@ def match_images(
     budgets: ArrayLike = BUDGETS,
 ) -> Overlaps:
     """`match` for many images at once. Spans are (images, 2): each image's first row and the row past its last."""
+    return match_scored(truth, truth_spans, proposals, proposal_spans, None, budgets)[0]
+
+
+def match_scored(
+    truth: np.ndarray,
+    truth_spans: ArrayLike,
+    proposals: np.ndarray,
+    proposal_spans: ArrayLike,
+    scores: np.ndarray | None,
+    budgets: ArrayLike = BUDGETS,
+) -> tuple[Overlaps, np.ndarray]:
+    """`match_images`, and for each proposal whether it is a hit for precision (empty if there are no `scores`).
+
+    Hits follow COCO: from the highest score down, each proposal takes the free object with the highest IoU, if that is
+    at least 0.5. Raising a score threshold changes no earlier match, so one pass is exact for every threshold.
+    """
     columns = np.shape(truth)[-1]
     if columns not in (4, 5):
         raise UsageError(f"Expected ground truth of shape (N, 4) or (N, 5), not {np.shape(truth)}.")
@@ -63,8 +83,15 @@ def match_images(
     shape = (len(truth), len(budgets))
     overlaps = Overlaps(np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.full(len(truth), -1, np.int32))
     spans = np.column_stack([np.reshape(truth_spans, (-1, 2)), np.reshape(proposal_spans, (-1, 2))]).astype(np.int64)
-    _match_images(*_prepare(truth, columns), *_prepare(proposals, columns), spans, budgets, *overlaps)
-    return overlaps
+    scores = np.array(() if scores is None else scores, np.float32)
+    is_hit, is_crowded = np.zeros(len(scores), bool), spans[:, 1] - spans[:, 0] > _MOST_UNINDEXED
+    spans[:, 3] = np.minimum(spans[:, 3], spans[:, 2] + budgets[-1])
+    boxes, results = (*_prepare(truth, columns), *_prepare(proposals, columns)), (budgets, *overlaps, scores, is_hit)
+    _match_images(*boxes, spans[~is_crowded], *results)
+    for first, stop, top, end in spans[is_crowded].tolist():
+        index = build_index(boxes[0][:, first:stop].T.copy())
+        _match_image(*_overlapping_in_index(index, *boxes[:2], first, *boxes[2:], top, end), first, top, end, *results)
+    return overlaps, is_hit
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,18 +163,39 @@ def _match_images(
     matched: np.ndarray,
     best: np.ndarray,
     nearest: np.ndarray,
+    scores: np.ndarray,
+    is_hit: np.ndarray,
 ) -> None:
     for image in range(len(spans)):
-        first, stop, top = spans[image, 0], spans[image, 1], spans[image, 2]
-        count = min(spans[image, 3] - top, budgets[-1])
-        starts, ranks, ious = _overlapping(truth_bounds, truth_table, first, stop, bounds, table, top, top + count)
-        for column, budget in enumerate(budgets):
-            repeated = column > 0 and budgets[column - 1] >= count
-            if not repeated:
-                given, closest, closest_rank = _assign(starts, ranks, ious, min(budget, count))
-            for row in range(stop - first):
-                matched[first + row, column], best[first + row, column] = given[row], closest[row]
-                nearest[first + row] = closest_rank[row]
+        first, stop, top, end = spans[image, 0], spans[image, 1], spans[image, 2], spans[image, 3]
+        starts, ranks, ious = _overlapping(truth_bounds, truth_table, first, stop, bounds, table, top, end)
+        _match_image(starts, ranks, ious, first, top, end, budgets, matched, best, nearest, scores, is_hit)
+
+
+@kernel
+def _match_image(
+    starts: np.ndarray,
+    ranks: np.ndarray,
+    ious: np.ndarray,
+    first: int,
+    top: int,
+    end: int,
+    budgets: np.ndarray,
+    matched: np.ndarray,
+    best: np.ndarray,
+    nearest: np.ndarray,
+    scores: np.ndarray,
+    is_hit: np.ndarray,
+) -> None:
+    for column, budget in enumerate(budgets):
+        repeated = column > 0 and budgets[column - 1] >= end - top
+        if not repeated:
+            given, closest, closest_rank = _assign(starts, ranks, ious, min(budget, end - top))
+        for row in range(len(starts) - 1):
+            matched[first + row, column], best[first + row, column] = given[row], closest[row]
+            nearest[first + row] = closest_rank[row]
+    if len(scores):
+        _mark_hits(starts, ranks, ious, scores[top:end], is_hit[top:end])
 
 
 @kernel
@@ -186,6 +234,60 @@ def _overlapping(
                 used += 1
         starts[row - first + 1] = used
     return starts, ranks, ious
+
+
+@kernel
+def _overlapping_in_index(
+    index: BoxIndex,
+    truth_bounds: np.ndarray,
+    truth_table: np.ndarray,
+    first: int,
+    bounds: np.ndarray,
+    table: np.ndarray,
+    top: int,
+    end: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`_overlapping` with an index of the objects. One pass counts each object's proposals, and a second lists them."""
+    leaves, starts = np.empty(len(index.order), np.int64), np.zeros(len(index.order) + 1, np.int64)
+    for at in range(top, end):
+        x1, y1, x2, y2 = bounds[:, at]
+        for leaf in leaves[: find_overlapping(index, x1, y1, x2, y2, leaves)]:
+            starts[index.order[leaf] + 1] += 1
+    starts = np.cumsum(starts)
+    ranks, ious, free = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), starts.copy()
+    for at in range(top, end):
+        x1, y1, x2, y2 = bounds[:, at]
+        for leaf in leaves[: find_overlapping(index, x1, y1, x2, y2, leaves)]:
+            row = index.order[leaf]
+            left, upper, right, lower = truth_bounds[:, first + row]
+            shared = (min(right, x2) - max(left, x1)) * (min(lower, y2) - max(upper, y1))
+            if truth_table.shape[1]:
+                overlap = iou(truth_table, first + row, table, at)
+            else:
+                union = np.float64(right - left) * (lower - upper) + (x2 - x1) * (y2 - y1) - shared
+                overlap = shared / union if shared > 0 else 0.0
+            ranks[free[row]], ious[free[row]] = at - top, overlap
+            free[row] += 1
+    return starts, ranks, ious
+
+
+@kernel
+def _mark_hits(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: np.ndarray, is_hit: np.ndarray) -> None:
+    """As in `_assign`, but each object takes the best-scored proposal that no other holds at a higher IoU."""
+    holder, held_at = np.full(len(scores), -1, np.int32), np.zeros(len(scores), np.float32)
+    for arriving in range(len(starts) - 1):
+        row = arriving
+        while row >= 0:
+            chosen, value = -1, np.float32(0)
+            for pair in range(starts[row], starts[row + 1]):
+                rank, overlap = ranks[pair], ious[pair]
+                is_better = overlap >= _HIT_IOU and (chosen < 0 or scores[rank] > scores[chosen])
+                if is_better and (overlap > held_at[rank] or (overlap == held_at[rank] and row < holder[rank])):
+                    chosen, value = rank, overlap
+            if chosen < 0:
+                break
+            is_hit[chosen], held_at[chosen] = True, value
+            holder[chosen], row = row, holder[chosen]
 
 
 @kernel
