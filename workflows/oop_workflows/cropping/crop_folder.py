@@ -74,7 +74,7 @@ class CropFolder:
 def _difference(content: bytes, wanted: bytes) -> str:
     try:
         old, new = json.loads(content)["settings"], json.loads(wanted)["settings"]
-        name = next(name for name in new if old[name] != new[name])
+        name = next(name for name in new | old if old.get(name) != new.get(name))
     except (ValueError, KeyError, TypeError, StopIteration):
         return "has a record that this version cannot read"
-    return f"was cut with {name.replace('_', '-')} {json.dumps(old[name])}, not {json.dumps(new[name])}"
+    return f"was cut with {name.replace('_', '-')} {json.dumps(old.get(name))}, not {json.dumps(new.get(name))}"

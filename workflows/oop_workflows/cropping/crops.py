@@ -46,6 +46,9 @@ def crops(
     gt: urls.Location | None = None,
     top_k: int | None = None,
     min_score: float | None = None,
+    nms: float | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
     align: Align = "nearest",
     padding: float = 0.0,
     size: int | tuple[int, int] | None = None,
@@ -70,16 +73,17 @@ def crops(
         source: the output of `run`; with `gt`, also any input that `run` takes.
         target: a folder.
         gt: cut these labels' boxes instead of the proposals.
+        top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         format: `jpg`, `png` or `webp`.
         tar: write a WebDataset tar for each shard instead of a file for each crop.
         overwrite: replace crops that were cut with other settings.
     """
-    best, framing = Best(top_k, min_score), Framing(align, padding, size)
+    best, framing = Best(top_k, min_score, nms, min_size, max_size), Framing(align, padding, size)
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     if format not in ENCODINGS:
         raise UsageError(f"The format must be jpg, png or webp, not {format!r}; add --tar for WebDataset.")
     if gt and best != Best():
-        raise UsageError("Labels have no rank or score, so top-k and min-score do not go with --gt.")
+        raise UsageError("With --gt every label is cut; top-k, min-score, nms and the sizes choose among proposals.")
     output = Output.open_if_present(urls.absolute(source), storage) if gt else Output.open(source, storage)
     folder = CropFolder(target_url(target, output), storage)
     batches: Sequence[Batch] = []
@@ -97,7 +101,15 @@ def crops(
     ignore_exif = ignores_exif(output, ignore_exif)
     named = {"source": output.url if output else source, "gt": gt, "image_list": image_list}
     origin = {name: urls.absolute(location) if location else None for name, location in named.items()}
-    cut_with = {**asdict(best), **asdict(framing), "padding": float(padding), "format": format, "tar": tar}
+    cut_with = {
+        "top_k": None,
+        "min_score": None,
+        **best.limits(),
+        **asdict(framing),
+        "padding": float(padding),
+        "format": format,
+        "tar": tar,
+    }
     folder.claim({**origin, **cut_with, "ignore_exif": ignore_exif}, overwrite)
     pending = _pending(folder, batches, tar)
     if len(pending) == 1 and executor == "auto" and execution.kind == "local":

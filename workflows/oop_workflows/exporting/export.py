@@ -59,6 +59,9 @@ def export(
     ids: str | None = None,
     top_k: int | None = None,
     min_score: float | None = None,
+    nms: float | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
     boxes: str | None = None,
     gt_format: str | None = None,
     image_list: urls.Location | None = None,
@@ -79,7 +82,7 @@ def export(
         partial: export the finished part of an unfinished run.
         overwrite: replace a file that is not an earlier export; for `yolo-obb`, write into a folder that holds files.
     """
-    best, storage = Best(top_k, min_score), Storage(storage_options)
+    best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
     if not (chosen := _FORMATS.get(format)):
         raise UsageError(f"There is no format {format!r}; choose from {', '.join(_FORMATS)}.")
     if boxes not in (None, "upright", "oriented"):

@@ -42,6 +42,9 @@ def read_proposals(
     *,
     top_k: int | None = None,
     min_score: float | None = None,
+    nms: float | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ProposalReader:
     """Open a run as a mapping from image id to `Proposals`. No proposal is read until it is asked for.
@@ -49,14 +52,17 @@ def read_proposals(
     Args:
         output: the output of `run`, local or at any fsspec URL.
         images: keep only these image ids.
-        top_k: keep only ranks below this.
+        top_k: keep each image's best this many, after the other limits.
         min_score: keep only scores of at least this.
+        nms: drop a box whose rotated IoU with a better, kept box is above this.
+        min_size: drop oriented boxes whose short side has fewer pixels.
+        max_size: drop oriented boxes whose long side has more pixels.
         storage_options: fsspec's options for the storage.
 
     Warns:
         UnfinishedRunWarning: if images are still pending; the finished ones can be read.
     """
-    best, opened = Best(top_k, min_score), Output.open(output, Storage(storage_options))
+    best, opened = Best(top_k, min_score, nms, min_size, max_size), Output.open(output, Storage(storage_options))
     state = opened.state()
     if lack := unfinished(opened, state):
         warnings.warn(lack, UnfinishedRunWarning, stacklevel=2)
@@ -104,10 +110,9 @@ class ProposalReader(Mapping[str, Proposals]):
 
         for shard in self._shards:
             table = self._output.proposals(shard)
-            if self._best.top_k is not None:
-                table = table.filter(pc.less(table["proposal_rank"], self._best.top_k))
-            if self._best.min_score is not None:
-                table = table.filter(pc.greater_equal(table["score"], np.float32(self._best.min_score)))
+            if self._best.limits():
+                counts = self._output.images(shard)["n_proposals"].to_pylist()
+                table = table.take(self._best.rows(list(tables.split(table, counts))))
             if self._chosen is not None:
                 here = pa.array(self._chosen.intersection(self._ids(shard)), pa.string())
                 table = table.filter(pc.is_in(table["image_id"], here))

@@ -66,6 +66,9 @@ def show(
     images: str | Iterable[str] | None = None,
     top_k: int = 10,
     min_score: float | None = None,
+    nms: float | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
     limit: int = 100,
     size: int | None = None,
     maps: bool = True,
@@ -89,10 +92,11 @@ def show(
         source: the output of `run`; or images, which are searched now with `preset` and the options after it.
         target: a folder for a PNG an image, a `.html` gallery, or a `.png` for a single image.
         images: the ids to draw; by default the first `limit`, or all if that is 0.
+        top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         size: the longest side of a picture.
         maps: for a single image, add the cue maps, the likelihood and some kernels' paths.
     """
-    best, storage = Best(top_k, min_score), Storage(storage_options)
+    best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
     if limit < 0 or not 16 <= (_PNG_SIDE if size is None else size) <= _MAX_SIDE:
         raise UsageError(f"limit must be 0 (for all images) or more, and size from 16 to {_MAX_SIDE} pixels.")
     named = [images] if isinstance(images, str) else list(dict.fromkeys(() if images is None else images))

@@ -4,15 +4,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from oop_kernels.errors import UsageError
-from oop_workflows.cli import options, truth_options
+from oop_workflows.cli import options, selection_options, truth_options
 
 
 def command(
     source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`; with --gt, the images will do.")],
     target: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="Where the crops go.")],
     gt: Annotated[str | None, Option(metavar="PATH", help="Cut these labels' boxes instead of the proposals.")] = None,
-    top_k: Annotated[int | None, Option(metavar="N", help="Proposals for each image; by default all.")] = None,
-    min_score: Annotated[float | None, Option(metavar="S", help="Leave out lower scores.")] = None,
+    top_k: selection_options.TopK = None,
+    min_score: selection_options.MinScore = None,
+    nms: selection_options.Nms = None,
+    min_size: selection_options.MinSize = None,
+    max_size: selection_options.MaxSize = None,
     align: Annotated[
         str, Option(metavar="nearest|long", help="Turn to the nearest axis, or lay the long side level.")
     ] = "nearest",
@@ -40,6 +43,9 @@ def command(
         gt=gt,
         top_k=top_k,
         min_score=min_score,
+        nms=nms,
+        min_size=min_size,
+        max_size=max_size,
         align=align,  # type: ignore[arg-type]
         padding=padding,
         size=None if size is None else _parse_size(size),

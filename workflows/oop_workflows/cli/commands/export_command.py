@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from oop_workflows.cli import options, truth_options
+from oop_workflows.cli import options, selection_options, truth_options
 
 _DATASET_HELP = "The data set whose images and ids to use: a COCO JSON, annotated or not, or other labels."
 
@@ -13,8 +13,11 @@ def command(
     format: Annotated[str, Option(metavar="NAME", help="detectron2, mmdet, coco, dota, yolo-obb or csv.")],
     gt: Annotated[str | None, Option(metavar="PATH", help=_DATASET_HELP)] = None,
     ids: Annotated[str | None, Option(metavar="stem|path", help="Take ids from the images' names instead.")] = None,
-    top_k: Annotated[int | None, Option(metavar="N", help="Proposals for each image; by default all.")] = None,
-    min_score: Annotated[float | None, Option(metavar="S", help="Leave out lower scores.")] = None,
+    top_k: selection_options.TopK = None,
+    min_score: selection_options.MinScore = None,
+    nms: selection_options.Nms = None,
+    min_size: selection_options.MinSize = None,
+    max_size: selection_options.MaxSize = None,
     boxes: Annotated[str | None, Option(metavar="upright|oriented", help="By default the consumer's kind.")] = None,
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
@@ -34,6 +37,9 @@ def command(
         ids=ids,
         top_k=top_k,
         min_score=min_score,
+        nms=nms,
+        min_size=min_size,
+        max_size=max_size,
         boxes=boxes,
         gt_format=gt_format,
         image_list=image_list,

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oop_workflows.cli import options, truth_options
+from oop_workflows.cli import options, selection_options, truth_options
 
 _TARGET_HELP = "A folder for PNGs, a .html gallery, or a .png for a single image."
 _MAPS_HELP = "For a single image, add the cue maps, the likelihood and some kernels' paths."
@@ -13,7 +13,10 @@ def command(
     target: Annotated[str, Option("--output", "-o", metavar="PATH", help=_TARGET_HELP)],
     images: Annotated[list[str] | None, Option("--image", metavar="ID", help="Draw this image. Repeatable.")] = None,
     top_k: Annotated[int, Option(metavar="N", help="Proposals to draw on each image.")] = 10,
-    min_score: Annotated[float | None, Option(metavar="S", help="Leave out lower scores.")] = None,
+    min_score: selection_options.MinScore = None,
+    nms: selection_options.Nms = None,
+    min_size: selection_options.MinSize = None,
+    max_size: selection_options.MaxSize = None,
     limit: Annotated[int, Option(metavar="N", help="Images to draw; 0 for all.")] = 100,
     size: Annotated[int | None, Option(metavar="PX", help="The longest side of a picture.")] = None,
     maps: Annotated[bool, Option(help=_MAPS_HELP)] = True,
@@ -40,6 +43,9 @@ def command(
         images=images,
         top_k=top_k,
         min_score=min_score,
+        nms=nms,
+        min_size=min_size,
+        max_size=max_size,
         limit=limit,
         size=size,
         maps=maps,
