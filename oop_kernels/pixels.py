@@ -1,16 +1,42 @@
-"""Bring an image into the form and size that the stages take."""
+"""Bring an image into the form and size that the search takes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from oop_kernels.errors import UsageError
+from oop_kernels.stretch import EIGHT_BITS, Stretch, fit_stretch
+from oop_kernels.visibility import fill_hidden, is_alpha, shapes_on_ground, visible_under
+
+
+class Rendered(NamedTuple):
+    """An image as the search sees it."""
+
+    rgb: np.ndarray  # (H, W, 3) uint8, with hidden pixels painted over
+    visible: np.ndarray | None  # (H, W) bool: where boxes may lie; None for everywhere
+    stretch: Stretch
 
 
 def as_rgb(image: Any) -> np.ndarray:
-    """(H, W, 3) uint8 from a grey, RGB or RGBA array or Pillow image. Alpha is ignored."""
-    if getattr(image, "mode", None) in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB"):
+    """The pixels of `as_visible_rgb`, without the mask."""
+    return as_visible_rgb(image)[0]
+
+
+def as_visible_rgb(image: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Convert a grey, RGB or RGBA array or Pillow image of any depth to 8-bit RGB.
+
+    Transparent, NaN, infinite and masked pixels are hidden. An array's fourth channel is ignored unless it looks like
+    alpha, since it may be near-infrared.
+
+    Returns:
+        (H, W, 3) uint8, and an (H, W) boolean mask of where boxes may lie, or None if nothing is hidden.
+
+    Raises:
+        UsageError: if `image` is not an array of numbers in one of those shapes.
+    """
+    has_alpha = getattr(image, "has_transparency_data", False)
+    if getattr(image, "mode", "") in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB", "RGB" if has_alpha else "P"):
         image = image.convert("RGBA")
     try:
         pixels = np.asarray(image)
@@ -25,26 +51,61 @@ def as_rgb(image: Any) -> np.ndarray:
             f"An image must have shape (height, width) or (height, width, 1 to 4 channels) and at least one pixel, "
             f"not {np.shape(image)}."
         )
-    pixels = pixels[:, :, : 3 if pixels.shape[2] >= 3 else 1]
-    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
-        raise UsageError("The image holds NaN or infinite values; replace them first.")
-    pixels = np.ascontiguousarray(to_8_bits(pixels))
-    return pixels if pixels.shape[2] == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+    colours = slice(3 if pixels.shape[2] >= 3 else 1)
+    alpha = pixels[..., -1] if pixels.shape[2] in (2, 4) and (has_alpha or is_alpha(pixels[..., -1])) else None
+    valid = ~np.ma.getmaskarray(image).reshape(pixels.shape)[..., colours] if np.ma.is_masked(image) else None
+    return render(pixels[..., colours], valid, None if alpha is None else visible_under(alpha))[:2]
 
 
-def to_8_bits(samples: np.ndarray) -> np.ndarray:
-    """Integers are 8, 12 or 16 bits deep and floats reach 1 or 255, whichever first holds them; else stretched."""
-    if samples.dtype == np.uint8:
-        return samples
-    if samples.dtype.kind in "iu" and samples.min() >= 0 and (top := int(samples.max())) < 2**16:
-        return (samples >> (0 if top < 2**8 else 4 if top < 2**12 else 8)).astype(np.uint8)
-    values = np.nan_to_num(samples.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    # Resampling overshoots a little.
-    white = 1 if high <= 1.1 else 255
-    if low >= -0.1 * high and high <= 1.1 * white:
-        low, high = 0, white
-    return np.rint((values - low) * (255 / ((high - low) or 1))).clip(0, 255).astype(np.uint8)
+def render(
+    samples: np.ndarray, valid: np.ndarray | None = None, opaque: np.ndarray | None = None, *, cut_out: bool = True
+) -> Rendered:
+    """Stretch a whole image to 8 bits and paint over its hidden pixels. Files and arrays both come through here.
+
+    Args:
+        samples: (H, W, 1 or 3), of any real type.
+        valid: which samples are not the no-data value, in the same shape.
+        opaque: (H, W), which pixels the alpha band lets show.
+        cut_out: whether the image may be shapes on a clear ground, whose outlines are then kept.
+    """
+    visible, counted = visible_pixels(samples, valid, opaque)
+    stretch = EIGHT_BITS if samples.dtype == np.uint8 else fit_stretch([(samples, counted)])
+    rgb = three_channels(stretch.apply(samples))
+    if visible is None:
+        return Rendered(rgb, None, stretch)
+    if cut_out and opaque is not None and (painted := shapes_on_ground(rgb, visible)):
+        return Rendered(*painted, stretch)
+    return Rendered(fill_hidden(rgb, visible), visible, stretch)
+
+
+def visible_pixels(
+    samples: np.ndarray, valid: np.ndarray | None, opaque: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The masks of the visible pixels and of the samples that count for the stretch; None where all do.
+
+    No-data hides a pixel only if every band has it: with a no-data value of 0, pure red is still a colour.
+    """
+    masks = [] if opaque is None else [opaque]
+    if valid is not None:
+        masks.append(_across_bands(np.logical_or, valid))
+    if samples.dtype.kind == "f":
+        masks.append(_across_bands(np.logical_and, np.isfinite(samples)))
+    visible = np.logical_and.reduce(masks) if masks else None
+    if visible is None or visible.all():
+        return None, valid
+    return visible, visible[..., None] if valid is None else valid & visible[..., None]
+
+
+def three_channels(pixels: np.ndarray) -> np.ndarray:
+    """Contiguous (H, W, 3) uint8 from (H, W, 1 or 3) uint8."""
+    if pixels.shape[2] == 3 and pixels.flags.c_contiguous:
+        return pixels
+    return cv2.merge([pixels[..., band % pixels.shape[2]] for band in range(3)])
+
+
+def _across_bands(combine: np.ufunc, mask: np.ndarray) -> np.ndarray:
+    """Many times as fast as reducing the last axis."""
+    return combine(combine(mask[..., 0], mask[..., -1]), mask[..., mask.shape[2] // 2])
 
 
 def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -59,3 +120,7 @@ def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
 def is_blank(rgb: np.ndarray) -> bool:
     """Whether every pixel has one colour."""
     return bool((rgb[len(rgb) // 2] == rgb[0, 0]).all() and (rgb == rgb[len(rgb) // 2]).all())
+
+
+def to_8_bits(samples: np.ndarray) -> np.ndarray:
+    return fit_stretch([(np.atleast_3d(samples), np.isfinite(np.atleast_3d(samples)))]).apply(samples)
