@@ -87,6 +87,35 @@ def test_recall_splits_and_what_was_left_out(scene):
         assert name in str(evaluate(*scene))
 
 
+def test_precision_and_the_best_threshold(scene, capsys):
+    """Scores of 1 go to two hits and a box in an empty image; the third hit has the lowest score of all 13."""
+    run, truth = scene
+    assert invoke(["eval", run, "--gt", str(truth), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["operating_point"] == pytest.approx({"min_score": 1, "precision": 2 / 3, "recall": 2 / 5}, abs=1e-6)
+    assert result["ap50"] == pytest.approx(2 / 5 * 2 / 3 + 1 / 5 * 3 / 13, abs=1e-6)
+    assert result["precision_recall"][-1]["recall"] == 3 / 5
+    assert "unlabelled objects count against precision" in str(evaluate(*scene))
+    assert evaluate(*scene, min_score=2).to_dict()["operating_point"] is None
+
+
+@pytest.mark.parametrize("form", ["upright", "oriented"])
+def test_limits_apply_to_runs_and_tables_alike(scene, tmp_path, form):
+    """NMS leaves one of the nine equal boxes, which brings the third hit into the first ten."""
+    run, truth = scene
+    rows = pd.read_parquet(run)
+    rows.to_parquet(tmp_path / "scored.parquet")
+    rows.drop(columns="score").to_parquet(tmp_path / "ranked.parquet")
+    outputs = [run, tmp_path / "scored.parquet", tmp_path / "ranked.parquet"]
+    compared = evaluate(outputs, truth, boxes=form, nms=0.5)
+    assert [result.stats.hits[3, 0] for result in compared.runs] == [3, 3, 3]
+    assert [result.operating_point[:2] for result in compared.runs[:2]] == [(0.1, 3 / 5)] * 2
+    assert "--nms 0.5 --min-score 0.1" in str(compared) and "ranked.parquet: Precision is not measured" in str(compared)
+    assert compared.to_dict()["runs"][2]["ap50"] is None
+    with pytest.raises(UsageError, match="needs a score"):
+        evaluate(outputs, truth, min_score=0.5)
+
+
 def test_the_command_prints_tables_or_json(scene, capsys):
     run, truth = scene
     assert invoke(["eval", run, "--gt", str(truth), "--json"]) == 0
@@ -175,7 +204,8 @@ def test_the_report_stands_alone_and_keeps_names_as_text(scene, tmp_path):
     run = shutil.copytree(scene[0], tmp_path / '<marquee>"run')
     evaluate(run, scene[1], report=tmp_path / "report.html")
     page = Page((tmp_path / "report.html").read_text())
-    assert (page.tags.count("img"), page.tags.count("image")) == (4, 1)
+    assert (page.tags.count("img"), page.tags.count("image")) == (6, 1)
+    assert "--min-score 1" in page.text and "unlabelled objects count against precision" in page.text
     assert all(link.startswith("data:") for link in page.links)
     assert not {"script", "marquee"} & set(page.tags)
     assert "<script>alert(1)</script>$x^$ in b.png" in page.text
@@ -194,7 +224,8 @@ def test_memory_does_not_grow_with_the_proposals(tmp_path):
         names = np.array([f"{image}.jpg" for image in range(images)])
         truth = pd.DataFrame({"image_id": names, **dict(zip(UPRIGHT, (0.0, 0.0, 9.0, 9.0), strict=True))})
         truth.to_parquet(tmp_path / "truth.parquet")
-        truth.loc[truth.index.repeat(300)].to_parquet(tmp_path / "boxes.parquet")
+        scores = np.random.default_rng(0).uniform(0.5, 0.6, 300 * images)
+        truth.loc[truth.index.repeat(300)].assign(score=scores).to_parquet(tmp_path / "boxes.parquet")
         tracemalloc.start()
         assert evaluate(tmp_path / "boxes.parquet", tmp_path / "truth.parquet").ar[10] == 1
         used = tracemalloc.get_traced_memory()[1]

@@ -1,22 +1,25 @@
 """The outcome of an evaluation, as objects, JSON and text."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from oop_kernels.matching import ALL, BUDGETS, THRESHOLDS, RecallStats
+from oop_kernels.precision import OperatingPoint, PrecisionStats
 from oop_workflows.evaluation.tally import SIZES, SPLITS, TILTS, UNKNOWN, Tally
 from oop_workflows.labelled.coverage import Coverage
 from oop_workflows.labelled.recall_tables import HEADLINE, budget_name, figures, recall_table
 from oop_workflows.labelled.text_tables import Table, render
+from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry
 
 FORMAT_VERSION = 1
+_JSON_POINTS, _TABLE_POINTS = 100, 5  # Of the precision-recall curve.
 _SPLIT_ORDER = {"size": [*SIZES, UNKNOWN], "tilt": [*TILTS, UNKNOWN]}
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """One run's recall: `stats.ar(100)`, `stats.recall(100, iou=0.5)`, `split("class")["dog"].ar(100)`."""
+    """One run's figures: `stats.ar(100)`, `stats.recall(100, iou=0.5)`, `split("class")["dog"].ar(100)`."""
 
     name: str
     source: str
@@ -28,17 +31,35 @@ class RunResult:
     def stats(self) -> RecallStats:
         return self.tally.overall
 
+    @property
+    def precision(self) -> PrecisionStats:
+        return self.tally.precision
+
+    @property
+    def has_scores(self) -> bool:
+        """False for a table of boxes without scores, whose precision is not measured."""
+        return self.precision.objects > 0
+
+    @property
+    def operating_point(self) -> OperatingPoint | None:
+        """The score threshold with the best F1 at IoU 0.5; None if there are no scores or no matches."""
+        return self.precision.operating_point()
+
     def split(self, by: str) -> dict[str, RecallStats]:
         """By "class", "size" or "tilt"."""
         groups = self.tally.splits[by]
         return {name: groups[name] for name in _ordered(by, set(groups))}
 
     def to_dict(self) -> dict[str, Any]:
+        best = self.operating_point
         return {
             "name": self.name,
             "source": self.source,
             "images": asdict(self.coverage),
             "proposals": self.tally.proposals,
+            "ap50": round(self.precision.average_precision(), 6) if self.has_scores else None,
+            "operating_point": _point_figures(best) if best else None,
+            "precision_recall": list(map(_point_figures, self.precision.points(_JSON_POINTS))),
             **figures(self.stats, BUDGETS, THRESHOLDS),
             **{
                 f"by_{by}": {name: figures(stats, (*HEADLINE, ALL)) for name, stats in self.split(by).items()}
@@ -49,13 +70,14 @@ class RunResult:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """The recall of one or more runs on the same labels. Print it for the tables."""
+    """The recall and precision of one or more runs on the same labels. Print it for the tables."""
 
     truth_source: str
     truth_format: str
     boxes: Geometry
     runs: tuple[RunResult, ...]
     remarks: tuple[str, ...] = ()
+    selection: Best = field(default_factory=Best)
 
     @property
     def stats(self) -> RecallStats:
@@ -66,6 +88,11 @@ class Evaluation:
     def ar(self) -> dict[int, float]:
         """The first run's average recall at 10, 100 and 1000 proposals."""
         return {budget: self.stats.ar(budget) for budget in HEADLINE}
+
+    @property
+    def operating_point(self) -> OperatingPoint | None:
+        """Of the first run."""
+        return self.runs[0].operating_point
 
     @property
     def budgets(self) -> tuple[int, ...]:
@@ -80,6 +107,7 @@ class Evaluation:
             "version": FORMAT_VERSION,
             "boxes": str(self.boxes),
             "ground_truth": truth,
+            "selection": self.selection.limits(),
             "notes": self.notes(),
             **runs[0],
             "runs": runs,
@@ -87,24 +115,59 @@ class Evaluation:
 
     def headline(self) -> str:
         iou = "exact rotated IoU" if self.boxes == Geometry.ORIENTED else "upright IoU"
-        return f"Recall of {self.boxes} boxes ({iou}) against {self.truth_format} at {self.truth_source}"
+        chosen = f", chosen with {flags}" if (flags := _flags(self.selection.limits())) else ""
+        return f"Recall of {self.boxes} boxes ({iou}) against {self.truth_format} at {self.truth_source}{chosen}"
+
+    def advice(self) -> list[str]:
+        """How to use the best thresholds, and how to read precision."""
+        sentences = [
+            f"{run.name}: the best F1 is at {_flags(self.selection.limits() | {'min_score': best.min_score})}"
+            for run in self.runs
+            if (best := run.operating_point)
+        ]
+        if sentences and self.selection.nms is None:
+            sentences.append("A second box on an object counts against precision; try --nms 0.3.")
+        if any(run.has_scores for run in self.runs):
+            sentences.append("Boxes on unlabelled objects count against precision.")
+        return sentences
 
     def notes(self) -> list[str]:
         own = [f"{run.name}: {note}" for run in self.runs for note in (*run.remarks, *run.coverage.notes())]
         return [*self.remarks, *own]
 
     def tables(self) -> list[Table]:
+        return [*self.recall_tables(), *self.split_tables(), *self.precision_tables()]
+
+    def recall_tables(self) -> list[Table]:
         counts = [
             [run.name, f"{run.coverage.evaluated:,}", f"{run.stats.objects:,}", f"{per_image:,.0f}"]
             for run in self.runs
             for per_image in [run.tally.proposals / run.coverage.evaluated]
         ]
         recall = recall_table({run.name: run.stats for run in self.runs}, self.budgets)
-        splits = [table for by in ("size", "tilt", "class") if (table := self._split_table(by))]
-        return [Table("Measured", ["Run", "Images", "Objects", "Proposals an image"], counts), recall, *splits]
+        return [Table("Measured", ["Run", "Images", "Objects", "Proposals an image"], counts), recall]
+
+    def split_tables(self) -> list[Table]:
+        return [table for by in ("size", "tilt", "class") if (table := self._split_table(by))]
+
+    def precision_tables(self) -> list[Table]:
+        header = ["Min score", "Precision", "Recall", "F1"]
+        curves = [
+            [run.name, *_point_cells(point)] for run in self.runs for point in run.precision.points(_TABLE_POINTS)
+        ]
+        best = [
+            [run.name, f"{run.precision.average_precision():.3f}", *_point_cells(run.operating_point)]
+            for run in self.runs
+            if run.has_scores
+        ]
+        tables = [
+            Table("Precision against the score, at IoU 0.5", ["Run", *header], curves),
+            Table("Best threshold", ["Run", "AP at 0.5", "Best min score", *header[1:]], best),
+        ]
+        return [table for table in tables if table.rows]
 
     def __str__(self) -> str:
-        return render(self.headline(), self.tables(), self.notes())
+        return render(self.headline(), self.tables(), [*self.advice(), *self.notes()])
 
     __repr__ = __str__
 
@@ -129,6 +192,20 @@ class Evaluation:
         ars = [f"AR@{budget_name(budget)}" for budget in self.budgets]
         header = [by.title(), *["Run"] * compared, "Objects", *ars, "R.5@100", f"R.5@{budget_name(last)}"]
         return Table(f"By {by}", header, rows, text_columns=1 + compared)
+
+
+def _point_figures(point: OperatingPoint) -> dict[str, float]:
+    return {"min_score": point.min_score, "precision": round(point.precision, 6), "recall": round(point.recall, 6)}
+
+
+def _point_cells(point: OperatingPoint | None) -> list[str]:
+    if point is None:
+        return ["none"] * 4
+    return [f"{point.min_score:g}", *(f"{share:.3f}" for share in (point.precision, point.recall, point.f1))]
+
+
+def _flags(limits: dict[str, float]) -> str:
+    return " ".join(f"--{name.replace('_', '-')} {value:.12g}" for name, value in limits.items())
 
 
 def _ordered(by: str, names: set[str]) -> list[str]:

@@ -19,6 +19,7 @@ from oop_workflows.evaluation.eval_result import Evaluation, RunResult
 from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.measuring import measure
 from oop_workflows.evaluation.other_methods import LabelledTable
+from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry, GroundTruth, read_truth
 from oop_workflows.truth.files import suffix
 from oop_workflows.truth.formats import choose
@@ -33,6 +34,11 @@ def evaluate(
     *,
     boxes: str | None = None,
     report: Location | None = None,
+    top_k: int | None = None,
+    min_score: float | None = None,
+    nms: float | None = None,
+    min_size: float | None = None,
+    max_size: float | None = None,
     gt_format: str | None = None,
     image_list: Location | None = None,
     angle: str | None = None,
@@ -42,13 +48,14 @@ def evaluate(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Evaluation:
-    """Measure how many labelled objects the proposals cover.
+    """Measure recall and precision against labels, and find the score threshold with the best F1.
 
     Args:
         output: A run, a CSV or Parquet table of another method's boxes, or several of these to compare.
         gt: The labels; see `read_truth`, which also takes `gt_format`, `image_list` and `angle`.
         boxes: `upright` or `oriented`; by default the labels' own geometry.
         report: Where to write a self-contained HTML report.
+        top_k, min_score, nms, min_size, max_size: Measure only the proposals that pass these; see `read_proposals`.
     """
     urls = [absolute(one) for one in ([output] if isinstance(output, str | os.PathLike) else output)]
     if not urls:
@@ -56,7 +63,7 @@ def evaluate(
     if report is not None and suffix(absolute(report)) not in ("html", "htm"):
         raise UsageError(f"The report's name must end in .html, and {report} does not.")
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
-    asked = choose(Geometry, boxes, "--boxes")
+    asked, best = choose(Geometry, boxes, "--boxes"), Best(top_k, min_score, nms, min_size, max_size)
     outputs = {url: opened for url in urls if (opened := Output.open_if_present(url, storage))}
     truth = read_truth(gt, format=gt_format, image_list=image_list, angle=angle, storage_options=storage_options)
     form = asked or truth.geometry
@@ -73,9 +80,9 @@ def evaluate(
         near = pool if execution.kind == "local" else stack.enter_context(Workers(inline))
         results = []
         for name, url, source in zip(_short_names(urls), urls, sources, strict=True):
-            tally = measure(source.batches(form), form, pool if url in runs else near)
+            tally = measure(source.batches(form, best), form, pool if url in runs else near)
             results.append(RunResult(name, url, source.coverage, tally, source.remarks))
-    evaluation = Evaluation(absolute(gt), truth.format, form, tuple(results), _remarks(truth, form, sources))
+    evaluation = Evaluation(absolute(gt), truth.format, form, tuple(results), _remarks(truth, form, sources), best)
     if report is not None:
         from oop_workflows.evaluation.report import render_report  # Matplotlib is slow to import.
 

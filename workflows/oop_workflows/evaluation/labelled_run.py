@@ -9,11 +9,13 @@ import pyarrow as pa
 from oop_dist.decoding import Picture
 from oop_dist.errors import IncompleteError
 from oop_dist.output import Output, Shard
-from oop_dist.output.tables import image_rows
+from oop_dist.output.tables import image_rows, split
 from oop_dist.output.totals import unfinished
 from oop_dist.sources.loading import load_image
-from oop_workflows.evaluation.measuring import Batch, runs_of
+from oop_workflows.evaluation.measuring import Batch, choose, runs_of
+from oop_workflows.evaluation.tally import Candidates
 from oop_workflows.labelled.coverage import Counted, Coverage
+from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry, GroundTruth, pair
 from oop_workflows.truth.files import read_each
 from oop_workflows.truth.names import stem_of
@@ -59,13 +61,13 @@ class LabelledRun:
         needed, self._owners = np.unique(positions[:, 0], return_inverse=True)
         self._shards, self._shard_rows = [state.finished[at] for at in needed], np.array(shard_rows)[needed]
 
-    def batches(self, form: Geometry) -> list[Batch]:
+    def batches(self, form: Geometry, best: Best) -> list[Batch]:
         starts = np.cumsum(self._shard_rows) - self._shard_rows
         batches = []
         for images in runs_of(starts[self._owners] // _BATCH_PROPOSALS):
             owners = self._owners[images]
             spans = self._spans[images] + (starts[owners] - starts[owners[0]])[:, None]
-            load = partial(_load, self.output, self._shards[owners[0] : owners[-1] + 1], form, spans)
+            load = partial(_load, self.output, self._shards[owners[0] : owners[-1] + 1], form, best, spans)
             batches.append(Batch(self.image_ids[images].tolist(), self.truth.select(images), load))
         return batches
 
@@ -78,6 +80,10 @@ class LabelledRun:
         return None
 
 
-def _load(output: Output, shards: list[Shard], form: Geometry, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    table = pa.concat_tables(read_each(output.url, partial(output.proposals, columns=COLUMNS[form]), shards))
-    return np.column_stack([np.from_dlpack(column.combine_chunks()) for column in table.columns]), spans
+def _load(output: Output, shards: list[Shard], form: Geometry, best: Best, spans: np.ndarray) -> Candidates:
+    columns = [*COLUMNS[Geometry.ORIENTED], *COLUMNS[Geometry.UPRIGHT]] if best.limits() else COLUMNS[form]
+    table = pa.concat_tables(read_each(output.url, partial(output.proposals, columns=["score", *columns]), shards))
+    if best.limits():
+        return choose(best, next(split(table, [len(table)])), spans, form)
+    scores, *sides = (np.from_dlpack(column.combine_chunks()) for column in table.columns)
+    return Candidates(np.column_stack(sides), scores, spans)

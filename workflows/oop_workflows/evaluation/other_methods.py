@@ -12,8 +12,11 @@ import numpy as np
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
-from oop_workflows.evaluation.measuring import Batch, runs_of
+from oop_kernels.proposals import Proposals
+from oop_workflows.evaluation.measuring import Batch, choose, runs_of
+from oop_workflows.evaluation.tally import Candidates
 from oop_workflows.labelled.coverage import Counted, Coverage
+from oop_workflows.selection import Best
 from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
 from oop_workflows.truth.box_table import BoxRows, read_box_rows
 from oop_workflows.truth.columns import Layout
@@ -35,7 +38,7 @@ class LabelledTable:
         form: Geometry,
         scratch: Path,
     ) -> None:
-        self._scratch, self._form = scratch, form
+        self._url, self._scratch, self._form, self._has_scores = url, scratch, form, True
         self._numbers: dict[str, int] = {}
         self._remarks: dict[str, None] = {}
         for part in _parts(storage, url):
@@ -45,6 +48,8 @@ class LabelledTable:
         pairing = pair(truth, image_ids.tolist())
         unlabelled = Counted.of([name for name in image_ids[pairing.unlabelled] if name])
         self.coverage = Coverage.of(truth, pairing, Counted(), unlabelled, url)
+        if not self._has_scores:
+            self._remarks["Precision is not measured, as it needs a score for every box."] = None
         self.remarks = tuple(self._remarks)
         self.image_ids, self.labels, self._images = image_ids[pairing.images], pairing.labels, pairing.images
         if truth.relative and not sizes[pairing.labels].any():
@@ -54,14 +59,15 @@ class LabelledTable:
             )
         self.truth = truth.select(pairing.labels).sized(sizes[pairing.labels])
 
-    def batches(self, form: Geometry) -> list[Batch]:
-        return [
-            Batch(
-                self.image_ids[rows].tolist(), self.truth.select(rows), partial(_load, self._file(images), form, images)
-            )
-            for rows in runs_of(self._images // _IMAGES_A_FILE)
-            for images in [self._images[rows]]
-        ]
+    def batches(self, form: Geometry, best: Best) -> list[Batch]:
+        if best.min_score is not None and not self._has_scores:
+            raise UsageError(f"--min-score needs a score for every box, which {self._url} does not have.")
+        batches = []
+        for rows in runs_of(self._images // _IMAGES_A_FILE):
+            images = self._images[rows]
+            load = partial(_load, self._file(images), form, best, images, self._has_scores)
+            batches.append(Batch(self.image_ids[rows].tolist(), self.truth.select(rows), load))
+        return batches
 
     def _file(self, images: np.ndarray) -> Path:
         return self._scratch / str(images[0] // _IMAGES_A_FILE)
@@ -78,7 +84,9 @@ class LabelledTable:
         else:
             records["order"] = 0
             self._remarks["There is no proposal_rank or score column, so boxes rank in the order of their rows."] = None
+        records["score"] = rows.extras.get("score", np.nan)
         records = records[~np.isnan(records["box"][:, 0])]
+        self._has_scores &= bool(np.isfinite(records["score"]).all())
         if np.isnan(records["order"]).any():
             raise OopError(f"Some boxes in {url} have no rank or score.")
         records = records[np.argsort(records["image"] // _IMAGES_A_FILE, kind="stable")]
@@ -100,13 +108,13 @@ class LabelledTable:
 
 
 def _needed(url: str, form: Geometry, layout: Layout) -> Layout:
-    """One kind of box, and one column to rank by."""
+    """One kind of box, and the columns of ranks and scores."""
     wanted = "rotated" if form == Geometry.ORIENTED else "xyxy"
     shapes = {wanted: layout.shapes[wanted]} if wanted in layout.shapes else layout.shapes
     if "rotated" in shapes and (angle := shapes["rotated"][4]).strip().lower() != "angle":
         raise OopError(f"{url} has the column {angle!r}; proposals need one called angle, in radians clockwise.")
-    order = [(role, layout.extras[role]) for role in ("rank", "score") if role in layout.extras]
-    return replace(layout, label=None, shapes=shapes, extras=dict(order[:1]))
+    extras = {role: layout.extras[role] for role in ("rank", "score") if role in layout.extras}
+    return replace(layout, label=None, shapes=shapes, extras=extras)
 
 
 def _parts(storage: Storage, url: str) -> list[str]:
@@ -120,12 +128,19 @@ def _parts(storage: Storage, url: str) -> list[str]:
 
 
 def _record(form: Geometry) -> np.dtype:
-    return np.dtype([("image", np.int32), ("order", np.float64), ("box", np.float32, len(COLUMNS[form]))])
+    box = ("box", np.float32, len(COLUMNS[form]))
+    return np.dtype([("image", np.int32), ("order", np.float64), ("score", np.float32), box])
 
 
-def _load(path: Path, form: Geometry, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _load(path: Path, form: Geometry, best: Best, images: np.ndarray, has_scores: bool) -> Candidates:
     records = np.fromfile(path, _record(form)) if path.exists() else np.empty(0, _record(form))
     order = np.lexsort((records["order"], records["image"]))
     owners = records["image"][order]
     spans = np.column_stack([np.searchsorted(owners, images, side) for side in ("left", "right")])
-    return records["box"][order], spans
+    boxes, scores = records["box"][order], records["score"][order]
+    found = Candidates(boxes, scores, spans)
+    if best.limits():
+        is_oriented = form == Geometry.ORIENTED
+        shapes = (geometry.le90(boxes), geometry.hull(boxes)) if is_oriented else (geometry.from_upright(boxes), boxes)
+        found = choose(best, Proposals(*shapes, scores), spans, form)
+    return found if has_scores else found._replace(scores=None)

@@ -15,7 +15,7 @@ from oop_kernels.pixels import resize
 from oop_workflows.evaluation.eval_result import Evaluation
 from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.other_methods import LabelledTable
-from oop_workflows.evaluation.plots import colour, recall_plots
+from oop_workflows.evaluation.plots import colour, precision_plots, recall_plots
 from oop_workflows.evaluation.tally import Miss
 
 _SIDE = 400
@@ -46,6 +46,7 @@ def render_report(evaluation: Evaluation, sources: Sequence[LabelledRun | Labell
     return environment.get_template("report.html.jinja").render(
         evaluation=evaluation,
         plots=recall_plots([result.stats for result in evaluation.runs], most),
+        precision_plots=precision_plots([result.precision for result in evaluation.runs]),
         drawings=drawings,
         colour=colour,
     )

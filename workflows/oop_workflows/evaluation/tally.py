@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oop_kernels.matching import Overlaps, RecallStats, match_images
+from oop_kernels.matching import Overlaps, RecallStats, match_scored
+from oop_kernels.precision import PrecisionStats
 from oop_workflows.truth import Geometry, GroundTruth, Objects
 
 MISSES_KEPT = 12
@@ -14,6 +15,14 @@ SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
 TILTS = {"0-5°": 0, "5-15°": 5, "15-30°": 15, "30-45°": 30}
 UNKNOWN = "unknown"
 SPLITS = ("class", "size", "tilt")
+
+
+class Candidates(NamedTuple):
+    """The proposals of a batch. Image i has the rows from `spans[i, 0]` up to `spans[i, 1]`, best first."""
+
+    boxes: np.ndarray
+    scores: np.ndarray | None
+    spans: np.ndarray
 
 
 class Miss(NamedTuple):
@@ -35,9 +44,11 @@ class Tally:
     misses: list[Miss] = field(default_factory=list)
     proposals: int = 0
     most_proposals: int = 0
+    precision: PrecisionStats = field(default_factory=PrecisionStats.empty)
 
     def add(self, other: "Tally") -> None:
         self.overall += other.overall
+        self.precision += other.precision
         for split, groups in other.splits.items():
             own = self.splits[split]
             own |= {name: own[name] + stats if name in own else stats for name, stats in groups.items()}
@@ -46,11 +57,17 @@ class Tally:
         self.most_proposals = max(self.most_proposals, other.most_proposals)
 
 
-def tally(truth: GroundTruth, form: Geometry, image_ids: list[str], proposals: np.ndarray, spans: np.ndarray) -> Tally:
-    """Image i of `truth` has the rows `spans[i, 0]` to `spans[i, 1]` of `proposals`, best first."""
+def tally(truth: GroundTruth, form: Geometry, image_ids: list[str], candidates: Candidates) -> Tally:
+    """Match a batch's proposals with its labels, which are of the same images in the same order."""
+    proposals, scores, spans = candidates
     objects, counts = truth.objects, spans[:, 1] - spans[:, 0]
     rows = np.column_stack([truth.offsets[:-1], truth.offsets[1:]])
-    overlaps = match_images(objects.shaped(form), rows, proposals, spans)
+    overlaps, is_hit = match_scored(objects.shaped(form), rows, proposals, spans, scores)
+    precision = PrecisionStats.empty()
+    if scores is not None:
+        # Rows outside every span are of unlabelled images, and count for nothing.
+        labelled = np.concatenate([np.arange(start, end) for start, end in spans.tolist()])
+        precision = PrecisionStats.of(len(objects), scores[labelled], is_hit[labelled])
     splits = {
         split: {
             name: stats
@@ -61,7 +78,7 @@ def tally(truth: GroundTruth, form: Geometry, image_ids: list[str], proposals: n
     }
     overall = sum(splits["size"].values(), RecallStats.empty())
     misses = _worst_misses(truth, form, image_ids, proposals, spans, overlaps)
-    return Tally(overall, splits, misses, int(counts.sum()), int(counts.max(initial=0)))
+    return Tally(overall, splits, misses, int(counts.sum()), int(counts.max(initial=0)), precision)
 
 
 def _classes(objects: Objects) -> tuple[list[str], np.ndarray]:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oop_workflows.cli import options, truth_options
+from oop_workflows.cli import options, selection_options, truth_options
 
 
 def command(
@@ -15,6 +15,11 @@ def command(
     boxes: truth_options.Boxes = None,
     as_json: options.Json = False,
     report: Annotated[str | None, Option(metavar="FILE.html", help="Also write plots and the worst misses.")] = None,
+    top_k: selection_options.TopK = None,
+    min_score: selection_options.MinScore = None,
+    nms: selection_options.Nms = None,
+    min_size: selection_options.MinSize = None,
+    max_size: selection_options.MaxSize = None,
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
@@ -24,7 +29,7 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Measure the recall of proposals against ground truth."""
+    """Measure recall and precision against labels, and find the best score threshold."""
     from oop_workflows.evaluation.evaluate import evaluate
 
     evaluation = evaluate(
@@ -32,6 +37,11 @@ def command(
         gt,
         boxes=boxes,
         report=report,
+        top_k=top_k,
+        min_score=min_score,
+        nms=nms,
+        min_size=min_size,
+        max_size=max_size,
         gt_format=gt_format,
         image_list=image_list,
         angle=angle,
