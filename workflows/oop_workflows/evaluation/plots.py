@@ -51,7 +51,7 @@ def precision_plots(runs: list[PrecisionStats]) -> dict[str, bytes]:
     if 0 < lowest < highest / 100:
         by_score.set_xscale("log")
         by_score.xaxis.set_major_formatter("{x:g}")
-    return {"Precision (solid) and recall (dotted)": _svg(by_score), "Precision against recall": _svg(by_recall)}
+    return {"Precision and recall (dotted)": _svg(by_score), "Precision against recall": _svg(by_recall)}
 
 
 def _draw(xs: list[float] | list[int], curves: list[list[float]]) -> Axes:
