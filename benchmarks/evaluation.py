@@ -232,8 +232,8 @@ def time_fit(folder: Path, counts: list[int], presets: list[str]) -> None:
         content, labels = (photos / "000000.jpg").read_bytes(), folder / "roLabelImg"
         for preset in presets:
             proposer = Proposer(Settings(preset))
-            proposer(*decode(content))
-            floor = cpu_seconds(lambda: [proposer(*decode(content)) for _ in range(10)]) / 10  # noqa: B023
+            proposer(*decode(content)[:2])
+            floor = cpu_seconds(lambda: [proposer(*decode(content)[:2]) for _ in range(10)]) / 10  # noqa: B023
             command, megabytes = command_line(
                 "fit", photos, "--gt", labels, "-o", folder / "fit.json", "--preset", preset
             )

@@ -198,7 +198,9 @@ class Bench:
         floors = {}
         for preset in self.presets:
             proposer = Proposer(Settings(preset))
-            floors[preset] = each_ms(lambda data, use=proposer: use(*decode(data, use.working_size)), self.files) / 1000
+            floors[preset] = (
+                each_ms(lambda data, use=proposer: use(*decode(data, use.working_size)[:2]), self.files) / 1000
+            )
         for kind, preset, count, source in sources:
             python = cpu(oop_workflows.run, source, self.fresh(), preset=preset, executor="local", workers=1)
             line, _ = command(

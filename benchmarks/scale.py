@@ -162,7 +162,7 @@ def bare_rate(folder: Path, preset: str) -> float:
     proposer, seconds, paths = warm_proposer(Settings(preset)), 0.0, sorted(folder.iterdir())[::10]
     for path in paths:
         picture, began = decode(path.read_bytes(), proposer.working_size), time.perf_counter()
-        proposer(*picture)
+        proposer(*picture[:2])
         seconds += time.perf_counter() - began
     return len(paths) / seconds
 

@@ -120,7 +120,3 @@ def resize(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
 def is_blank(rgb: np.ndarray) -> bool:
     """Whether every pixel has one colour."""
     return bool((rgb[len(rgb) // 2] == rgb[0, 0]).all() and (rgb == rgb[len(rgb) // 2]).all())
-
-
-def to_8_bits(samples: np.ndarray) -> np.ndarray:
-    return fit_stretch([(np.atleast_3d(samples), np.isfinite(np.atleast_3d(samples)))]).apply(samples)

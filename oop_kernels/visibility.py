@@ -60,7 +60,7 @@ def shapes_on_ground(rgb: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, 
     spans = max(width * height for _, _, width, height in map(cv2.boundingRect, outlines))
     if 2 * spans >= mask.size and cv2.meanStdDev(rgb, mask=mask)[1].max() > 2:
         return None
-    corners = np.concatenate(outlines)[:, 0]
+    corners = np.concatenate(outlines)[:, 0].astype(int)
     colours = rgb[corners[:, 1], corners[:, 0]].astype(int)
     ground = max(_GROUNDS, key=lambda grey: np.sqrt(np.abs(colours - grey).max(axis=1).clip(max=100)).sum())
     painted = cv2.copyTo(np.ascontiguousarray(rgb), mask, np.full(rgb.shape, ground, np.uint8))

@@ -20,10 +20,11 @@ class Method:
     ignore_exif: bool = False
     timeout: float | None = None
     proposer: Callable[[Settings], Any] | None = None
+    bands: tuple[int, ...] | None = None
 
     def describe(self) -> dict[str, Any]:
         """Everything that decides the results."""
-        return self.settings.describe() | {"ignore_exif": self.ignore_exif}
+        return self.settings.describe() | {"ignore_exif": self.ignore_exif, "bands": self.bands and list(self.bands)}
 
     def build(self) -> Any:
         if self.proposer:

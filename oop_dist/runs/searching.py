@@ -1,5 +1,6 @@
 """One image's bytes to its rounded proposals: directly, or in a process that can be lost."""
 
+import contextlib
 import math
 import secrets
 import time
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import cloudpickle
 
-from oop_dist.decoding import Encoded
-from oop_dist.errors import ImageError, IncompleteError, WorkerLostError
+from oop_dist.decoding import Content, Facts, open_image
+from oop_dist.errors import ImageError, IncompleteError, StorageError, WorkerLostError
 from oop_dist.executors import budget
 from oop_dist.executors.process import WorkerProcess
 from oop_dist.executors.task import result_of
@@ -27,6 +28,7 @@ class Found(NamedTuple):
     width: int
     height: int
     proposals: Proposals
+    facts: Facts
 
 
 class Searcher:
@@ -35,16 +37,19 @@ class Searcher:
         self._proposer = method.build()
         self._scale = method.settings.effective_scale
 
-    def __call__(self, content: bytes) -> Found:
+    def __call__(self, content: Content) -> Found:
         """Raises `ImageError`, and ends the process if the image takes too long."""
-        timeout = self._method.timeout
+        method, timeout = self._method, self._method.timeout
         try:
             with exit_after(timeout):
-                encoded = Encoded(content, self._proposer.working_size, ignore_exif=self._method.ignore_exif)
-            allowed = timeout and timeout * self._allowances(*encoded.size)
-            with budget.PIXELS.reserve(encoded.memory), exit_after(allowed):
-                return Found(*encoded.size, rounded(self._proposer(*encoded.decode()), *encoded.size))
-        except (ImageError, OSError):  # the latter is the node's own disk: a lock file, or the kernel cache
+                image = open_image(
+                    content, self._proposer.working_size, ignore_exif=method.ignore_exif, bands=method.bands
+                )
+            allowed = timeout and timeout * self._allowances(*image.size)
+            with contextlib.closing(image), budget.PIXELS.reserve(image.memory), exit_after(allowed):
+                proposals = self._proposer(*image.decode()[:2])
+                return Found(*image.size, rounded(proposals, *image.size), image.facts)
+        except (ImageError, StorageError, OSError):  # the last is the node's own disk: a lock file, or the kernel cache
             raise
         except MemoryError:
             raise ImageError("out of memory", "the worker could not hold the image") from None
@@ -80,7 +85,7 @@ class Quarantine:
         if self._child:
             self._child.kill()
 
-    def __call__(self, content: bytes) -> Found:
+    def __call__(self, content: Content) -> Found:
         # Twice, because something else may have killed the child once.
         for _ in range(2):
             self._start()
@@ -105,7 +110,7 @@ class Quarantine:
                 death = str(error)
         raise IncompleteError(f"Workers cannot start: {death}.")
 
-    def _ask(self, task: Callable[[Searcher, bytes], Any], content: bytes) -> Any:
+    def _ask(self, task: Callable[[Searcher, Content], Any], content: Content) -> Any:
         assert self._child
         try:
             return result_of(self._child.perform(*self._job, cloudpickle.dumps((task, content))))
@@ -114,5 +119,5 @@ class Quarantine:
             raise
 
 
-def _ready(searcher: Searcher, content: bytes) -> None:
+def _ready(searcher: Searcher, content: Content) -> None:
     pass

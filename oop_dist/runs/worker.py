@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from oop_dist.decoding import Content, RasterFile
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.output import Output
 from oop_dist.output.commits import Commit
@@ -18,12 +19,12 @@ from oop_dist.runs import publishing
 from oop_dist.runs.method import Method
 from oop_dist.runs.searching import Found, Quarantine, Searcher
 from oop_dist.sources.archives import version_of
-from oop_dist.sources.fetching import fetch
 from oop_dist.sources.items import Item
+from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import urls
 from oop_kernels.proposals import Proposals
 
-_Search = Callable[[bytes], Found]
+_Search = Callable[[Content], Found]
 _Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # earlier results, and images to read
 
 
@@ -66,12 +67,13 @@ class ShardWorker:
         self, waiting: collections.deque[_Prepared], searcher: Callable[[], _Search]
     ) -> Iterator[tuple[Shard, dict[str, publishing.Revised], int]]:
         wanted = [item for _, _, todo in waiting for item in todo]
-        with contextlib.closing(fetch(self._output.storage, wanted)) as contents:
+        with contextlib.closing(fetch_images(self._output.storage, wanted)) as contents:
             while waiting:
                 shard, found, todo = waiting.popleft()
                 computed = 0
                 for item, content in itertools.islice(contents, len(todo)):
-                    checksum = version_of(len(content), zlib.crc32(content)) if isinstance(content, bytes) else None
+                    data = content.content if isinstance(content, RasterFile) else content
+                    checksum = version_of(len(data), zlib.crc32(data)) if isinstance(data, bytes) else None
                     # A dataset that was downloaded again has new file times, and must not cost its search again.
                     if (earlier := found.get(item.image_id)) and earlier.checksum == checksum:
                         found[item.image_id] = earlier._replace(revision=item.revision)
@@ -95,12 +97,12 @@ class ShardWorker:
         )
 
 
-def _result(item: Item, content: bytes | ImageError, search: _Search) -> Result:
+def _result(item: Item, content: Content | ImageError, search: _Search) -> Result:
     began, fault = time.perf_counter(), None
     try:
         if isinstance(content, ImageError):
             raise content
-        width, height, proposals = search(content)
+        width, height, proposals, _ = search(content)
     except ImageError as error:
         width, height, proposals, fault = 0, 0, Proposals.empty(), urls.printable(str(error))
     names = item.image_id, urls.printable(item.url), item.sample_key, "failed" if fault else "ok", fault

@@ -4,8 +4,12 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".avif")
-UNSUPPORTED_SUFFIXES = (".heic", ".heif", ".gif", ".jxl", ".jp2", ".ppm", ".pgm", ".dng", ".cr2", ".nef", ".arw")
+RASTER_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".gtiff", ".geotiff", ".jp2", ".j2k")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".avif", ".heic", ".heif", ".hif"),
+    *RASTER_SUFFIXES,
+)
+UNSUPPORTED_SUFFIXES = (".jxl", ".ppm", ".pgm", ".dng", ".cr2", ".nef", ".arw")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _ARCHIVES = {
     "tar": (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"),
@@ -18,6 +22,10 @@ _CLUTTER = re.compile(r"(^|/)(\.(?!\.?/)|__MACOSX/|@eaDir/|\$RECYCLE\.BIN/|Syste
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_raster(name: str) -> bool:
+    return name.lower().endswith(RASTER_SUFFIXES)
 
 
 def archive_format(name: str) -> str | None:

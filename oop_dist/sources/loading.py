@@ -1,34 +1,70 @@
 """Items to pixels, for tasks that need the images themselves."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
 
-from oop_dist.decoding import Encoded, Picture, WorkingSize
+from oop_dist.decoding import Bands, Content, Picture, RasterFile, WorkingSize, open_image
 from oop_dist.errors import ImageError
 from oop_dist.executors import budget
+from oop_dist.sources import file_kinds
 from oop_dist.sources.fetching import fetch
-from oop_dist.sources.items import Item
+from oop_dist.sources.items import MISSING, Item
 from oop_dist.storage import Storage
+
+_MOST_FETCHED = 2**24  # a larger raster file is read in parts, as they are needed
+
+
+def fetch_images(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, Content | ImageError], None, None]:
+    """Like `fetch`, but a raster in a file of its own comes as a `RasterFile`, and a large one is not read."""
+
+    def is_raster_file(item: Item) -> bool:
+        return not item.place and item.version != MISSING and file_kinds.is_raster(item.url)
+
+    def is_fetched(item: Item) -> bool:
+        return item.size <= _MOST_FETCHED or not is_raster_file(item)
+
+    with contextlib.closing(fetch(storage, list(filter(is_fetched, items)))) as contents:
+        for item in items:
+            content = next(contents)[1] if is_fetched(item) else None
+            if isinstance(content, ImageError) or (content is not None and not is_raster_file(item)):
+                yield item, content
+            else:
+                yield item, RasterFile(storage, item.url, item.size if content is None else len(content), content)
+        next(contents, None)  # lets it keep its place in an archive
 
 
 def load_images(
-    storage: Storage, items: Sequence[Item], working_size: WorkingSize | None = None, *, ignore_exif: bool = False
+    storage: Storage,
+    items: Sequence[Item],
+    working_size: WorkingSize | None = None,
+    *,
+    ignore_exif: bool = False,
+    bands: Bands | None = None,
 ) -> Iterator[tuple[Item, Picture | ImageError]]:
     """Each item with its pixels or its fault, in order. A picture's memory is reserved until the next is asked for."""
-    for item, content in fetch(storage, items):
+    for item, content in fetch_images(storage, items):
         try:
             if isinstance(content, ImageError):
                 raise content
-            encoded = Encoded(content, working_size, ignore_exif=ignore_exif)
-            with budget.PIXELS.reserve(encoded.memory):
-                yield item, encoded.decode()
+            image = open_image(content, working_size, ignore_exif=ignore_exif, bands=bands)
+            with budget.PIXELS.reserve(image.memory):
+                with contextlib.closing(image):
+                    picture = image.decode()
+                yield item, picture
         except ImageError as error:
             yield item, error
 
 
 def load_image(
-    storage: Storage, item: Item, working_size: WorkingSize | None = None, *, ignore_exif: bool = False
+    storage: Storage,
+    item: Item,
+    working_size: WorkingSize | None = None,
+    *,
+    ignore_exif: bool = False,
+    bands: Bands | None = None,
 ) -> Picture:
-    ((_, picture),) = load_images(storage, [item], working_size, ignore_exif=ignore_exif)
+    """One item's pixels. Raises an `ImageError` that names it."""
+    ((_, picture),) = load_images(storage, [item], working_size, ignore_exif=ignore_exif, bands=bands)
     if isinstance(picture, ImageError):
         raise ImageError(picture.cause, f"{item.image_id}: {picture.detail}")
     return picture

@@ -75,7 +75,6 @@ def test_grey_forms_become_rgb(twin):
         (PHOTO.transpose(2, 0, 1), "shape"),
         (PHOTO[None], "shape"),
         (PHOTO[:0], "at least one pixel"),
-        (np.full((9, 9), np.nan), "NaN"),
         ("photo.jpg", "array of numbers"),
         (None, "array of numbers"),
         ([[1, 2], [3]], "same length"),

@@ -20,6 +20,9 @@ Weights = Annotated[str | None, Option("--weights", metavar="FILE", help="Cue we
 Model = Annotated[str | None, Option("--model", metavar="FILE", help="A model from `oop train`.")]
 Scale = Annotated[float | None, Option("--scale", metavar="F", help="Enlarge images first, for small objects.")]
 Tile = Annotated[int | None, Option("--tile", metavar="PX", help="Also search overlapping tiles of this side.")]
+Bands = Annotated[
+    str | None, Option(metavar="R,G,B", help="The bands to use as red, green and blue, counted from 1; or one band.")
+]
 IgnoreExif = Annotated[
     bool, Option("--ignore-exif", help="Take pixels as stored, for labels that disregard EXIF orientation.")
 ]

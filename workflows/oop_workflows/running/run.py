@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from oop_dist.decoding.options import parse_bands
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.executors.progress import duration
@@ -63,6 +64,7 @@ def run(
     scale: float | None = None,
     tile: int | None = None,
     ignore_exif: bool = False,
+    bands: str | Sequence[int] | None = None,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     executor: str = "auto",
@@ -101,7 +103,7 @@ def run(
         inputs=inputs,
         output=output,
         # A timeout ends the process, which inline is the caller's own.
-        method=Method(settings, ignore_exif, None if executor == "inline" else image_timeout),
+        method=Method(settings, ignore_exif, None if executor == "inline" else image_timeout, bands=parse_bands(bands)),
         storage=storage,
         selection=Selection(_several(include), _several(exclude)),
         shard_size=shard_size,

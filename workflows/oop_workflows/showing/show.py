@@ -238,7 +238,7 @@ def _of_images(
     items = [item for item in every if item.image_id in wanted] if named else every[: limit or None]
     proposer = Proposer(load_settings(storage, top_k=max(best.top_k or 1, 1000), **options))
     scenes = functools.partial(
-        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture))
+        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture[:2]))
     )
     image_ids = [item.image_id for item in items]
     return _Subject(image_ids, scenes, lambda: [item[:2] for item in every], len(every), lambda: proposer)

@@ -1,0 +1,87 @@
+"""Opening a raster with GDAL, confined to one driver and to the file's own sidecars."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import rasterio
+from rasterio.abc import FileContainer
+from rasterio.session import DummySession
+
+from oop_dist.decoding.files import NAME, GdalFolder
+from oop_dist.decoding.formats import RASTER_DRIVERS
+from oop_dist.decoding.quiet import no_library_warnings
+from oop_dist.errors import ImageError
+from oop_kernels.errors import OopError
+
+FileContainer.register(GdalFolder)
+
+_OPTIONS = {
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # ask for each sidecar by name, and only when it is needed
+    "GDAL_NUM_THREADS": "1",
+    "GDAL_PAM_ENABLED": "YES",
+    "GTIFF_IMPLICIT_JPEG_OVR": "NO",
+}
+_UNSUPPORTED = ("missing codec", "not configured", "not supported", "unsupported", "cannot handle", "not implemented")
+
+
+class GdalDataset:
+    """Use it from the thread that made it, and close it. Every failure is an `ImageError`, or storage's own error."""
+
+    def __init__(self, folder: GdalFolder, kind: str, page: int) -> None:
+        self._folder, self._kind, self._page = folder, kind, page
+        self._opened = contextlib.ExitStack()
+        self._dataset: Any = None
+
+    @contextlib.contextmanager
+    def use(self) -> Iterator[Any]:
+        """The rasterio dataset, which is opened if need be."""
+        try:
+            # Without a session of ours, rasterio would start one with AWS.
+            with rasterio.Env(session=DummySession(), **_OPTIONS):
+                if self._dataset is None:
+                    self._dataset = self._open()
+                yield self._dataset
+        except (OopError, MemoryError):
+            raise
+        except Exception as error:
+            raise self._as_image_error(error) from None
+        finally:
+            if self._folder.fault:
+                raise self._folder.fault
+
+    def close(self) -> None:
+        """Also frees the blocks that GDAL has cached, whose limit can be set only for the whole process."""
+        self._dataset = None
+        with rasterio.Env(session=DummySession(), **_OPTIONS):
+            self._opened.close()
+
+    def _open(self) -> Any:
+        def open_checked(name: str, driver: str, **options: Any) -> Any:
+            with no_library_warnings():
+                dataset = rasterio.open(name, driver=driver, **options)
+            self._opened.callback(dataset.close)
+            # GDAL would open it with any driver as soon as masks or overviews are asked for.
+            if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
+                raise ImageError("unsupported", "its metadata names another file (OVERVIEW_FILE) as its overviews")
+            return dataset
+
+        self._folder.find(f"{NAME}.aux.xml")  # here, so that other threads need not wait for storage
+        driver = RASTER_DRIVERS[self._kind]
+        dataset = open_checked(NAME, driver, opener=self._folder)
+        name = dataset.name if self._page == 1 else f"GTIFF_DIR:{self._page}:{dataset.name}"
+        if self._page > 1:
+            dataset = open_checked(name, driver)
+        # GDAL's own conversion mirrors each strip of a turned image, and knows nothing of 16 bits.
+        if dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") == "CMYK":
+            dataset = open_checked(f"GTIFF_RAW:{name}", driver)
+        return dataset
+
+    def _as_image_error(self, error: BaseException) -> ImageError:
+        while error.__cause__:
+            error = error.__cause__
+        detail = f"{self._kind}: {' '.join(str(error).rpartition(NAME)[2].split()).lstrip(':,' + chr(39) + ' ')}"
+        if self._folder.main.ended_early and self._dataset is not None:
+            return ImageError("truncated", f"the {self._kind} file ends before its pixels do")
+        is_valid = any(words in detail.lower() for words in _UNSUPPORTED) and "not recognized" not in detail
+        return ImageError("unsupported" if is_valid else "corrupt", detail)

@@ -1,0 +1,44 @@
+"""Opening an image with the right decoder. A file's content decides its format, not its name."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from oop_dist.decoding import formats
+from oop_dist.decoding.files import RasterFile
+from oop_dist.decoding.photos import Photo
+from oop_dist.decoding.picture import Bands, Picture, WorkingSize
+
+if TYPE_CHECKING:
+    from oop_dist.decoding.rasters import Raster
+
+Content = bytes | RasterFile
+
+
+def open_image(
+    content: Content, working_size: WorkingSize | None = None, *, ignore_exif: bool = False, bands: Bands | None = None
+) -> "Photo | Raster":
+    """Read an image's header. The result has `size`, `memory`, `is_scene`, `facts`, `decode()` and `close()`.
+
+    Args:
+        working_size: the least size that will do for a given full size. A JPEG or a scene is then decoded reduced.
+        ignore_exif: keep the pixels as they are stored, whatever orientation the file states.
+        bands: the bands to show, instead of the file's own colours.
+
+    Raises:
+        ImageError: if the file is empty, damaged, too large, or of a kind that we do not read.
+    """
+    kind = formats.format_of(content[: formats.HEAD] if isinstance(content, bytes) else content.read(0, formats.HEAD))
+    if kind in formats.RASTER_DRIVERS:
+        from oop_dist.decoding.rasters import Raster  # GDAL is slow to import
+
+        return Raster(content, kind, working_size, ignore_exif, bands)
+    data = content if isinstance(content, bytes) else content.read(0, content.size)
+    return Photo(data, kind, working_size, ignore_exif, bands)
+
+
+def decode(
+    content: Content, working_size: WorkingSize | None = None, *, ignore_exif: bool = False, bands: Bands | None = None
+) -> Picture:
+    """Decode an image in one call, with the arguments and errors of `open_image`."""
+    with contextlib.closing(open_image(content, working_size, ignore_exif=ignore_exif, bands=bands)) as image:
+        return image.decode()

@@ -1,0 +1,150 @@
+"""JPEG, PNG, WebP, AVIF, HEIC, GIF and BMP: formats that are decoded whole."""
+
+import contextlib
+import importlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from PIL import Image
+
+from oop_dist.decoding import orientation
+from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, require_bands, require_whole_size
+from oop_dist.decoding.quiet import no_library_warnings
+from oop_dist.errors import ImageError
+from oop_kernels.pixels import render
+from oop_kernels.visibility import visible_under
+
+# Called directly: `Image.open` applies the process's own pixel limit, and HEIC would have to be registered with it.
+_OPENERS = {
+    "JPEG": ("PIL.JpegImagePlugin", "jpeg_factory"),
+    "PNG": ("PIL.PngImagePlugin", "PngImageFile"),
+    "WebP": ("PIL.WebPImagePlugin", "WebPImageFile"),
+    "GIF": ("PIL.GifImagePlugin", "GifImageFile"),
+    "BMP": ("PIL.BmpImagePlugin", "BmpImageFile"),
+    "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
+    "HEIC": ("pi_heif", "HeifImageFile"),
+}
+_MP_ENTRIES = 0xB002
+
+
+class Photo:
+    """An image of which only the header has been read, so that its cost is known before it is paid."""
+
+    is_scene = False
+
+    def __init__(
+        self, data: bytes, kind: str, working_size: WorkingSize | None, ignore_exif: bool, bands: Bands | None
+    ) -> None:
+        self._data, self._kind, self._bands = data, kind, bands
+        with _as_image_error(kind), no_library_warnings():
+            self._image = image = self._open()
+            require_whole_size(*image.size)
+            self._turn = orientation.Orientation.from_tag(1 if ignore_exif else _orientation_tag(image))
+            self.size = self._turn.size(*image.size)
+            self.facts = Facts(bands, unread_pages=_pages(image) - 1)
+            if working_size:
+                image.draft(None, self._turn.size(*working_size(*self.size)))
+
+    @property
+    def memory(self) -> int:
+        """An upper estimate of the bytes that decoding needs at its peak."""
+        # A progressive JPEG keeps all its coefficients, however small the result.
+        coefficients = 6 * self.size[0] * self.size[1] if self._image.info.get("progressive") else 0
+        per_pixel = 40 if self._image.has_transparency_data else 20
+        return per_pixel * self._image.width * self._image.height + coefficients
+
+    def decode(self) -> Picture:
+        with _as_image_error(self._kind), self._image:
+            samples = self._by_turbojpeg() if self._kind == "JPEG" else None
+            samples = self._by_pillow() if samples is None else samples
+        count = samples.shape[2]
+        has_alpha = count in (2, 4) and count not in (self._bands or ())
+        opaque = visible_under(samples[..., -1]) if has_alpha else None
+        if self._bands:
+            require_bands(self._bands, count)
+        chosen = [band - 1 for band in self._bands] if self._bands else slice(count - has_alpha)
+        rgb, visible, stretch = render(samples[..., chosen], opaque=opaque)
+        if samples.dtype != np.uint8:
+            self.facts = self.facts._replace(stretch=stretch)
+        return Picture(self._turn.display(rgb), self.size, None if visible is None else self._turn.display(visible))
+
+    def close(self) -> None:
+        self._image.close()
+
+    def _open(self) -> Any:
+        module, name = _OPENERS[self._kind]
+        return getattr(importlib.import_module(module), name)(io.BytesIO(self._data))
+
+    def _by_turbojpeg(self) -> np.ndarray | None:
+        """Pillow's pixels in half the time; and where Pillow would paint the rest of a cut file grey, an error."""
+        try:
+            rgb = simplejpeg.decode_jpeg(self._data, min_width=self._image.width, min_height=self._image.height)
+        except ValueError as error:
+            if "premature end" in str(error).lower():  # libjpeg's codes are not passed on
+                raise ImageError("truncated", "the picture's data ends early") from None
+            return None  # perhaps only an oddity, which Pillow will put up with
+        # The two differ on CMYK, and on which reduction gives a size of a few pixels.
+        return rgb if self._image.mode != "CMYK" and rgb.shape[1::-1] == self._image.size else None
+
+    def _by_pillow(self) -> np.ndarray:
+        """(H, W, bands) samples: grey or RGB, and then alpha if there is any."""
+        image = self._image
+        if self._kind == "PNG" and image.tile and image.tile[0].args.endswith(";16B"):
+            return self._deep_png()
+        wanted = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
+        return np.atleast_3d(np.asarray(image if image.mode == wanted else image.convert(wanted)))
+
+    def _deep_png(self) -> np.ndarray:
+        """Pillow keeps only the high byte of 16-bit colour. Told that the byte order is the other, it keeps the low."""
+
+        def unpacked_as(layout: str) -> np.ndarray:
+            with no_library_warnings():
+                image = self._open()
+            image.tile = [image.tile[0]._replace(args=layout)]
+            return np.atleast_3d(np.asarray(image))
+
+        layout = self._image.tile[0].args
+        if layout == "I;16B":
+            samples = unpacked_as(layout)
+        elif layout == "LA;16B":
+            samples = unpacked_as("RGBA").view(">u2").astype(np.uint16)
+        else:
+            samples = unpacked_as(layout).astype(np.uint16) << 8 | unpacked_as(layout.replace("16B", "16L"))
+        if (clear_colour := self._image.info.get("transparency")) is not None:
+            samples = np.dstack([samples, (samples != clear_colour).any(axis=2) * np.uint16(65535)])
+        return samples
+
+
+def _orientation_tag(image: Image.Image) -> object:
+    """Damaged metadata does not spoil good pixels."""
+    try:
+        # The base method, because for a PNG Pillow would decode everything in case metadata follows the pixels.
+        return Image.Image.getexif(image).get(orientation.TAG)
+    except Exception:
+        return None
+
+
+def _pages(image: Any) -> int:
+    """The frames of an animation or a stereo pair. A camera's previews and gain maps are not pages."""
+    if image.format == "MPO":
+        return 1 + sum("Multi-Frame" in entry["Attribute"]["MPType"] for entry in image.mpinfo[_MP_ENTRIES][1:])
+    return getattr(image, "n_frames", 1)
+
+
+@contextlib.contextmanager
+def _as_image_error(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (ImageError, MemoryError, ImportError):
+        raise
+    except Image.DecompressionBombError:
+        raise ImageError("too large", f"more pixels than Pillow allows a {kind} file") from None
+    except Exception as error:  # decoders raise nearly anything on bad data, and give the reason only in words
+        detail = " ".join(str(error).split()) or type(error).__name__
+        if any(words in detail.lower() for words in ("unsupported", "cannot handle", "no decoding plugin")):
+            raise ImageError("unsupported", f"this kind of {kind}: {detail}") from None
+        cause = "truncated" if "truncated" in detail.lower() else "corrupt"
+        raise ImageError(cause, f"{kind}: {detail}") from None

@@ -1,0 +1,179 @@
+"""TIFF and JPEG 2000, of any depth and size, through GDAL."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from rasterio.crs import CRS
+from rasterio.enums import Resampling
+from rasterio.windows import Window
+
+from oop_dist.decoding import tiff_pages
+from oop_dist.decoding.bands import BandReader, Samples
+from oop_dist.decoding.files import GdalFolder, RasterFile
+from oop_dist.decoding.gdal_dataset import GdalDataset
+from oop_dist.decoding.orientation import Orientation
+from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, require_whole_size
+from oop_dist.decoding.windows import Rendering, Windows
+from oop_dist.errors import ImageError
+from oop_kernels.pixels import render
+from oop_kernels.stretch import EIGHT_BITS, Stretch, fit_stretch
+from oop_kernels.visibility import is_alpha, opaque_value, visible_under
+
+SCENE_PIXELS = 25_000_000  # a raster with more is read in windows
+MAX_SCENE_PIXELS, MAX_SCENE_SIDE = 100_000_000_000, 1_000_000
+_MAX_BLOCK_BYTES = 2**31
+_CACHED_BYTES = 2**26
+_SURVEYED_PIXELS = 2**22
+
+
+class Raster:
+    """A raster of which only the header has been read. Use it from one thread, and close it."""
+
+    def __init__(
+        self,
+        file: bytes | RasterFile,
+        kind: str,
+        working_size: WorkingSize | None,
+        ignore_exif: bool,
+        bands: Bands | None,
+    ) -> None:
+        self._working_size = working_size
+        self._folder = GdalFolder(file)
+        self._pages = (
+            page for page in (tiff_pages.pages(self._folder.main) if kind == "TIFF" else ()) if page.is_picture
+        )
+        page = next(self._pages, tiff_pages.Page(1, True, 1))
+        self.turn = Orientation.from_tag(1 if ignore_exif else page.orientation)
+        self._gdal = GdalDataset(self._folder, kind, page.number)
+        self._cached = 0
+        self._stretch: Stretch | None = None
+        try:
+            with self._gdal.use() as dataset:
+                self._inspect(dataset, page.orientation)
+                self._reader = BandReader(dataset, bands)
+        except BaseException:
+            self.close()
+            raise
+
+    def _inspect(self, dataset: Any, orientation: int) -> None:
+        self.stored_size = width, height = dataset.width, dataset.height
+        self.size = self.turn.size(width, height)
+        self.is_scene = width * height > SCENE_PIXELS
+        if width * height > MAX_SCENE_PIXELS or max(width, height) > MAX_SCENE_SIDE:
+            raise ImageError("too large", f"more than {MAX_SCENE_PIXELS:,} pixels, or {MAX_SCENE_SIDE:,} on a side")
+        structure = dataset.tags(ns="IMAGE_STRUCTURE")
+        space = structure.get("SOURCE_COLOR_SPACE")
+        if space and orientation != 1 and "JPEG" not in structure.get("COMPRESSION", ""):
+            raise ImageError("unsupported", f"a turned or mirrored TIFF in the {space} colour space")
+        self.block_size = dataset.block_shapes[0][::-1]
+        self._sample_bytes = 8 if "complex" in dataset.dtypes[0] else np.dtype(dataset.dtypes[0]).itemsize
+        # GDAL decodes and caches every band of a block, unless each band is stored apart.
+        decoded_bands = min(dataset.count, 4) if structure.get("INTERLEAVE") == "BAND" else dataset.count
+        self._pixel_bytes = decoded_bands * self._sample_bytes
+        self._block_bytes = math.prod(self.block_size) * self._pixel_bytes
+        if self._block_bytes > _MAX_BLOCK_BYTES:
+            raise ImageError("too large", "it is stored in blocks of over 2 GiB; save it with tiles")
+
+    @property
+    def memory(self) -> int:
+        """An upper estimate of the bytes that reading needs at its peak: in windows for a scene, else whole."""
+        whole = math.prod(self.size) * (40 + self._pixel_bytes + 8 * self._sample_bytes)
+        return 2 * self._block_bytes + (2**28 if self.is_scene else whole)
+
+    @property
+    def facts(self) -> Facts:
+        """The stretch is known once the raster has been decoded or surveyed."""
+        stretch = None if self._reader.is_8_bit else self._stretch
+        return Facts(self._reader.bands, stretch, self._unread_pages, *self._georeference)
+
+    def decode(self) -> Picture:
+        """The whole raster. A scene is reduced to the working size."""
+        if self.is_scene:
+            size = self._working_size(*self.size) if self._working_size else self.size
+            require_whole_size(*size)
+            rgb, visible = Windows(self).read((0, 0, *self.size), *size)
+            return Picture(rgb, self.size, visible)
+        with self._gdal.use() as dataset:
+            colours, valid, alpha = self._reader.read(dataset)
+        opaque = None if alpha is None else self._opaque_value(alpha)
+        shown = visible_under(alpha, opaque) if alpha is not None and opaque else None
+        # On a map, the visible parts are where there is data, not objects.
+        rgb, visible, self._stretch = render(colours, valid, shown, cut_out=self._georeference[1] is None)
+        return Picture(self.turn.display(rgb), self.size, None if visible is None else self.turn.display(visible))
+
+    def survey(self) -> Rendering:
+        """Choose a scene's stretch, and judge its alpha band, from patches spread over it at full resolution."""
+        if self._reader.is_8_bit and not self._reader.alpha_band:
+            return Rendering(EIGHT_BITS, None)
+        patches = self._patches()
+        alphas = [patch.alpha.ravel() for patch in patches if patch.alpha is not None]
+        opaque = self._opaque_value(np.concatenate(alphas)) if alphas else None
+        counted = ((patch.colours, patch.masks(opaque)[1]) for patch in patches)
+        self._stretch = EIGHT_BITS if self._reader.is_8_bit else fit_stretch(counted)
+        return Rendering(self._stretch, opaque)
+
+    def read(self, x: int, y: int, width: int, height: int, factor: int = 1) -> Samples:
+        """A window of the stored pixels, cut to the raster, and reduced by `factor` from one of its overviews."""
+        width, height = min(width, self.stored_size[0] - x), min(height, self.stored_size[1] - y)
+        shape = math.ceil(height / factor), math.ceil(width / factor)
+        self._cached += math.prod(shape) * self._pixel_bytes
+        if self._cached > max(_CACHED_BYTES, 4 * self._block_bytes):
+            self._cached = 0
+            self._gdal.close()
+        is_stored = factor == 1 or any(abs(stored / factor - 1) < 0.05 for stored in self.overview_factors)
+        resampling = Resampling.nearest if is_stored else Resampling.average
+        with self._gdal.use() as dataset:
+            return self._reader.read(
+                dataset, window=Window(x, y, width, height), out_shape=shape, resampling=resampling
+            )
+
+    @functools.cached_property
+    def overview_factors(self) -> list[int]:
+        with self._gdal.use() as dataset:
+            return dataset.overviews(1)
+
+    def close(self) -> None:
+        self._gdal.close()
+
+    def _opaque_value(self, alpha: np.ndarray) -> float | None:
+        # GDAL tags any fourth band of 8 bits as alpha, near-infrared too.
+        return opaque_value(alpha) if self._reader.alpha_band != 4 or is_alpha(alpha) else None
+
+    def _patches(self) -> list[Samples]:
+        """Patches in a fixed random order, until enough have shown anything: a scene may be mostly empty."""
+        (width, height), is_striped = self.stored_size, self.block_size[0] >= self.stored_size[0]
+        patch_width, patch_height = (width, 8) if is_striped else (256, 256)
+        columns, rows = math.ceil(width / patch_width), math.ceil(height / patch_height)
+        varied: list[Samples] = []
+        flat: dict[bytes, Samples] = {}
+        for index in np.random.RandomState(0).permutation(columns * rows).tolist():
+            patch = self.read(index % columns * patch_width, index // columns * patch_height, patch_width, patch_height)
+            planes = [*patch.colours.transpose(2, 0, 1), *([] if patch.alpha is None else [patch.alpha])]
+            if any(np.fmin.reduce(plane, None) < np.fmax.reduce(plane, None) for plane in planes):
+                varied.append(patch)
+            elif len(flat) < 16:
+                flat.setdefault(b"".join(plane[0, 0].tobytes() for plane in planes), patch)
+            if len(varied) * patch_width * patch_height >= _SURVEYED_PIXELS:
+                break
+        return [*varied, *flat.values()]
+
+    @functools.cached_property
+    def _unread_pages(self) -> int:
+        return sum(1 for _ in self._pages)
+
+    @functools.cached_property
+    def _georeference(self) -> tuple[str | None, tuple[float, ...] | None]:
+        with self._gdal.use() as dataset:
+            to_map = np.reshape(tuple(dataset.transform), (3, 3))
+            if dataset.transform.is_identity or not np.isfinite(to_map).all() or dataset.transform.is_degenerate:
+                return None, None
+            transform = tuple((to_map @ self.turn.to_stored(*self.stored_size))[:2].ravel().tolist())
+            return _crs_name(dataset.crs.to_wkt(version="WKT2_2019")) if dataset.crs else None, transform
+
+
+@functools.lru_cache(maxsize=64)
+def _crs_name(wkt: str) -> str:
+    authority = CRS.from_wkt(wkt).to_authority(confidence_threshold=100)
+    return ":".join(authority) if authority else wkt
