@@ -1,9 +1,14 @@
 """The name of every file under an output."""
 
+import contextlib
 import re
 from typing import NamedTuple
 
+from oop_dist.errors import StorageError
+from oop_dist.sources.own_files import RUN_RECORD
+from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
+from oop_kernels.errors import UsageError
 
 FORMAT = 1
 
@@ -16,7 +21,7 @@ class Layout(NamedTuple):
 
     @property
     def record(self) -> str:
-        return f"{self.url}/_run/run.json"
+        return f"{self.url}/{RUN_RECORD}"
 
     @property
     def progress(self) -> str:
@@ -40,3 +45,16 @@ class Layout(NamedTuple):
 
     def is_ours(self, url: str) -> bool:
         return self.shard_of(url) is not None or is_temporary(url) or bool(_RUN_FILE.fullmatch(url, len(self.url) + 1))
+
+
+def require_outside_runs(storage: Storage, url: str) -> None:
+    """Refuse a place inside a run's output, where a stray file would break Parquet readers."""
+    folder = url
+    while folder != urls.origin(url):
+        # Credentials may be limited to the folder that is written.
+        with contextlib.suppress(StorageError):
+            if storage.impatient().stat(Layout(folder).record):
+                raise UsageError(
+                    f"{url} is inside the run {folder}, where a stray file breaks Parquet readers; write it elsewhere."
+                )
+        folder = urls.parent(folder)

@@ -112,7 +112,8 @@ class Output:
         file = io.BytesIO(self.storage.read(url))
         _require_current(file, url, shard)
         try:
-            return tables.read(file, columns)
+            is_images = url == self.layout.images(shard.number)
+            return tables.read_images(file) if is_images else tables.read(file, columns)
         except tables.UNREADABLE:
             raise OopError(f"{url} is damaged; remove it and repeat `oop run`.") from None
 

@@ -2,13 +2,15 @@
 
 import io
 import itertools
+import typing
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from oop_dist.output.image_rows import ImageRow
 from oop_kernels.proposals import Proposals
 
 ORIENTED, UPRIGHT = ("cx", "cy", "w", "h", "angle"), ("x1", "y1", "x2", "y2")
@@ -19,38 +21,19 @@ PROPOSALS = pa.schema(
         *((name, pa.float32()) for name in ("score", *ORIENTED, *UPRIGHT)),
     ]
 )
+_ARROW_TYPES = {str: pa.string(), int: pa.int32(), float: pa.float32()}
 IMAGES = pa.schema(
-    [
-        *((name, pa.string()) for name in ("image_id", "source", "sample_key", "status", "error")),
-        *((name, pa.int32()) for name in ("width", "height", "n_proposals")),
-        ("seconds", pa.float32()),
-    ]
+    (name, _ARROW_TYPES[(typing.get_args(kind) or [kind])[0]]) for name, kind in typing.get_type_hints(ImageRow).items()
 )
 UNREADABLE = (pa.ArrowException, OSError)
 _IMAGES_PER_GROUP = 32
-
-
-class ImageRow(NamedTuple):
-    image_id: str
-    source: str
-    sample_key: str | None
-    status: str
-    error: str | None
-    width: int
-    height: int
-    n_proposals: int
-    seconds: float
 
 
 Result = tuple[ImageRow, Proposals]
 
 
 def encode_images(rows: Sequence[ImageRow], footer: dict[str, str]) -> bytes:
-    columns = []
-    for position, kind in enumerate(IMAGES.types):
-        values: list[Any] = [row[position] for row in rows]
-        number = np.int32 if kind == pa.int32() else np.float32
-        columns.append(string_array(values) if kind == pa.string() else number_array(np.array(values, number)))
+    columns = [_column([row[position] for row in rows], kind) for position, kind in enumerate(IMAGES.types)]
     return _encode(IMAGES, [columns], footer)
 
 
@@ -69,6 +52,13 @@ def encode_proposals(results: Sequence[Result], footer: dict[str, str]) -> bytes
 def read(file: Any, columns: Sequence[str] | None = None) -> pa.Table:
     opened = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
     return opened.read(columns and list(columns), use_threads=False).replace_schema_metadata()
+
+
+def read_images(file: Any) -> pa.Table:
+    """An `_images` file. Columns that are newer than the file are null."""
+    table = read(file)
+    columns = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in IMAGES]
+    return pa.Table.from_arrays(columns, schema=IMAGES)
 
 
 def footer_entry(file: Any, key: str) -> str:
@@ -121,6 +111,14 @@ def _encode(schema: pa.Schema, groups: Iterable[list[pa.Array]], footer: dict[st
 
 
 # Arrays are built from buffers because `pa.array` imports pandas, which would add half a second to a worker's start.
+
+
+def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if kind == pa.string():
+        return string_array(values)
+    numbers = np.array([value or 0 for value in values], np.int32 if kind == pa.int32() else np.float32)
+    valid = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
+    return pa.Array.from_buffers(kind, len(values), [pa.py_buffer(valid), pa.py_buffer(numbers)])
 
 
 def number_array(values: np.ndarray) -> pa.Array:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from oop_dist.output import Output, manifest
-from oop_dist.output.paths import FORMAT, Layout
+from oop_dist.output.paths import FORMAT, Layout, require_outside_runs
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
@@ -24,6 +24,7 @@ def inspect(url: str, storage: Storage, settings: dict[str, Any], overwrite: boo
     if not overwrite and (output := Output.open_if_present(url, storage)):
         _require_same(output.settings, settings, url)
         return output
+    require_outside_runs(storage, urls.parent(url))
     if url != urls.origin(url) and storage.stat(url):
         raise UsageError(f"The output {url} is a file; name a folder.")
     others = (file for file in storage.walk(url) if not is_temporary(file.url) and urls.name(file.url) not in _HARMLESS)

@@ -38,7 +38,7 @@ def earlier_results(output: Output, shard: Shard) -> dict[str, Revised]:
             return {}
         counts = (count for _, _, count in newer["images"].values())
         boxes = dict(zip(newer["images"], tables.split(tables.read(proposals), counts), strict=True))
-        rows = {row.image_id: row for row in tables.image_rows(tables.read(images))}
+        rows = {row.image_id: row for row in tables.image_rows(tables.read_images(images))}
     except tables.UNREADABLE:
         return {}
     return {

@@ -5,13 +5,14 @@ import contextlib
 import glob
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from oop_dist.errors import StorageError
 from oop_dist.sources import file_kinds
 from oop_dist.sources.items import MISSING
+from oop_dist.sources.own_files import OwnFiles
 from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import UsageError
 
@@ -62,7 +63,7 @@ class _Lister:
         if url != urls.origin(url) and (file := self._storage.stat(url)):
             self._add_named(file)
         elif self._storage.is_folder(url):
-            self._add_below(url.rstrip("/"), self._storage.walk(url, skip=file_kinds.is_clutter))
+            self._add_below(url.rstrip("/"))
         elif expand and "{" in url and (expanded := _expand_braces(url)) != [url]:
             self._add_expanded(expanded)
         elif glob.has_magic(url):
@@ -92,12 +93,30 @@ class _Lister:
         if not name.startswith("._"):
             self._sort(file, file.url, is_image=file_kinds.is_image(name) or "." not in name or urls.is_web(file.url))
 
-    def _add_below(self, folder: str, files: Iterable[File]) -> None:
+    def _add_below(self, folder: str, matches: Callable[[str], object] | None = None) -> bool:
+        """Add the files below a folder, or those whose relative path matches. Returns whether any matched."""
+        own, start, has_matched = OwnFiles(self._storage, folder), len(folder) + 1, False
+
+        def is_skipped(subfolder: str) -> bool:
+            return file_kinds.is_clutter(subfolder) or f"{folder}/{subfolder}".startswith(own.folders)
+
+        # A record may come after the files that it covers, so they are taken out again at the end.
+        before = len(self.listing.images), len(self.listing.archives)
+        for file in self._storage.walk(folder, is_skipped):
+            path = file.url[start:]
+            if path.endswith(".json"):
+                own.notice(file.url)
+            if not matches or matches(path):
+                has_matched = True
+                if not file_kinds.is_clutter(path) and not file.url.startswith(self._output):
+                    self._sort(file, path, is_image=file_kinds.is_image(path))
+        if own.folders or own.sizes:
+            for found, count in zip((self.listing.images, self.listing.archives), before, strict=True):
+                added = itertools.islice(found.values(), count, None)
+                for url in [url for url, size, _ in added if url.startswith(own.folders) or own.sizes.get(url) == size]:
+                    del found[url]
         self.listing.folders.add(folder)
-        for file in files:
-            path = file.url[len(folder) + 1 :]
-            if not file_kinds.is_clutter(path) and not file.url.startswith(self._output):
-                self._sort(file, path, is_image=file_kinds.is_image(path))
+        return has_matched
 
     def _sort(self, file: File, path: str, *, is_image: bool) -> None:
         if file_kinds.archive_format(path):
@@ -122,13 +141,8 @@ class _Lister:
         except ValueError:
             raise UsageError(f"In {pattern}, ** must stand alone between slashes.") from None
         # As in a shell, a folder that matches brings everything in it.
-        matches = re.compile(re.sub(r"\\[Zz]$", r"(?:/|\\Z)", expression)).match
-        files = (
-            file for file in self._storage.walk(folder, file_kinds.is_clutter) if matches(file.url[len(folder) + 1 :])
-        )
-        if not (first := next(files, None)):
+        if not self._add_below(folder, re.compile(re.sub(r"\\[Zz]$", r"(?:/|\\Z)", expression)).match):
             raise UsageError(f"Nothing matches {pattern}.")
-        self._add_below(folder, itertools.chain([first], files))
 
     def _add_list(self, url: str) -> None:
         lines, folder = list(_lines(url, self._storage.read(url))), urls.parent(url)

@@ -100,9 +100,9 @@ class Storage:
         cursors = [""]
         while cursors:
             page = self._do("list", url, lambda backend: backend.page(url, cursors[-1]))
+            yield from page.files
             below = len(url.rstrip("/")) + 1
             cursors[-1:] = [c for c in page.following if not (skip and c.startswith(url) and skip(f"{c[below:]}/"))]
-            yield from page.files
 
     def remove(self, url: str) -> None:
         self._do("remove", url, lambda backend: backend.remove(url))

@@ -1,9 +1,14 @@
-"""Where exports, crops and pictures are written: never inside a run, and never outside the folder named."""
+"""The one rule for where commands write: never inside a run, and never over a file that we did not write.
+
+Most files are recognised as ours by their content. Pictures and folders of files get a hidden record, which also keeps
+listings from taking them for inputs.
+"""
 
 import collections
 import hashlib
 import re
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,25 +16,135 @@ from pathlib import Path
 from typing import BinaryIO
 
 from oop_dist.output import Output
+from oop_dist.output.paths import require_outside_runs
+from oop_dist.sources import file_kinds, own_files
+from oop_dist.sources.own_files import Written
 from oop_dist.storage import Storage, urls
+from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 
 _FORBIDDEN = re.compile(r"[\x00-\x1f\\/]")
 _LONGEST_NAME = 230  # bytes, which leaves room for a suffix and for a temporary's prefix
 _WRITERS = 16
-_LARGEST = 1 << 26
+_START_BYTES, _LARGEST_PARSED = 2**12, 2**26
 
 
-def target_url(target: urls.Location, output: Output | None) -> str:
-    url = urls.absolute(target)
-    if output and f"{url}/".startswith(f"{output.url}/"):
-        raise UsageError(f"{url} is inside the run, where a stray file breaks Parquet readers; write it elsewhere.")
+def file_destination(
+    storage: Storage,
+    target: urls.Location,
+    kind: str,
+    recognise: bytes | Callable[[bytes], object] | None = None,
+    *,
+    overwrite: bool | None = None,
+) -> str:
+    """The URL of a file that may be written, to be asked for before the work starts.
+
+    Args:
+        kind: what is written, such as "gallery", for messages.
+        recognise: tells an earlier file of this kind: a pattern for its first bytes, or a parser that raises
+            `UsageError` for anything else. Without it, only a file that `write_file` recorded is replaced.
+        overwrite: the command's `--overwrite`, which replaces any file; None if it has no such option.
+
+    Raises:
+        UsageError: for a folder, a place inside a run, or somebody else's file.
+    """
+    require_outside_runs(storage, url := urls.absolute(target))
+    if storage.is_folder(url):
+        raise UsageError(f"{url} is a folder; name the {kind} file to write.")
+    if not overwrite and (file := storage.stat(url)) and file.size and not _is_earlier(storage, url, recognise):
+        advice = "" if overwrite is None else ", or use --overwrite"
+        raise UsageError(f"{url} exists and is not an earlier {kind}; choose another name{advice}.")
+    return url
+
+
+def write_file(storage: Storage, url: str, content: bytes) -> None:
+    """Write a single file. One that a listing would take for an input is recorded as ours."""
+    storage.write(url, content)
+    if file_kinds.is_image(url) or file_kinds.archive_format(url):
+        Written(False, {urls.name(url): _signature(content)}).save(storage, own_files.file_record(url))
+
+
+def folder_destination(storage: Storage, target: urls.Location) -> str:
+    """The URL of a folder that may be written into. Raises `UsageError` for a file, or a place inside a run."""
+    require_outside_runs(storage, url := urls.absolute(target))
+    if url != urls.origin(url) and storage.stat(url):
+        raise UsageError(f"{url} is a file; name a folder.")
+    return url
+
+
+def write_folder(
+    storage: Storage, url: str, files: Iterable[tuple[str, bytes]], *, shared: bool = False, overwrite: bool = False
+) -> None:
+    """Write files, given by relative path, into a folder, and record them as ours.
+
+    Args:
+        shared: allow other files in the folder. By default it must hold only ours, unedited.
+        overwrite: allow anything in the folder, and replace it.
+
+    Raises:
+        UsageError: rather than replace a file that we did not write, or that has been edited since.
+    """
+    record = own_files.folder_record(url)
+    earlier = Written.load(storage, record)
+    paths = (file.url[len(url) + 1 :] for file in storage.walk(url) if not is_temporary(file.url))
+    present = {path for path in paths if not file_kinds.is_clutter(path)}
+
+    def require_ours(path: str, replacement: bytes | None = None) -> None:
+        content = storage.read(f"{url}/{path}")
+        if content != replacement and earlier.files.get(path) != _signature(content):
+            fault = "has been edited" if path in earlier.files else "was not written by this command"
+            raise UsageError(f"{url} already holds {path}, which {fault}; choose another folder, or use --overwrite.")
+
+    if not (shared or overwrite):
+        with ThreadPoolExecutor(_WRITERS) as threads:
+            # A killed command leaves files that it had no time to record. They are compared as they are written.
+            list(threads.map(require_ours, sorted(present & earlier.files.keys() if earlier.whole_folder else present)))
+    written = Written(earlier.whole_folder or not present, dict(earlier.files))
+
+    def checked() -> Iterator[tuple[str, bytes]]:
+        for number, (path, content) in enumerate(files):
+            if path in present and not overwrite:
+                require_ours(path, content)
+            if not number:
+                written.save(storage, record)
+            written.files[path] = _signature(content)
+            yield f"{url}/{path}", content
+
+    try:
+        write_files(storage, checked())
+    finally:
+        if written.files != earlier.files:
+            written.save(storage, record)
+
+
+def _signature(content: bytes) -> tuple[int, int]:
+    return len(content), zlib.crc32(content)
+
+
+def _is_earlier(storage: Storage, url: str, recognise: bytes | Callable[[bytes], object] | None) -> bool:
+    if recognise is None:
+        recorded = Written.load(storage, own_files.file_record(url)).files.get(urls.name(url))
+        return recorded is not None and recorded == _signature(storage.read(url))
+    if isinstance(recognise, bytes):
+        return bool(re.match(recognise, storage.read(url, 0, _START_BYTES), re.DOTALL))
+    try:
+        recognise(storage.read(url, 0, _LARGEST_PARSED))
+    except UsageError:
+        return False
+    return True
+
+
+def target_url(target: urls.Location, output: Output) -> str:
+    require_outside_runs(output.storage, url := urls.absolute(target))
     return url
 
 
 def require_folder(storage: Storage, url: str) -> None:
-    if storage.stat(url):
-        raise UsageError(f"{url} is a file; name a folder.")
+    folder_destination(storage, url)
+
+
+def replaceable(storage: Storage, url: str, parse: Callable[[bytes], object], what: str) -> str:
+    return file_destination(storage, url, what, parse)
 
 
 def safe_path(image_id: str) -> str:
@@ -67,15 +182,3 @@ def write_files(storage: Storage, files: Iterable[tuple[str, bytes]], *, durable
                 writing.popleft().result()
         for write in writing:
             write.result()
-
-
-def replaceable(storage: Storage, url: str, parse: Callable[[bytes], object], what: str) -> str:
-    """The URL, if it is free or holds an earlier `what`: never the labels or anything else named by mistake."""
-    if storage.is_folder(url):
-        raise UsageError(f"{url} is a folder; name the {what} file to write.")
-    if (existing := storage.stat(url)) and existing.size:
-        try:
-            parse(storage.read(url, 0, _LARGEST))
-        except UsageError:
-            raise UsageError(f"{url} exists and is not an earlier {what}; choose another name.") from None
-    return url

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from oop_dist.output import tables
+from oop_dist.sources.own_files import CROPS_RECORD
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
-from oop_workflows.destinations import require_folder, safe_name, safe_path
+from oop_workflows.destinations import safe_name, safe_path
 
 FORMAT = 1
-_RECORD, _INDEX = "_crops.json", "_index"
+_RECORD, _INDEX = CROPS_RECORD, "_index"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,6 @@ class CropFolder:
     def claim(self, settings: dict[str, Any], overwrite: bool) -> None:
         """Take an empty folder, or go on with one that was cut with these settings."""
         url, wanted = f"{self.url}/{_RECORD}", json.dumps({"format": FORMAT, "settings": settings}).encode()
-        require_folder(self.storage, self.url)
         content = self.storage.read_if_present(url)
         if content is None:
             if any(not is_temporary(file.url) for file in self.storage.walk(self.url)):

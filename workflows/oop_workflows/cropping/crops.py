@@ -17,7 +17,7 @@ from oop_kernels.errors import UsageError
 from oop_workflows.cropping.crop_batches import Batch, ProposalBatch, label_batches
 from oop_workflows.cropping.crop_folder import CropFolder
 from oop_workflows.cropping.cutting import ENCODINGS, Job, cut_batch
-from oop_workflows.destinations import target_url
+from oop_workflows.destinations import folder_destination
 from oop_workflows.selection import Best
 from oop_workflows.settings import ignores_exif
 
@@ -85,7 +85,7 @@ def crops(
     if gt and best != Best():
         raise UsageError("With --gt every label is cut; top-k, min-score, nms and the sizes choose among proposals.")
     output = Output.open_if_present(urls.absolute(source), storage) if gt else Output.open(source, storage)
-    folder = CropFolder(target_url(target, output), storage)
+    folder = CropFolder(folder_destination(storage, target), storage)
     batches: Sequence[Batch] = []
     if gt:
         items = _items_of(output) if output else list_images([source], storage)

@@ -15,6 +15,7 @@ from oop_dist.output import Output
 from oop_dist.storage import Storage
 from oop_dist.storage.urls import Location, absolute, common_folder, parent
 from oop_kernels.errors import UsageError
+from oop_workflows.destinations import file_destination
 from oop_workflows.evaluation.eval_result import Evaluation, RunResult
 from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.measuring import measure
@@ -26,6 +27,7 @@ from oop_workflows.truth.formats import choose
 
 # Fewer images than this are measured in less time than a worker takes to start.
 _WORTH_WORKERS = 10_000
+_REPORT_START = rb"<!doctype html>.*Content-Security-Policy.*<title>Recall of "
 
 
 def evaluate(
@@ -64,6 +66,8 @@ def evaluate(
         raise UsageError(f"The report's name must end in .html, and {report} does not.")
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     asked, best = choose(Geometry, boxes, "--boxes"), Best(top_k, min_score, nms, min_size, max_size)
+    if report is not None:
+        file_destination(storage, report, "report", _REPORT_START)
     outputs = {url: opened for url in urls if (opened := Output.open_if_present(url, storage))}
     truth = read_truth(gt, format=gt_format, image_list=image_list, angle=angle, storage_options=storage_options)
     form = asked or truth.geometry

@@ -7,10 +7,10 @@ from typing import Any
 
 from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location, absolute
+from oop_dist.storage.urls import Location
 from oop_kernels.pipeline import build_stages
 from oop_kernels.weights import Fit
-from oop_workflows.destinations import replaceable
+from oop_workflows.destinations import file_destination
 from oop_workflows.fitting import measures
 from oop_workflows.fitting.fit_result import FitResult
 from oop_workflows.fitting.learning import Learner, with_fit
@@ -54,7 +54,7 @@ def fit(
         boxes: Judge by `upright` or `oriented` recall; by default the labels' own geometry.
     """
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
-    target = None if output is None else replaceable(storage, absolute(output), Fit.from_bytes, "fit")
+    target = None if output is None else file_destination(storage, output, "fit", Fit.from_bytes)
     settings = load_settings(
         storage, preset=preset, top_k=1000, upright=upright, scale=scale, tile=tile, weights=None, model=model
     )

@@ -13,11 +13,12 @@ import numpy as np
 from oop_dist.storage import Storage, urls
 from oop_kernels import geometry
 from oop_kernels.pixels import resize
-from oop_workflows.destinations import streamed
+from oop_workflows.destinations import file_destination, streamed
 from oop_workflows.showing.drawing import LABEL_COLOUR, RANK_COLOURS, encode, shown_size
 from oop_workflows.showing.scenes import Scene
 
 IMAGES_A_PAGE = 100
+_GALLERY_START = rb"<!doctype html>.*<title>Proposals: .*color-scheme: dark"
 
 
 def write_gallery(
@@ -27,6 +28,7 @@ def write_gallery(
     count: int,
     long_side: int,
     figure: Callable[[Scene], np.ndarray | None],
+    overwrite: bool,
     **heading: Any,
 ) -> list[str]:
     """Write `url`, and further numbered pages beside it if there are many images. Returns the pages."""
@@ -34,6 +36,8 @@ def write_gallery(
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     stem, _, extension = url.rpartition(".")
     pages = [url, *(f"{stem}-{page + 1}.{extension}" for page in range(1, -(-count // IMAGES_A_PAGE)))]
+    for page in pages:
+        file_destination(storage, page, "gallery", _GALLERY_START, overwrite=overwrite)
     links = [quote(urls.name(page)) for page in pages]
     for number, page in enumerate(pages):
         cards = (_card(scene, long_side, figure(scene)) for scene in itertools.islice(scenes, IMAGES_A_PAGE))

@@ -19,7 +19,7 @@ from oop_dist.sources import list_images
 from oop_dist.sources.file_kinds import is_image
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError, UsageError
-from oop_workflows.destinations import require_folder, safe_path, streamed, target_url, write_files
+from oop_workflows.destinations import file_destination, folder_destination, safe_path, write_file, write_folder
 from oop_workflows.selection import Best
 from oop_workflows.settings import ignores_exif, load_settings
 from oop_workflows.showing.drawing import Canvas, encode, shown_size
@@ -83,6 +83,7 @@ def show(
     tile: int | None = None,
     weights: urls.Location | None = None,
     model: urls.Location | None = None,
+    overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Shown:
@@ -95,13 +96,14 @@ def show(
         top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         size: the longest side of a picture.
         maps: for a single image, add the cue maps, the likelihood and some kernels' paths.
+        overwrite: replace files that `show` did not write.
     """
     best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
     if limit < 0 or not 16 <= (_PNG_SIDE if size is None else size) <= _MAX_SIDE:
         raise UsageError(f"limit must be 0 (for all images) or more, and size from 16 to {_MAX_SIDE} pixels.")
     named = [images] if isinstance(images, str) else list(dict.fromkeys(() if images is None else images))
     output = Output.open_if_present(urls.absolute(source), storage)
-    url, files = target_url(target, output), {"weights": weights, "model": model}
+    url, files = urls.absolute(target), {"weights": weights, "model": model}
     ignore_exif = ignores_exif(output, ignore_exif)
     if output and (preset or upright or scale or tile):
         raise UsageError("A run is drawn as it was searched, so preset, upright, scale and tile apply only to images.")
@@ -117,7 +119,9 @@ def show(
     if not (is_gallery or is_picture):
         if (is_image(url) or extension in ("pdf", "svg")) and not storage.is_folder(url):
             raise UsageError(f"Cannot draw a .{extension} file; name a .png, a .jpg, a .html or a folder.")
-        require_folder(storage, url)
+        folder_destination(storage, url)
+    elif is_picture:
+        file_destination(storage, url, "picture", overwrite=overwrite)
     if is_picture and count != 1:
         raise UsageError(f"{url} can hold one image; choose it with --image, or name a folder or a .html file.")
     if not named and count < subject.total:
@@ -152,16 +156,17 @@ def show(
 
         summary = f"{count:,} of {subject.total:,} images"
         heading = {"title": urls.name(urls.absolute(source)), "summary": summary, "top_k": top_k, "labelled": bool(gt)}
-        return Shown(url, write_gallery(storage, url, scenes, count, long_side, steps, **heading), count)
+        return Shown(url, write_gallery(storage, url, scenes, count, long_side, steps, overwrite, **heading), count)
     if is_picture:
         (content,) = (encode(draw(scene), "png" if extension == "png" else "jpg") for scene in scenes)
-        with streamed(storage, url) as file:
-            file.write(content)
+        write_file(storage, url, content)
         return Shown(url, [url], 1, content if extension == "png" else None)
-    return _write_pngs(storage, url, scenes, draw)
+    return _write_pngs(storage, url, scenes, draw, overwrite)
 
 
-def _write_pngs(storage: Storage, url: str, scenes: Iterable[Scene], draw: Callable[[Scene], np.ndarray]) -> Shown:
+def _write_pngs(
+    storage: Storage, url: str, scenes: Iterable[Scene], draw: Callable[[Scene], np.ndarray], overwrite: bool
+) -> Shown:
     written, undrawn = [], []
 
     def pictures() -> Iterator[tuple[str, bytes]]:
@@ -170,10 +175,11 @@ def _write_pngs(storage: Storage, url: str, scenes: Iterable[Scene], draw: Calla
                 undrawn.append(f"{scene.image_id} ({scene.problem.rstrip('.')})")
             else:
                 # The image's own extension stays, so that no picture takes the place of a photo.
-                written.append(f"{url}/{safe_path(scene.image_id)}.png")
-                yield written[-1], encode(draw(scene), "png")
+                path = f"{safe_path(scene.image_id)}.png"
+                written.append(f"{url}/{path}")
+                yield path, encode(draw(scene), "png")
 
-    write_files(storage, pictures())
+    write_folder(storage, url, pictures(), shared=True, overwrite=overwrite)
     if undrawn and not written:
         raise OopError(f"Cannot draw any image, such as {undrawn[0]}.")
     if undrawn:

@@ -31,6 +31,7 @@ def command(
     tile: options.Tile = None,
     weights: options.Weights = None,
     model: options.Model = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that this command did not write.")] = False,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
@@ -60,6 +61,7 @@ def command(
         tile=tile,
         weights=weights,
         model=model,
+        overwrite=overwrite,
         storage_options=options.storage_options(storage_option),
         progress=not quiet,
     )

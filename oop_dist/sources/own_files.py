@@ -1,0 +1,64 @@
+"""How a listing recognises the files that our own commands wrote, so that they never become inputs."""
+
+import json
+from typing import NamedTuple
+
+from oop_dist.storage import Storage, urls
+
+RUN_RECORD, CROPS_RECORD = "_run/run.json", "_crops.json"
+RECORD_PREFIX = ".oop-written"
+FORMAT = 1
+
+
+class Written(NamedTuple):
+    """A hidden record of the files that a command wrote below the record's folder."""
+
+    whole_folder: bool  # the folder was new or empty
+    files: dict[str, tuple[int, int]]  # size and CRC-32, by relative path
+
+    @classmethod
+    def load(cls, storage: Storage, url: str) -> "Written":
+        """An absent or damaged record claims nothing."""
+        try:
+            record = json.loads(storage.read_if_present(url) or b"")
+            return cls(record["whole_folder"], {path: (size, crc) for path, (size, crc) in record["files"].items()})
+        except (ValueError, KeyError, TypeError):
+            return cls(False, {})
+
+    def save(self, storage: Storage, url: str) -> None:
+        storage.write(url, json.dumps({"format": FORMAT, **self._asdict()}).encode())
+
+
+def folder_record(folder: str) -> str:
+    return f"{folder}/{RECORD_PREFIX}.json"
+
+
+def file_record(url: str) -> str:
+    """A single file has a record of its own, so that commands can write into one folder at once."""
+    return f"{urls.parent(url)}/{RECORD_PREFIX}.{urls.name(url)[-200:]}.json"
+
+
+class OwnFiles:
+    """Collects the records that a walk through `root` passes. `root` itself was named, so it is never skipped."""
+
+    def __init__(self, storage: Storage, root: str) -> None:
+        self._storage, self._root = storage, root
+        self.folders: tuple[str, ...] = ()  # each ends in a slash
+        self.sizes: dict[str, int] = {}  # of single files
+
+    def notice(self, url: str) -> None:
+        folder, name = urls.parent(url), urls.name(url)
+        if url.endswith(f"/{RUN_RECORD}"):
+            self._add_folder(urls.parent(folder))
+        elif name == CROPS_RECORD:
+            self._add_folder(folder)
+        elif name.startswith(RECORD_PREFIX):
+            written = Written.load(self._storage, url)
+            if written.whole_folder:
+                self._add_folder(folder)
+            else:
+                self.sizes.update((f"{folder}/{path}", size) for path, (size, _) in written.files.items())
+
+    def _add_folder(self, folder: str) -> None:
+        if len(folder) > len(self._root):
+            self.folders += (f"{folder}/",)
