@@ -34,6 +34,9 @@ def paired(labels, images, root="/data", folder=""):
         # Folder a has its own labels, so its second frame is not another sequence's.
         (["a/1", "a/2", "b/3"], ["a/1.jpg", "a/3.jpg", "c/2.jpg"], [0, None, None]),
         ([("1", "old.jpg"), ("2", "old.jpg"), ("label-3", "3.jpg")], ["1.jpg", "2.jpg", "3.jpg"], [0, 1, 2]),
+        (["1.jpg", ("2", "1.jpg")], ["1.jpg", "2.jpg"], [0, 1]),
+        # The second label is of another split, though its name is the image's.
+        (["test/1", "val/2"], ["test/1.jpg", "train/2.jpg"], [0, None]),
     ],
 )
 def test_labels_find_images_by_path_then_name_then_stem(labels, images, expected):
@@ -59,3 +62,25 @@ def test_an_ambiguous_match_names_the_file(labels, images, cause):
     with pytest.raises(OopError, match=cause) as raised:
         paired(labels, images)
     assert "labels-0.xml" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("folder", "root"),
+    [("/d/val/labels", "/d/train/images"), ("/d/labels/test", "/e/train2017"), ("/d/valid/s/labels", "/d/Train/s")],
+)
+def test_one_splits_labels_do_not_pair_with_anothers_images(folder, root):
+    with pytest.raises(OopError, match="different splits"):
+        paired(["1"], ["1.jpg"], root=root, folder=folder)
+
+
+@pytest.mark.parametrize(
+    ("folder", "root"),
+    [
+        ("/d/valid/labels", "/d/val2017"),
+        ("/d/trainval/labels", "/d/val/images"),
+        ("/test/d/labels", "/test/d/train/images"),
+        ("/test/mine/labels", "/train/images"),
+    ],
+)
+def test_other_differences_between_folders_do_not_matter(folder, root):
+    assert paired(["1"], ["1.jpg"], root=root, folder=folder) == [0]

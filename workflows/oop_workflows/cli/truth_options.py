@@ -9,7 +9,12 @@ GT_HELP = "Labels: a file, a folder, a data set's root or a VOC image list, on a
 GroundTruthPath = Annotated[str, Option("--gt", metavar="PATH", help=GT_HELP)]
 GtFormat = Annotated[
     str | None,
-    Option("--gt-format", metavar="NAME", help="xml, voc-masks, coco, dota, yolo or table; usually recognised."),
+    Option(
+        "--gt-format",
+        metavar="NAME",
+        help="The labels' format, which is usually recognised: xml (VOC and its kin), voc-masks, coco, dota, yolo, "
+        "table, cvat, labelme, label-studio or mat.",
+    ),
 ]
 ImageList = Annotated[str | None, Option("--image-list", metavar="FILE", help="Use only the labelled images listed.")]
 Angle = Annotated[

@@ -2,7 +2,7 @@
 
 from oop_workflows.truth.formats import AngleConvention, Format, Geometry
 from oop_workflows.truth.pairing import Pairing, pair, pair_some
-from oop_workflows.truth.reading import read_truth
+from oop_workflows.truth.reading import read_truth, read_truth_subsets
 from oop_workflows.truth.table import GroundTruth, Objects
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "pair",
     "pair_some",
     "read_truth",
+    "read_truth_subsets",
 ]

@@ -1,6 +1,5 @@
-"""COCO JSON: boxes, five-number rotated boxes, polygons and both kinds of RLE."""
+"""COCO JSON: boxes, five-number rotated boxes, CVAT's turned boxes, polygons and both kinds of RLE."""
 
-import json
 from math import nan
 from typing import Any
 
@@ -8,12 +7,10 @@ import numpy as np
 
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import not_utf8
+from oop_workflows.truth.files import MALFORMED, parse_json, unreadable
 from oop_workflows.truth.formats import ASK_FOR_ANGLE, AngleConvention, Geometry
 from oop_workflows.truth.outlines import Outline, Polygons, Runs
 from oop_workflows.truth.table import GroundTruth
-
-_MALFORMED = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def read_coco(url: str, data: bytes, builder: TruthBuilder, angle: AngleConvention | None) -> GroundTruth:
@@ -26,39 +23,44 @@ def read_coco(url: str, data: bytes, builder: TruthBuilder, angle: AngleConventi
         classes = {
             str(kind["id"]): str(kind.get("name") or kind["id"]).strip() for kind in document.get("categories") or []
         }
-    except _MALFORMED as error:
-        raise _unreadable(url, "a category", error) from None
-    crowds, box_lengths = 0, set()
+    except MALFORMED as error:
+        raise unreadable(url, "a category", error) from None
+    crowds, kinds = 0, set()
+    # Some tools set `iscrowd` on every mask, to mean RLE. No data set is made of crowds alone.
+    only_masks = all(isinstance(found, dict) and found.get("iscrowd") and _has_rle(found) for found in annotations)
     for position in range(len(annotations)):
         # Parsed polygons are many times the size of the table, so each goes once it is read.
         found, annotations[position] = annotations[position], None
         try:
-            if found.get("iscrowd") not in (None, 0, "0", ""):
+            if not only_masks and _is_crowd(found):
                 crowds += 1
                 continue
             image = images.get(str(found["image_id"]))
             if image is None:
                 raise ValueError(f'its image {found["image_id"]!r} is not among the "images"')
+            if angle is None and len(found.get("bbox") or ()) == 5:
+                raise UsageError(
+                    f"{url} has five-number boxes, whose angles are radians clockwise in some data sets (HIT-UAV) and "
+                    f"degrees counter-clockwise in others (Detectron2); {ASK_FOR_ANGLE}."
+                )
             category = str(found.get("category_id", "object"))
-            box_lengths.add(_add_object(builder, image, classes.get(category, category), found, angle))
-        except _AngleNeededError:
-            raise UsageError(
-                f"{url} has five-number boxes, whose angles are radians clockwise in some data sets (HIT-UAV) and "
-                f"degrees counter-clockwise in others (Detectron2); {ASK_FOR_ANGLE}."
-            ) from None
-        except _MALFORMED as error:
-            raise _unreadable(url, f"annotation number {position + 1}", error) from None
-    own = Geometry.UPRIGHT if box_lengths <= {4} else Geometry.ORIENTED
-    return builder.build(f"COCO JSON{f', angles in {angle}' if 5 in box_lengths else ''}", own, ignored=crowds)
+            kinds.add(_add_object(builder, image, classes.get(category, category), found, angle))
+        except UsageError:
+            raise
+        except MALFORMED as error:
+            raise unreadable(url, f"annotation number {position + 1}", error) from None
+    own = Geometry.UPRIGHT if kinds <= {"upright"} else Geometry.ORIENTED
+    return builder.build(f"COCO JSON{f', angles in {angle}' if 'five numbers' in kinds else ''}", own, ignored=crowds)
 
 
 def parse_coco(url: str, data: bytes) -> dict[str, Any]:
-    try:
-        document = json.loads(data)
-    except UnicodeDecodeError:
-        raise not_utf8(url) from None
-    except (ValueError, RecursionError) as error:
-        raise OopError(f"{url} is not valid JSON: {error}.") from None
+    """A COCO data set. A list of results becomes one, if its image ids are names."""
+    document = parse_json(url, data)
+    if isinstance(document, list) and document and all(isinstance(row, dict) and "image_id" in row for row in document):
+        if not all(isinstance(row["image_id"], str) for row in document):
+            raise OopError(f"{url} holds COCO results, which number their images but do not name them.")
+        names = dict.fromkeys(row["image_id"] for row in document)
+        return {"images": [{"id": name, "file_name": name} for name in names], "annotations": document}
     if not isinstance(document, dict) or not isinstance(document.get("images"), list):
         raise OopError(f'{url} is not COCO JSON: it has no "images" list.')
     return document
@@ -76,41 +78,41 @@ def add_images(url: str, document: dict[str, Any], builder: TruthBuilder) -> dic
                 raise ValueError(f"its id {image['id']!r} is used twice")
             size = int(float(image.get("width") or 0)), int(float(image.get("height") or 0))
             positions[str(image["id"])] = builder.add_image(name.strip(), url, size)
-        except _MALFORMED as error:
-            raise _unreadable(url, f"image number {count}", error) from None
+        except MALFORMED as error:
+            raise unreadable(url, f"image number {count}", error) from None
     return positions
 
 
-class _AngleNeededError(Exception):
-    pass
+def _is_crowd(found: dict[str, Any]) -> bool:
+    """A mask from CVAT, which is known by its `occluded` attribute, is an object whatever its `iscrowd`."""
+    if found.get("iscrowd") in (None, 0, "0", ""):
+        return False
+    return not (_has_rle(found) and "occluded" in (found.get("attributes") or ()))
+
+
+def _has_rle(found: dict[str, Any]) -> bool:
+    return isinstance(found.get("segmentation"), dict)
 
 
 def _add_object(
     builder: TruthBuilder, image: int, name: str, found: dict[str, Any], angle: AngleConvention | None
-) -> int:
-    """Returns how many numbers the annotation's box has."""
-    outline, values = (
-        _outline(found.get("segmentation"), builder.size_of(image)),
-        [float(value) for value in found.get("bbox") or ()],
-    )
+) -> str:
+    """Returns the kind of label that it was."""
+    outline = _outline(found.get("segmentation"), builder.size_of(image))
     area = float(found.get("area") or nan) if outline else nan
-    # CVAT keeps a turn beside the box, which is then the box before turning.
-    turn = float((found.get("attributes") or {}).get("rotation") or 0) if "attributes" in found else 0
-    if len(values) == 4 and turn:
-        x, y, w, h = values
-        values = [x + w / 2, y + h / 2, w, h, turn]
-    if len(values) == 5:
-        if angle is None:
-            raise _AngleNeededError
+    values = [float(value) for value in found.get("bbox") or ()]
+    if len(values) == 5 and angle:
         builder.add_object(image, name, box=(*values[:4], angle.to_radians(values[4])), outline=outline, area=area)
-    elif len(values) == 4:
-        x, y, w, h = values
-        builder.add_object(image, name, upright=(x, y, x + w, y + h), outline=outline, area=area)
-    elif values or outline is None:
+        return "five numbers"
+    if len(values) == 4:
+        # CVAT keeps a rotation beside the box, which is then the box before turning.
+        (x, y, w, h), degrees = values, float((found.get("attributes") or {}).get("rotation") or 0)
+        builder.add_rectangle(image, name, (x, y, x + w, y + h), degrees, outline=outline, area=area)
+        return "turned" if degrees else "upright"
+    if values or outline is None:
         raise ValueError('it has neither a "bbox" of 4 or 5 numbers nor a "segmentation"')
-    else:
-        builder.add_object(image, name, outline=outline, area=area)
-    return len(values)
+    builder.add_object(image, name, outline=outline, area=area)
+    return "outline"
 
 
 def _outline(segmentation: Any, size: tuple[int, int]) -> Outline | None:
@@ -143,8 +145,3 @@ def _unpack_counts(text: str) -> np.ndarray:
     counts = np.add.reduceat((codes & 0x1F) << shifts, first) - ((codes[last] & 0x10) << (shifts[last] + 1))
     counts[1::2], counts[2::2] = np.cumsum(counts[1::2]), np.cumsum(counts[2::2])
     return counts
-
-
-def _unreadable(url: str, what: str, error: Exception) -> OopError:
-    reason = f'it has no "{error.args[0]}"' if isinstance(error, KeyError) else error
-    return OopError(f"Cannot read {what} of {url}: {reason}.")

@@ -13,7 +13,6 @@ from oop_workflows.truth.box_table import has_box_columns
 from oop_workflows.truth.files import LabelFiles, suffix
 from oop_workflows.truth.formats import Format
 from oop_workflows.truth.text_labels import text_format
-from oop_workflows.truth.voc_masks import has_palette
 
 _SUFFIXES = {
     Format.XML: ("xml",),
@@ -22,7 +21,24 @@ _SUFFIXES = {
     Format.DOTA: ("txt",),
     Format.YOLO: ("txt",),
     Format.TABLE: ("csv", "tsv", "parquet", "pq"),
+    Format.CVAT: ("xml",),
+    Format.LABELME: ("json",),
+    Format.LABEL_STUDIO: ("json",),
+    Format.MAT: ("mat",),
 }
+# What the start of a file holds. Where formats share an extension, the first that matches is taken.
+_SIGNATURES = {
+    Format.CVAT: rb"<annotations[\s/>]",
+    Format.XML: rb"<(\w+:)?(annotation|HRSC_Image)[\s/>]",
+    Format.LABELME: rb'"(shapes|imagePath|imageData)"\s*:',
+    Format.LABEL_STUDIO: rb'"(result|predictions|drafts)"\s*:\s*\[|"annotator"\s*:[^{}]*"annotation_id"',
+    Format.COCO: rb'"(images|annotations)"\s*:\s*\[',
+    Format.VOC_MASKS: rb"(?s)\A\x89PNG.{21}\x03",  # Indexed colour, which photos seldom have.
+    Format.MAT: rb"\AMATLAB",
+}
+_FILE_FOR_EACH_IMAGE = (Format.XML, Format.VOC_MASKS, Format.DOTA, Format.YOLO, Format.LABELME)
+# Such files often lie beside labels of another format, and are then read only when asked for.
+_SECONDARY = (Format.MAT, Format.VOC_MASKS)
 # Text files that data sets keep beside their labels.
 _SIDE_TEXT = re.compile(
     r"(readme.*|licen[cs]e.*|notes?|classes|predefined_classes|labels|labelmap|requirements"
@@ -30,20 +46,28 @@ _SIDE_TEXT = re.compile(
     re.IGNORECASE,
 )
 _SIDE_FOLDERS = re.compile(r"/(ImageSets|SegmentationClass|_run|shard=\d+)/")  # The last two are a run's output.
-_SNIFFED_FILES = 5
+_SNIFFED_FILES, _SNIFFED_BYTES = 5, 1 << 18
 
 
 @dataclass(frozen=True)
 class Found:
+    """Label files and their format. `others` are YAML files met beside them."""
+
     format: Format
     files: LabelFiles
     image_list: str | None = None
     others: list[str] = field(default_factory=list)
 
+    @property
+    def has_file_for_each_image(self) -> bool:
+        return self.format in _FILE_FOR_EACH_IMAGE and not base_name(self.files.urls[0]).startswith("Task1_")
+
 
 def discover(storage: Storage, url: str, named: Format | None) -> Found:
     if storage.stat(url) is None:
         return _in_folder(storage, url, named)
+    if suffix(url) in ("pkl", "pickle"):
+        raise UsageError(f"{url} is a pickle, which is never read, since loading one can run any code.")
     if suffix(url) in ("yaml", "yml"):
         found = _in_folder(storage, parent(url), Format.YOLO)
         return Found(found.format, found.files, others=[url])
@@ -56,7 +80,10 @@ def discover(storage: Storage, url: str, named: Format | None) -> Found:
     kinds = [kind for kind, suffixes in _SUFFIXES.items() if suffix(url) in suffixes]
     if named is None and not kinds:
         raise UsageError(f"Cannot tell the format of {url} from its extension; name it with --gt-format.")
-    return Found(named or (kinds[0] if len(kinds) == 1 else _dota_or_yolo(files)), files)
+    if named is None and suffix(url) == "txt":
+        return Found(_dota_or_yolo(files), files)
+    signed = _signed_format(storage, url) if named is None else None
+    return Found(named or signed or kinds[0], files)
 
 
 def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
@@ -76,10 +103,8 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
         for kind in ([named] if named else [kind for kind in Format if kind != Format.YOLO])
         if (urls := _likeliest(kind, folder, sorted(url for ending in _SUFFIXES[kind] for url in by_suffix[ending])))
     }
-    if named is None and (len(candidates) > 1 or Format.VOC_MASKS in candidates):
-        candidates = {kind: files for kind, files in candidates.items() if _look_like_labels(kind, files)}
-    if len(candidates) > 1 and Format.VOC_MASKS in candidates:
-        del candidates[Format.VOC_MASKS]  # Masks come beside VOC's XML, and are read only when asked for.
+    if named is None:
+        candidates = _recognised(candidates)
     if not candidates:
         raise UsageError(f"Found no {named or 'label'} files in {folder}; --gt-format takes {', '.join(Format)}.")
     if len(candidates) > 1:
@@ -109,28 +134,35 @@ def _likeliest(kind: Format, folder: str, urls: list[str]) -> list[str]:
     return [url for url in urls if any(marker in url[len(folder) :] for marker in markers)] or urls
 
 
-def _look_like_labels(kind: Format, files: LabelFiles) -> bool:
-    for url in files.urls[:_SNIFFED_FILES]:
-        try:
-            if _looks_like(kind, files.storage, url):
-                return True
-        except OopError:
-            continue
-    return False
+def _recognised(candidates: dict[Format, LabelFiles]) -> dict[Format, LabelFiles]:
+    """The formats that some of their files really have. If none has, any one whose reader can say what is wrong."""
+    found = {
+        kind: files
+        for kind, files in candidates.items()
+        if any(_looks_like(kind, files.storage, url) for url in files.urls[:_SNIFFED_FILES])
+    }
+    for kind in _SECONDARY:
+        if len(found) > 1:
+            found.pop(kind, None)
+    return found or dict([(kind, files) for kind, files in candidates.items() if kind not in _SECONDARY][:1])
 
 
 def _looks_like(kind: Format, storage: Storage, url: str) -> bool:
-    if kind == Format.TABLE:
-        return has_box_columns(storage, url)
-    if kind == Format.VOC_MASKS:
-        return "/SegmentationObject/" in url or has_palette(storage.read(url, 0, 32))
-    data = storage.read(url)
-    if kind == Format.XML:
-        return b"<annotation" in data or b"<HRSC_Image" in data
-    if kind == Format.COCO:
-        return b'"images"' in data and b'"annotations"' in data
-    text_format(url, data)  # Raises for any other text.
-    return True
+    try:
+        if kind == Format.TABLE:
+            return has_box_columns(storage, url)
+        if kind == Format.DOTA:
+            text_format(url, storage.read(url))  # Raises for any other text.
+            return True
+    except OopError:
+        return False
+    return (kind == Format.VOC_MASKS and "/SegmentationObject/" in url) or _signed_format(storage, url) == kind
+
+
+def _signed_format(storage: Storage, url: str) -> Format | None:
+    kinds = [kind for kind in _SIGNATURES if suffix(url) in _SUFFIXES[kind]]
+    head = storage.read(url, 0, _SNIFFED_BYTES)
+    return next((kind for kind in kinds if re.search(_SIGNATURES[kind], head)), None)
 
 
 def _dota_or_yolo(files: LabelFiles) -> Format:

@@ -1,14 +1,19 @@
-"""Label files on any storage, as bytes, text and numbers."""
+"""Reads label files from any storage, and parses their text, JSON, XML and numbers."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
+from xml.etree import ElementTree
 
 from oop_dist.storage import Storage
 from oop_dist.storage.urls import is_local
 from oop_dist.storage.urls import name as base_name
 from oop_kernels.errors import OopError
+
+# What a missing field, or a value of the wrong type, raises in a reader.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 _REMOTE_READS_AT_ONCE = 32
 _REMOTE_BATCH = 256
@@ -58,6 +63,33 @@ def decode_text(url: str, data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise not_utf8(url) from None
+
+
+def parse_json(url: str, data: bytes) -> Any:
+    try:
+        return json.loads(data)
+    except UnicodeDecodeError:
+        raise not_utf8(url) from None
+    except (ValueError, RecursionError) as error:
+        raise OopError(f"{url} is not valid JSON: {error}.") from None
+
+
+def parse_xml(url: str, data: bytes) -> ElementTree.Element:
+    """The root element, with namespaces removed from the tags."""
+    try:
+        root = ElementTree.fromstring(data.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise OopError(f"{url} is not well-formed XML in UTF-8 or the encoding that it declares: {error}.") from None
+    if root.tag.startswith("{"):
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+def unreadable(url: str, part: str, error: Exception) -> OopError:
+    """The message for one of the `MALFORMED` errors, met in `part` of a file."""
+    reason = f'it has no "{error.args[0]}"' if isinstance(error, KeyError) else str(error)[:200].rstrip(".")
+    return OopError(f"Cannot read {part} of {url}: {reason}.")
 
 
 def number(text: str) -> float:

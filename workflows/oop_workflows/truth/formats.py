@@ -1,4 +1,4 @@
-"""The names by which users say what their labels are. Light enough for `--help`."""
+"""The values of `--gt-format`, `--boxes` and `--angle`."""
 
 import math
 from enum import StrEnum
@@ -16,6 +16,10 @@ class Format(StrEnum):
     DOTA = "dota"
     YOLO = "yolo"
     TABLE = "table"
+    CVAT = "cvat"
+    LABELME = "labelme"
+    LABEL_STUDIO = "label-studio"
+    MAT = "mat"
 
 
 class Geometry(StrEnum):
@@ -34,7 +38,8 @@ class AngleConvention(StrEnum):
     def to_radians(self, angle: Any) -> Any:
         """An angle, or an array of them, as clockwise radians."""
         unit, direction = self.split("-")
-        return angle * (1.0 if unit == "radians" else math.pi / 180) * (1 if direction == "cw" else -1)
+        radians = angle if unit == "radians" else angle % 360 * (math.pi / 180)
+        return radians if direction == "cw" else -radians
 
 
 ASK_FOR_ANGLE = f"say which with --angle {'|'.join(AngleConvention)}"

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 _SUBPIXEL_BITS = 4
+MAX_MASK_PIXELS = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +15,11 @@ class Polygons:
     """One or more filled polygons, each (n, 2), in pixels."""
 
     parts: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, *parts: ArrayLike) -> "Polygons":
+        """From each polygon's points, as pairs or as one flat list."""
+        return cls(tuple(np.array(part, np.float32).reshape(-1, 2) for part in parts))
 
     def points(self) -> np.ndarray:
         """Points with the same convex hull as the shape."""
@@ -47,6 +54,17 @@ class Runs:
         ends = np.cumsum(counts)
         starts, stops = ends[:-1:2], ends[1::2]
         return cls(starts[stops > starts], stops[stops > starts], height)
+
+    @classmethod
+    def from_patch(cls, patch: np.ndarray, left: int, top: int, size: tuple[int, int]) -> "Runs | None":
+        """From a boolean array that lies at (left, top) in an image of this size. None if it marks no pixel there."""
+        width, height = size
+        if not (width and height):
+            raise ValueError("it has a mask, but no width and height")
+        patch = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
+        columns, rows = np.nonzero(np.diff(patch.T, axis=1, prepend=False, append=False))
+        edges = (columns + max(left, 0)) * height + rows + max(top, 0)
+        return cls(edges[::2], edges[1::2], height) if len(edges) else None
 
     def points(self) -> np.ndarray:
         """Pixel corners with the same convex hull as the mask."""

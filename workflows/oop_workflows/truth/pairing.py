@@ -1,4 +1,4 @@
-"""Labels find their images: by path, then by name or stem, and never by a guess."""
+"""Pairs labels with images: by path, then by file name or stem. An ambiguous match is an error."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from oop_kernels.errors import OopError
 from oop_workflows.truth.names import Name, normalise, split_name, stem_of, without_extension
+from oop_workflows.truth.plausibility import across_splits
 from oop_workflows.truth.table import GroundTruth
 
 
@@ -24,12 +25,16 @@ def pair(truth: GroundTruth, image_ids: Sequence[str], sources: Sequence[str] | 
     """Find each labelled image among `image_ids`. Their full `sources` tell apart equal names in different folders.
 
     Raises:
-        OopError: If a label fits several images equally well, or an image several labels.
+        OopError: If a label fits several images equally well, an image fits several labels, or the labels are
+            all of another split than the images.
     """
-    found = _Search(truth.names.tolist(), truth, image_ids, sources).run()
+    search = _Search(truth.names.tolist(), truth, image_ids, sources)
+    found = search.run()
     aliased = np.flatnonzero(truth.aliases != "")
     if len(aliased):
         _follow_aliases(truth, aliased, found, image_ids, sources)
+    labels = np.flatnonzero(found >= 0)
+    found[labels[across_splits(truth, labels, [search.image_path(image) for image in found[labels].tolist()])]] = -1
     labels = np.flatnonzero(found >= 0)
     labels = labels[np.argsort(found[labels])]
     unlabelled = np.setdiff1d(np.arange(len(image_ids)), found[labels], assume_unique=True)
@@ -55,6 +60,8 @@ def _follow_aliases(
     for label, image in zip(aliased.tolist(), mentioned.tolist(), strict=True):
         if image < 0 or image == found[label]:
             continue
+        if found[label] >= 0 and image in taken and not truth.aliases[taken[image]]:
+            continue  # A copy of that image's own label file, made to label another.
         if found[label] >= 0:
             raise OopError(
                 f"{truth.files[label]} is named after {image_ids[found[label]]} but says that it labels "
@@ -115,9 +122,12 @@ class _Search:
         if all(split_name(self.names[label]).folders for label in self.labels):
             self.images = [image for image in self.images if self._image_name(image).folders not in taken]
 
-    def _image_name(self, image: int) -> Name:
+    def image_path(self, image: int) -> str:
         image_id, source = self.image_ids[image], self.sources[image] if self.sources else ""
-        return split_name(source if source and source.endswith(image_id) else image_id)
+        return source if source and source.endswith(image_id) else image_id
+
+    def _image_name(self, image: int) -> Name:
+        return split_name(self.image_path(image))
 
     def _pair_by(self, label_key: Callable[[int], Hashable], image_key: Callable[[int], Hashable]) -> None:
         if not (self.labels and self.images):

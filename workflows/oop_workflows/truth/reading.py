@@ -1,7 +1,7 @@
-"""The way in: a path to labels of any format, and one table out."""
+"""`read_truth`: finds the label files at a path, and reads them with the reader for their format."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -11,9 +11,13 @@ from oop_dist.storage.urls import absolute
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.coco import read_coco
+from oop_workflows.truth.cvat_xml import read_cvat
 from oop_workflows.truth.discovery import Found, discover
 from oop_workflows.truth.files import decode_text
 from oop_workflows.truth.formats import AngleConvention, Format, choose
+from oop_workflows.truth.label_studio_json import read_label_studio
+from oop_workflows.truth.labelme_json import read_labelme
+from oop_workflows.truth.matlab_boxes import read_mat
 from oop_workflows.truth.names import stem_of
 from oop_workflows.truth.pairing import pair
 from oop_workflows.truth.table import GroundTruth
@@ -40,23 +44,42 @@ def read_truth(
 
     Args:
         path: A label file, a folder of them, a data set's root, a list under VOC's `ImageSets`, or a YOLO YAML.
-        format: `xml`, `voc-masks`, `coco`, `dota`, `yolo` or `table`, where the files leave it open.
+        format: One of `Format`'s values, such as `coco` or `yolo`; needed only where a folder holds several.
         image_list: A text file naming the images to keep, one a line.
         angle: `radians-cw`, `radians-ccw`, `degrees-cw` or `degrees-ccw`, for formats that define none.
         outlines: Keep each object's mask or polygon.
         storage_options: fsspec's options for the storage.
+
+    Raises:
+        UsageError: If no labels are found, or `format` or `angle` is needed.
+        OopError: If a file is malformed, or its labels cannot be what their format says.
     """
+    options: dict[str, Any] = {"format": format, "angle": angle, "outlines": outlines}
+    return read_truth_subsets(path, [image_list], **options, storage_options=storage_options)[0]
+
+
+def read_truth_subsets(
+    path: str | PathLike[str],
+    image_lists: Sequence[str | PathLike[str] | None],
+    *,
+    format: str | None = None,
+    angle: str | None = None,
+    outlines: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[GroundTruth]:
+    """What `read_truth` gives for each `image_list`, from one reading of the label files."""
     storage, convention = Storage(storage_options), choose(AngleConvention, angle, "--angle")
     found = discover(storage, absolute(path), choose(Format, format, "--gt-format"))
-    list_url = absolute(image_list) if image_list else found.image_list
-    if list_url is None:
-        return _read(found, convention, outlines)
-
-    listed = _read_list(storage, list_url)
-    if found.format not in (Format.COCO, Format.TABLE):
-        stems, files = set(map(stem_of, listed)), found.files
+    list_urls = [absolute(one) if one else found.image_list for one in image_lists]
+    lists = {url: _read_list(storage, url) for url in list_urls if url}
+    if all(list_urls) and found.has_file_for_each_image:
+        stems, files = {stem_of(name) for listed in lists.values() for name in listed}, found.files
         found = replace(found, files=replace(files, urls=[u for u in files.urls if stem_of(files.name(u)) in stems]))
     truth = _read(found, convention, outlines)
+    return [_listed_part(truth, found, url, lists[url]) if url else truth for url in list_urls]
+
+
+def _listed_part(truth: GroundTruth, found: Found, list_url: str, listed: list[str]) -> GroundTruth:
     pairing = pair(truth, listed)
     # In YOLO and in tables, an image with no objects needs no entry.
     if len(pairing.unlabelled) and (found.format not in (Format.YOLO, Format.TABLE) or not len(pairing.labels)):
@@ -82,6 +105,14 @@ def _read(found: Found, angle: AngleConvention | None, outlines: bool) -> Ground
             return read_yolo(files, builder, find_classes(files.storage, files.folder, found.others))
         case Format.TABLE:
             return read_table(files, angle)
+        case Format.CVAT:
+            return read_cvat(files, builder)
+        case Format.LABELME:
+            return read_labelme(files, builder)
+        case Format.LABEL_STUDIO:
+            return read_label_studio(files, builder)
+        case Format.MAT:
+            return read_mat(files, builder)
 
 
 def _read_list(storage: Storage, url: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The one table that every label format becomes."""
+"""`GroundTruth`: labelled images and their objects, the same for every label format."""
 
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
@@ -10,6 +10,7 @@ from oop_dist.output.tables import ORIENTED, UPRIGHT
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_workflows.truth.formats import Geometry
+from oop_workflows.truth.plausibility import check_inside
 
 COLUMNS = {Geometry.ORIENTED: ORIENTED, Geometry.UPRIGHT: UPRIGHT}
 
@@ -94,8 +95,13 @@ class GroundTruth:
         """The labels in pixels of images of these real widths and heights, 0 where unknown.
 
         Raises:
-            OopError: If a label states another size.
+            OopError: If a label states another size, or most labels lie outside their images.
         """
+        truth = self._with_sizes(sizes)
+        check_inside(truth)
+        return truth
+
+    def _with_sizes(self, sizes: np.ndarray) -> "GroundTruth":
         known = sizes.min(axis=1) > 0
         for image in np.flatnonzero(known & (self.sizes.min(axis=1) > 0) & (sizes != self.sizes).any(axis=1)):
             (width, height), (real_width, real_height) = self.sizes[image], sizes[image]
@@ -111,7 +117,7 @@ class GroundTruth:
         """One image's objects. Its real (width, height) is checked against the labels, and YOLO's need it."""
         if size is None and self.relative:
             raise OopError(f"{self.files[image]} holds fractions, so the size of its image is needed.")
-        return self.select(np.array([image])).sized(np.array([size or (0, 0)])).objects
+        return self.select(np.array([image]))._with_sizes(np.array([size or (0, 0)])).objects
 
     def per_image(self) -> list[Objects]:
         return [self.objects[start:stop] for start, stop in pairwise(self.offsets)]

@@ -30,22 +30,18 @@ def read_table(files: LabelFiles, angle: AngleConvention | None) -> GroundTruth:
     classes[classes == ""] = "object"
     areas, outlines = np.full(len(owners), np.nan), np.full(len(owners), None)
     objects = complete(boxes, upright, has_box, has_upright, classes[kinds], areas, outlines)[is_object]
-    if len(objects) and objects.boxes[:, :4].max() <= 1:
-        raise OopError(f"Every box in {url} lies within one pixel; give pixels, not fractions of the image's size.")
 
     sizes = np.zeros((len(names), 2))
     stated = np.column_stack([width, height])
     # Beside corners, `width` and `height` are the image's in some tables and the box's own in others.
-    if not np.allclose(stated[is_object], objects.upright[:, 2:] - objects.upright[:, :2], atol=1.01) or not len(
-        objects
-    ):
+    box_sides = objects.upright[:, 2:] - objects.upright[:, :2]
+    if not (len(objects) and np.allclose(stated[is_object], box_sides, atol=1.01)):
         sizes[owners] = stated
     own = Geometry.ORIENTED if has_box.any() else Geometry.UPRIGHT
     angles = f", angles in {angle or AngleConvention.RADIANS_CW}" if any(rows.has_angles for rows in batches) else ""
     texts = [names, np.full(len(names), "", object), np.full(len(names), url, object)]
-    truth = assemble(
-        f"a table of boxes{angles}", own, texts, sizes, owners[is_object], objects, ignored=int(crowd.sum())
-    )
+    description, crowds = f"a table of boxes{angles}", int(crowd.sum())
+    truth = assemble(description, own, texts, sizes, owners[is_object], objects, boxes[is_object, 4], ignored=crowds)
     return truth.select(np.flatnonzero(names != ""))
 
 

@@ -10,10 +10,10 @@ from oop_dist.storage.urls import name as base_name
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import LabelFiles
+from oop_workflows.truth.files import LabelFiles, parse_xml
 from oop_workflows.truth.outlines import Runs
 from oop_workflows.truth.table import GroundTruth
-from oop_workflows.truth.xml_labels import class_name, parse_xml
+from oop_workflows.truth.xml_labels import class_name
 
 _VOID, _VOID_COLOUR = 255, 0xE0E0C0
 _MOST_COLOURS = 1000
@@ -23,7 +23,7 @@ def read_masks(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
     if base_name(files.folder) == "SegmentationClass":
         raise OopError(f"{files.folder} marks classes, not objects; give the SegmentationObject folder instead.")
     for url, data in files.contents():
-        values, in_colour = _decode(url, data)
+        values, in_colour = decode_mask(url, data)
         height, width = values.shape
         image = builder.add_image(files.name(url), url, (width, height))
         pixels = values.T.ravel()
@@ -40,12 +40,8 @@ def read_masks(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
     return builder.build("VOC instance masks", folder=files.folder)
 
 
-def has_palette(data: bytes) -> bool:
-    """Whether a PNG's header declares indexed colour, as VOC's masks do and photos seldom do."""
-    return data[25:26] == b"\x03"
-
-
-def _decode(url: str, data: bytes) -> tuple[np.ndarray, bool]:
+def decode_mask(url: str, data: bytes) -> tuple[np.ndarray, bool]:
+    """A PNG as one number for each pixel, and whether those numbers are packed RGB colours."""
     try:
         with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
             if len(image.getbands()) == 1:

@@ -1,16 +1,11 @@
 """XML with a file for each image: Pascal VOC, roLabelImg, DIOR-R and HRSC."""
 
 from collections.abc import Sequence
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-import numpy as np
-
-from oop_dist.storage.urls import name as base_name
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import LabelFiles, number
-from oop_workflows.truth.names import without_extension
+from oop_workflows.truth.files import LabelFiles, number, parse_xml
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.table import GroundTruth
 
@@ -19,8 +14,6 @@ _ROTATED = ("cx", "cy", "w", "h", "angle")
 _CORNERS = tuple(f"{axis}_{at}" for at in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy")
 _HRSC_UPRIGHT = tuple(f"box_{tag}" for tag in _UPRIGHT)
 _HRSC_ROTATED = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
-# roLabelImg keeps angles within one turn, and HRSC within half of one.
-_LARGEST_RADIANS = 2 * np.pi + 0.01
 
 
 def read_xml(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
@@ -40,35 +33,27 @@ def read_xml(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
     return builder.build(f"{' and '.join(sorted(dialects)) or 'VOC'} XML", folder=files.folder)
 
 
-def parse_xml(url: str, data: bytes) -> Element:
-    try:
-        root = ElementTree.fromstring(data.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise OopError(f"{url} is not well-formed XML in UTF-8 or the encoding that it declares: {error}.") from None
-    if root.tag.startswith("{"):
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]
-    return root
-
-
 def class_name(element: Element, tag: str = "name") -> str:
     return _text(element, tag) or "object"
 
 
 def _read_annotation(root: Element, url: str, name: str, builder: TruthBuilder) -> set[str]:
     size = _size(root.find("size"), ("width", "height"))
-    image = _add_image(builder, url, name, _text(root, "filename"), size)
+    image = builder.add_image_of_file(name, url, size, _text(root, "filename"))
     dialects = set()
     # Direct children only: the boxes of an object's <part> elements are not objects.
     for found in root.findall("object"):
         rotated, upright = found.find("robndbox"), found.find("bndbox")
         if rotated is not None and rotated.find(_CORNERS[0]) is not None:
-            corners = np.array(_numbers(rotated, _CORNERS), np.float32).reshape(4, 2)
-            builder.add_object(image, class_name(found), outline=Polygons((corners,)))
+            builder.add_object(image, class_name(found), outline=Polygons.of(_numbers(rotated, _CORNERS)))
             dialects.add("DIOR-R")
         elif rotated is not None:
-            builder.add_object(image, class_name(found), box=_rotated_box(rotated, _ROTATED))
+            builder.add_object(image, class_name(found), box=_numbers(rotated, _ROTATED))
             dialects.add("roLabelImg")
+        elif upright is not None and (turn := found.find("attributes/attribute[name='rotation']")) is not None:
+            # CVAT counts pixels from 0 here too.
+            builder.add_rectangle(image, class_name(found), _numbers(upright, _UPRIGHT), *_numbers(turn, ["value"]))
+            dialects.add("CVAT's VOC")
         elif upright is not None:
             if upright.find("angle") is not None or _text(found, "rotation") not in ("", "0", "0.0"):
                 raise ValueError("a <bndbox> comes with an angle whose unit and sign no format defines")
@@ -82,23 +67,11 @@ def _read_annotation(root: Element, url: str, name: str, builder: TruthBuilder) 
 
 
 def _read_hrsc(root: Element, url: str, name: str, builder: TruthBuilder) -> None:
-    image = _add_image(
-        builder, url, name, _text(root, "Img_FileName"), _size(root, ("Img_SizeWidth", "Img_SizeHeight"))
-    )
+    size = _size(root, ("Img_SizeWidth", "Img_SizeHeight"))
+    image = builder.add_image_of_file(name, url, size, _text(root, "Img_FileName"))
     for found in root.iter("HRSC_Object"):
         upright = _numbers(found, _HRSC_UPRIGHT) if _text(found, _HRSC_UPRIGHT[0]) else None
-        builder.add_object(
-            image, class_name(found, "Class_ID"), box=_rotated_box(found, _HRSC_ROTATED), upright=upright
-        )
-
-
-def _add_image(builder: TruthBuilder, url: str, name: str, mentioned: str, size: tuple[int, int]) -> int:
-    """A label file is named after its image, and also mentions it. Renaming often leaves the two at odds."""
-    own, mentioned = base_name(name), base_name(mentioned.replace("\\", "/"))
-    beside = name.removesuffix(own) + mentioned
-    if without_extension(mentioned) == own:
-        return builder.add_image(beside, url, size)
-    return builder.add_image(name, url, size, alias=beside if mentioned and mentioned != own else "")
+        builder.add_object(image, class_name(found, "Class_ID"), box=_numbers(found, _HRSC_ROTATED), upright=upright)
 
 
 def _size(element: Element | None, tags: tuple[str, str]) -> tuple[int, int]:
@@ -108,13 +81,6 @@ def _size(element: Element | None, tags: tuple[str, str]) -> tuple[int, int]:
     if not (0 <= width < 2**31 and 0 <= height < 2**31):
         raise ValueError(f"{width:g}×{height:g} is not an image's size")
     return round(width), round(height)
-
-
-def _rotated_box(element: Element, tags: Sequence[str]) -> list[float]:
-    box = _numbers(element, tags)
-    if abs(box[4]) > _LARGEST_RADIANS:
-        raise ValueError(f"<{tags[4]}> is {box[4]:g}, but this format's angles are radians")
-    return box
 
 
 def _numbers(element: Element, tags: Sequence[str]) -> list[float]:

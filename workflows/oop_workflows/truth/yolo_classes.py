@@ -7,6 +7,7 @@ from oop_dist.storage import Storage
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
 from oop_workflows.truth.files import decode_text, suffix
+from oop_workflows.truth.plausibility import KEEP_THE_BOX
 
 _USUAL_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")
 # From `labels/train` or `train/labels` up to the data set's root.
@@ -36,7 +37,10 @@ def _names(url: str, text: str) -> dict[int, str]:
     try:
         # Every value stays text, so that a class called `no` does not become False.
         document = yaml.load(text, yaml.BaseLoader)
-        names = document.get("names", []) if isinstance(document, dict) else []
+        document = document if isinstance(document, dict) else {}
+        if "kpt_shape" in document:
+            raise OopError(f"{url} has kpt_shape, so its labels are for pose. {KEEP_THE_BOX}")
+        names = document.get("names", [])
         pairs = names.items() if isinstance(names, dict) else enumerate(names if isinstance(names, list) else [])
         return {int(position): str(name) for position, name in pairs}
     except (yaml.YAMLError, ValueError) as error:
