@@ -145,11 +145,11 @@ class _Lister:
             raise UsageError(f"Nothing matches {pattern}.")
 
     def _add_list(self, url: str) -> None:
-        lines, folder = list(_lines(url, self._storage.read(url))), urls.parent(url)
+        lines = list(_lines(url, self._storage.read(url)))
         # Backslashes are Windows' separators, unless a file really has them in its name.
-        literal = self._stat_all([urls.resolve(line, folder) for line in lines if "\\" in line])
+        literal = self._stat_all([urls.resolve(line, url) for line in lines if "\\" in line])
         entries = [
-            urls.resolve(line if literal and urls.resolve(line, folder) in literal else line.replace("\\", "/"), folder)
+            urls.resolve(line if literal and urls.resolve(line, url) in literal else line.replace("\\", "/"), url)
             for line in lines
         ]
         found = self._stat_all(entries)

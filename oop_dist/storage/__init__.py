@@ -37,11 +37,11 @@ class Storage:
         options = credentials.with_environment(self._options) if has_been_remote else self._options
         return type(self), (options, self._patience)
 
-    def impatient(self) -> "Storage":
-        """The same storage with one quick retry, for what is not worth waiting for."""
-        twin = copy.copy(self)
-        twin._patience, twin._backends = 0, self._backends
-        return twin
+    def impatient(self, share: float = 0) -> "Storage":
+        """The same storage with this share of its patience. With none, it still makes one quick retry."""
+        other = copy.copy(self)
+        other._patience, other._backends = self._patience * share, self._backends
+        return other
 
     def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
         return self._do("read", url, lambda backend: backend.read(url, start, end))
@@ -107,14 +107,15 @@ class Storage:
     def remove(self, url: str) -> None:
         self._do("remove", url, lambda backend: backend.remove(url))
 
-    def _backend(self, url: str) -> Backend:
+    def _backend(self, url: str, afresh: bool = False) -> Backend:
         origin = urls.origin(url)
-        if origin not in self._backends:
+        if afresh or origin not in self._backends:
             from oop_dist.storage import remote
 
             protocol = urls.protocol(url)
-            kind = remote.S3Backend if protocol in ("s3", "s3a") else remote.FsspecBackend
-            self._backends[origin] = kind(origin, credentials.options_for(protocol, self._options))
+            kind = remote.BACKENDS.get(protocol, remote.FsspecBackend)
+            options = credentials.options_for(protocol, self._options)
+            self._backends[origin] = kind(origin, options | {"skip_instance_cache": True} if afresh else options)
         return self._backends[origin]
 
     def _do(self, verb: str, url: str, operation: Callable[[Backend], T]) -> T:
@@ -122,21 +123,29 @@ class Storage:
             return verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError)
 
         def is_refusal(error: BaseException) -> bool:
-            return urls.is_local(url) or isinstance(error, PermissionError) or "Credential" in type(error).__name__
+            return urls.is_local(url) or isinstance(error, PermissionError) or _lacks_credentials(error)
 
         def may_pass(error: BaseException) -> bool:
             lasting = OopError | TypeError | NotImplementedError | IsADirectoryError | NotADirectoryError
             return isinstance(error, Exception) and not isinstance(error, lasting) and not is_missing(error)
 
-        try:
+        def attempt() -> T:
             try:
                 return operation(self._backend(url))
+            except Exception as error:
+                if _lacks_credentials(error):
+                    self._backend(url, afresh=True)  # A client that once found none never looks again.
+                raise
+
+        try:
+            try:
+                return attempt()
             except Exception as error:
                 if not may_pass(error):
                     raise
                 # Refusals seldom pass, and someone is usually waiting to hear of them.
                 patience = self._patience / (10 if is_refusal(error) else 1)
-            return _retrying(patience, may_pass)(lambda: operation(self._backend(url)))
+            return _retrying(patience, may_pass)(attempt)
         except OopError:
             raise
         except Exception as error:
@@ -146,6 +155,10 @@ class Storage:
             # Not chained: the cause may quote a signed request.
             kind = RefusedError if is_refusal(error) else StorageError
             raise kind(f"Cannot {verb} {url}: {reason.rstrip('.') or type(error).__name__}.") from None
+
+
+def _lacks_credentials(error: BaseException) -> bool:
+    return "Credential" in type(error).__name__
 
 
 def _retrying(patience: float, may_pass: Callable[[BaseException], bool]) -> Any:

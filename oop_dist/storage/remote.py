@@ -7,6 +7,7 @@ from typing import Any
 
 import fsspec
 
+from oop_dist.errors import OneFileError
 from oop_dist.storage import urls
 from oop_dist.storage.backend import File, Page, temporary_beside
 from oop_kernels.errors import UsageError
@@ -76,15 +77,47 @@ class FsspecBackend:
     def _info(self, url: str) -> dict[str, Any]:
         try:
             return self.fs.info(url)
-        except FileNotFoundError as error:
-            # The HTTP filesystem says "not found" for an outage too, and keeps the reason as the cause.
-            if urls.is_web(url) and getattr(error.__cause__, "status", 0) not in (404, 410):
-                raise OSError(str(error.__cause__)) from None
+        except FileNotFoundError:
             return {}
 
     def _make_parent(self, url: str) -> None:
         if not self._uploads_whole:
             self.fs.makedirs(urls.parent(url), exist_ok=True)
+
+
+class WebBackend(FsspecBackend):
+    """http(s). The client's own errors quote the URL, so only their status or kind is passed on."""
+
+    def read(self, url: str, start: int | None, end: int | None) -> bytes:
+        try:
+            content = self.fs.cat_file(_address(url), start=start, end=end)
+        except (FileNotFoundError, OneFileError):
+            raise
+        except Exception as error:
+            raise _web_error(error) from None
+        ignored_range = end is not None and len(content) > end - (start or 0)
+        return content[start:end] if ignored_range else content
+
+    def _info(self, url: str) -> dict[str, Any]:
+        try:
+            return self.fs.info(_address(url))
+        except FileNotFoundError as error:
+            # The HTTP filesystem says "not found" for an outage too, and keeps the reason as the cause.
+            if getattr(error.__cause__, "status", 0) in (404, 410):
+                return {}
+            raise _web_error(error.__cause__ or error) from None
+
+
+def _address(url: str) -> str:
+    if urls.is_stripped(url):
+        raise OneFileError(f"Cannot read {url}: its URL had a user part or query, which is not stored; name it again.")
+    return urls.address(url)
+
+
+def _web_error(error: BaseException) -> OSError:
+    if status := getattr(error, "status", None):
+        return (PermissionError if 400 <= status < 500 and status not in (408, 429) else OSError)(f"HTTP {status}")
+    return OSError(getattr(error, "strerror", None) or type(error).__name__)
 
 
 class S3Backend(FsspecBackend):
@@ -107,6 +140,23 @@ class S3Backend(FsspecBackend):
         # A multipart upload has no reply.
         return _file(url, (self.fs.pipe_file(url, data) or self.fs.info(url)) | {"size": len(data)}).version
 
+    def stat(self, url: str) -> File | None:
+        try:
+            file = super().stat(url)
+        except PermissionError:
+            # AWS forbids asking about the key `photos` under a policy for `photos/*`.
+            if self._holds_files(url):
+                return None
+            raise
+        # Some tools mark a folder with an empty key of its name.
+        return None if file and not file.size and self._holds_files(url) else file
+
+    def _holds_files(self, url: str) -> bool:
+        try:
+            return self.is_folder(url)
+        except PermissionError:
+            return False
+
     def is_folder(self, url: str) -> bool:
         return url == self._origin or bool(self._list(url, MaxKeys=1).get("Contents"))
 
@@ -125,6 +175,9 @@ class S3Backend(FsspecBackend):
             return self.fs.call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, **self.fs.req_kw, **arguments)
         except FileNotFoundError:
             raise UsageError(f"The bucket {self._origin} does not exist.") from None
+
+
+BACKENDS: dict[str, type[FsspecBackend]] = {"s3": S3Backend, "s3a": S3Backend, "http": WebBackend, "https": WebBackend}
 
 
 def _file(url: str, info: dict[str, Any]) -> File:

@@ -1,5 +1,6 @@
 """Locations are plain strings: an absolute local path, or `protocol://...`."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -10,24 +11,62 @@ from oop_kernels.errors import UsageError
 Location = str | os.PathLike[str]
 
 _PROTOCOL = re.compile(r"([A-Za-z][\w+.-]+)://")
-_CHAINED = re.compile(r"[\w+.-]+(://.*)?::.*://")
+_CHAINED = re.compile(r"[\w+.-]+(://[^?]*)?::[^?]*://")
 # A password may hold slashes, as half of AWS's secret keys do; a port before a path is none.
-_SECRET = re.compile(
-    r"^[^/]*//[^/@[]*:(?:[^/@]*|(?!\d+/)[^@]*)@|^https?:.*[?&][\w-]*(sig|signature|token|key)=", re.IGNORECASE
-)
+_PASSWORD = re.compile(r"^[^/]*//[^/@[]*:(?:[^/@]*|(?!\d+/)[^@]*)@")
+_WEB = re.compile(r"(https?://)([^/?#]*@)?([^?#]*)(?:\?([^#]*))?", re.IGNORECASE)
+
+
+class PrivateUrl(str):
+    """An http(s) URL whose user part or query may be secret.
+
+    As text it is the URL without them, followed by `#` and a hash of the query, and that is all that can be printed or
+    stored. Only `Storage` reads `address`, the whole URL, which pickling carries to the workers.
+    """
+
+    address: str
 
 
 def absolute(location: Location) -> str:
     """The one spelling of a path or URL that is stored and compared."""
+    if isinstance(location, PrivateUrl):
+        return location
     text = os.fspath(location)
-    if _SECRET.search(text) and not is_local(text):
+    if web := _WEB.match(text):
+        text = web[1].lower() + web[3]
+    if _PASSWORD.search(text) and not is_local(text):
         raise UsageError("URLs are recorded in the output, so give passwords and tokens with --storage-option.")
     if _CHAINED.match(text):
         raise UsageError("Chained URLs (with '::') are not supported; name the folder or the archive itself.")
     if not text:
         raise UsageError("A path is empty.")
+    if web and (web[2] or web[4]):
+        tag = hashlib.sha256(f"{text}?{web[4] or ''}".encode(errors="replace")).hexdigest()[:12]
+        private = PrivateUrl(f"{text.rstrip('/')}#{tag}")
+        private.address = web[1].lower() + web[0][len(web[1]) :]
+        return private
     text = text.removeprefix("file://").removeprefix("local://")
     return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+
+
+def address(url: str) -> str:
+    """The whole URL, secrets included. Never print or store it."""
+    return url.address if isinstance(url, PrivateUrl) else url
+
+
+def bare(url: str) -> str:
+    """A URL without the hash that stands for its query."""
+    return url.partition("#")[0] if is_web(url) else url
+
+
+def is_stripped(url: str) -> bool:
+    """Whether this is the stored text of a `PrivateUrl`, which cannot be fetched."""
+    return is_web(url) and "#" in url and not isinstance(url, PrivateUrl)
+
+
+def without_secrets(text: str) -> str:
+    """Remove the user part and query from every http(s) URL in a message."""
+    return re.sub(r"(https?://)(?:[^/?#\s]*@)?([^?\s]*)(?:\?\S*)?", r"\1\2", text, flags=re.IGNORECASE)
 
 
 def protocol(url: str) -> str:
@@ -45,24 +84,27 @@ def is_web(url: str) -> bool:
 
 def origin(url: str) -> str:
     """`s3://bucket` or `https://host`; empty for a local path."""
-    return "" if is_local(url) else "/".join(url.split("/", 3)[:3])
+    return "" if is_local(url) else "/".join(bare(url).split("/", 3)[:3])
 
 
 def parent(url: str) -> str:
     """The enclosing folder, with no trailing slash: the local root is the empty string."""
-    return url if url == origin(url) else url.rpartition("/")[0]
+    return origin(url) if bare(url) == origin(url) else url.rpartition("/")[0]
 
 
 def name(url: str) -> str:
-    return url.rpartition("/")[2]
+    return bare(url).rpartition("/")[2]
 
 
-def resolve(reference: str, folder: str) -> str:
-    """The absolute form of a path or URL that is written in a file in `folder`."""
+def resolve(reference: str, file: str) -> str:
+    """The absolute form of a path or URL that is written in `file`. A relative one shares the file's user part."""
     if not is_local(reference) or reference.startswith(("/", "~/")):
         return absolute(reference)
-    start = origin(folder)
-    return start + posixpath.normpath(f"{folder[len(start) :]}/{reference}")
+    start = origin(file)
+    path = posixpath.normpath(f"{parent(file)[len(start) :]}/{reference}")
+    return (
+        absolute(f"{web[1]}{web[2] or ''}{name(start)}{path}") if (web := _WEB.match(address(file))) else start + path
+    )
 
 
 def common_folder(folders: Iterable[str]) -> str:

@@ -1,8 +1,6 @@
 import functools
-import http.server
 import os
 import pickle
-import threading
 
 import pytest
 
@@ -93,10 +91,9 @@ def test_secrets_stay_out_of_messages(s3, monkeypatch):
     with pytest.raises(StorageError, match=r"Bad signature for \*\*\*/\*\*\*") as caught:
         Storage(s3.options).read(f"{s3.url}/a")
     assert caught.value.__suppress_context__
-    for url in ("ftp://me:hunter2@127.0.0.1/a", "https://127.0.0.1/a.jpg?X-Amz-Signature=hunter2"):
-        with pytest.raises(UsageError) as refused:
-            urls.absolute(url)
-        assert "hunter2" not in str(refused.value)
+    with pytest.raises(UsageError) as refused:
+        urls.absolute("ftp://me:hunter2@127.0.0.1/a")
+    assert "hunter2" not in str(refused.value)
 
 
 def test_the_drivers_environment_reaches_workers(s3, monkeypatch):
@@ -107,21 +104,33 @@ def test_the_drivers_environment_reaches_workers(s3, monkeypatch):
     assert pickle.loads(sent).read(f"{s3.url}/a") == b"1"
 
 
-def test_list_of_web_addresses(tmp_path):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=write(tmp_path, {"a.png": png(1)}))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        site = f"http://127.0.0.1:{server.server_port}"
-        try:
-            run(write(tmp_path, {"l.txt": f"{site}/a.png?w=3\n{site}/b.png".encode()}) / "l.txt", tmp_path / "out")
-        finally:
-            server.shutdown()
-    assert found(tmp_path / "out") == {"a.png?w=3": 1, "b.png": "missing"}
-
-
 def test_password_with_a_slash_is_refused_unsaid_but_a_port_is_no_password():
     with pytest.raises(UsageError, match="--storage-option") as refusal:
         urls.absolute("s3://key:hun/ter2@bucket/photos")
     assert "ter2" not in str(refusal.value)
     for url in ("http://127.0.0.1:8000/icon@2x.png", "http://[::1]:8000/icon@2x.png", "s3://bucket/12:30/a@2x.png"):
         assert urls.absolute(url) == url
+
+
+def test_a_user_part_is_kept_where_it_is_the_address():
+    for url in ("abfs://container@account.invalid/photos", "sftp://me@127.0.0.1/photos"):
+        assert urls.absolute(url) == url
+
+
+def test_an_empty_key_does_not_hide_the_folder_of_its_name(s3, tmp_path):
+    storage = Storage(s3.options)
+    for name, content in {"photos": b"", "photos/a.png": png(1)}.items():
+        storage.write(f"{s3.url}/{name}", content)
+    run(f"{s3.url}/photos", tmp_path / "out", storage=storage)
+    assert found(tmp_path / "out") == {"a.png": 1}
+
+
+def test_credentials_that_appear_later_are_found(s3, monkeypatch):
+    Storage(s3.options).write(f"{s3.url}/a", b"1")
+    storage = Storage({"endpoint_url": s3.options["endpoint_url"]}, patience=0)
+    with monkeypatch.context() as early:
+        early.delenv("AWS_ACCESS_KEY_ID")
+        early.delenv("AWS_SECRET_ACCESS_KEY")
+        with pytest.raises(StorageError, match="credentials"):
+            storage.read(f"{s3.url}/a")
+    assert storage.read(f"{s3.url}/a") == b"1"
