@@ -97,8 +97,10 @@ def _tiny_model():
 _MODEL = _tiny_model()
 
 
-def run(inputs, output, execution=None, *, storage=None, timeout=None, top_k=1000, shard_size=3, **options):
-    method = Method(Settings("paper", top_k, model=_MODEL), timeout=timeout, proposer=ByShade)
+def run(
+    inputs, output, execution=None, *, storage=None, timeout=None, top_k=1000, shard_size=3, proposer=ByShade, **options
+):
+    method = Method(Settings("paper", top_k, model=_MODEL), timeout=timeout, proposer=proposer)
     inputs = inputs if isinstance(inputs, list) else [inputs]
     storage = storage or Storage(patience=0.01)
     request = driver.Request(inputs, urls.absolute(output), method, storage, shard_size=shard_size, **options)

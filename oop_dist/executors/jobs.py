@@ -11,7 +11,7 @@ import cloudpickle
 from oop_dist.errors import IncompleteError, OneFileError, StorageError
 from oop_dist.executors import Execution, Executor
 from oop_dist.executors.progress import Progress
-from oop_dist.executors.task import result_of
+from oop_dist.executors.task import Call, result_of
 
 __all__ = ["Execution", "Workers", "run_job"]
 
@@ -59,7 +59,6 @@ class Workers:
         state: Any,
         *,
         setup: Callable[[Any], Any] | None = None,
-        rescue: Callable[[Any, U], R] | None = None,
         label: str = "Working",
         size: Callable[[U], int] = lambda unit: 1,
     ) -> Iterator[tuple[U, R]]:
@@ -67,7 +66,6 @@ class Workers:
 
         Args:
             setup: each worker calls it once, and its tasks get `setup(state)` in place of `state`.
-            rescue: takes the place of `task` for a unit whose worker has died.
             size: how far a unit moves the progress bar.
 
         Raises:
@@ -84,7 +82,7 @@ class Workers:
             while waiting or running:
                 while waiting and len(running) < self._window():
                     unit, losses = waiting.popleft()
-                    call = cloudpickle.dumps((rescue if losses and rescue else task, unit))
+                    call = cloudpickle.dumps(Call(task, unit, self._execution.kind != "inline", losses > 0))
                     running[executor.submit(key, job, call)] = unit, losses
                 # The timeout lets the window follow a cluster that grows.
                 for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:

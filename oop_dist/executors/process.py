@@ -14,7 +14,7 @@ import time
 from multiprocessing.connection import Connection
 
 from oop_dist.errors import WorkerLostError
-from oop_dist.executors import task
+from oop_dist.executors import task, watchdog
 
 _MAIN = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[3:];"
@@ -22,8 +22,22 @@ _MAIN = (
 )
 
 
+_TICK = 0.1
+
+
+class TimedOutError(WorkerLostError):
+    """A supervised process passed its time limit, and was killed."""
+
+
 class WorkerProcess:
-    def __init__(self) -> None:
+    """A child that performs calls.
+
+    Args:
+        supervised: time its `exit_after` blocks from here, not counting the time for which either process is suspended.
+    """
+
+    def __init__(self, supervised: bool = False) -> None:
+        self._supervised = supervised
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -37,9 +51,12 @@ class WorkerProcess:
 
     def perform(self, key: str, job: bytes, call: bytes) -> bytes:
         try:
-            self._connection.send((key, None if key == self._key else job, call))
+            self._connection.send((key, None if key == self._key else job, call, self._supervised))
             self._key = key
-            return self._connection.recv_bytes()
+            while not isinstance(reply := self._connection.recv(), bytes):
+                if reply is not None:
+                    self._wait_for_message(reply)
+            return reply
         except (EOFError, OSError):
             code = self._process.wait()
             reason = signal.strsignal(-code) if code < 0 else f"exit status {code}"
@@ -49,15 +66,29 @@ class WorkerProcess:
         self._process.kill()
         self._process.wait()
 
+    def _wait_for_message(self, limit: float) -> None:
+        import psutil
+
+        spent, last = 0.0, time.monotonic()
+        while not self._connection.poll(_TICK):
+            now = time.monotonic()
+            if psutil.Process(self._process.pid).status() != psutil.STATUS_STOPPED:
+                spent += min(now - last, 2 * _TICK)  # A longer tick means that this process was suspended.
+            last = now
+            if spent > limit:
+                self.kill()
+                raise TimedOutError(f"no result after {limit:.0f} s")
+
 
 def serve(descriptor: int, parent: int) -> None:
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     connection, job = Connection(descriptor), b""
     try:
         while True:
-            key, new_job, call = connection.recv()
+            key, new_job, call, supervised = connection.recv()
+            watchdog.supervisor = connection.send if supervised else None
             job = new_job or job
-            connection.send_bytes(task.perform(key, job, call))
+            connection.send(task.perform(key, job, call))
     except (EOFError, OSError):
         os._exit(0)
 

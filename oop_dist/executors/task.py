@@ -1,10 +1,12 @@
 """The task body that every executor runs."""
 
+import contextlib
 import pickle
 import sys
 import threading
 import traceback
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -17,6 +19,27 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 _current = threading.local()
 
 
+class Call(NamedTuple):
+    task: Callable[[Any, Any], Any]
+    unit: Any
+    in_worker: bool = True
+    after_loss: bool = False  # a worker has already died under this unit
+
+
+def is_in_worker() -> bool:
+    """Whether this thread is running a task in a process that may be lost."""
+    return bool((call := getattr(_current, "call", None)) and call.in_worker)
+
+
+def is_after_loss() -> bool:
+    return bool((call := getattr(_current, "call", None)) and call.after_loss)
+
+
+def at_end(action: Callable[[], object]) -> None:
+    """Do this when the present task ends."""
+    _current.cleanup.callback(action)
+
+
 def perform(key: str, job: bytes, call: bytes) -> bytes:
     """Run one call with its job's state, which is set up once. An error is returned, to look the same everywhere."""
     try:
@@ -24,8 +47,10 @@ def perform(key: str, job: bytes, call: bytes) -> bytes:
             setup, state = pickle.loads(job)
             _current.state = setup(state) if setup else state
             _current.key = key
-        task, unit = pickle.loads(call)
-        return cloudpickle.dumps((task(_current.state, unit), None))
+        with contextlib.ExitStack() as _current.cleanup:
+            _current.call = pickle.loads(call)
+            _current.cleanup.callback(delattr, _current, "call")
+            return cloudpickle.dumps((_current.call.task(_current.state, _current.call.unit), None))
     except OopError as error:
         error.__context__ = None  # Once Dask is imported, tracebacks and causes would be pickled too.
         return cloudpickle.dumps((None, error.with_traceback(None)))

@@ -4,23 +4,37 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+from oop_dist.executors import task
+
+_BACKSTOP = 600  # seconds past a supervised limit, in case the supervisor is gone
 
 _deadlines: dict[int, float] = {}  # by thread: a Dask worker may run several tasks
 _lock = threading.Lock()
 
+# In a process whose parent times it, this tells the parent each limit.
+supervisor: Callable[[float | None], None] | None = None
+
 
 @contextlib.contextmanager
 def exit_after(seconds: float | None) -> Iterator[None]:
-    """End this process if the block takes longer. An unhandled SIGALRM does so even if the GIL is held."""
-    if seconds is None:
+    """End this worker if the block takes longer. An unhandled SIGALRM does so even if the GIL is held.
+
+    It does nothing outside a worker, where the process is the caller's own. Blocks must not be nested.
+    """
+    if seconds is None or not task.is_in_worker():
         yield
         return
-    _set(time.monotonic() + seconds)
+    if supervisor:
+        supervisor(seconds)
+    _set(time.monotonic() + seconds + (_BACKSTOP if supervisor else 0))
     try:
         yield
     finally:
         _set(None)
+        if supervisor:
+            supervisor(None)
 
 
 def _set(deadline: float | None) -> None:

@@ -60,7 +60,7 @@ def run(request: Request, execution: Execution) -> Outcome:
                 _compile_aloud(request.method)
             shared = output, request.method, state.manifest.generation, time.time()
             batches = _batches(output, state, workers.slots())
-            options: dict[str, Any] = {"setup": _start_worker, "rescue": _rescue, "label": "Images", "size": _size}
+            options: dict[str, Any] = {"setup": _start_worker, "label": "Images", "size": _size}
             try:
                 for _, done in workers.map(_process, batches, shared, **options):
                     progress.add(done)
@@ -181,7 +181,3 @@ def _start_worker(shared: tuple[Output, Method, int, float]) -> Any:
 
 def _process(worker: Any, batch: Batch) -> dict[int, Commit]:
     return worker.process(batch)
-
-
-def _rescue(worker: Any, batch: Batch) -> dict[int, Commit]:
-    return worker.rescue(batch)

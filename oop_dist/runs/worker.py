@@ -11,13 +11,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from oop_dist.decoding import Content, RasterFile
 from oop_dist.errors import ImageError, OneFileError
+from oop_dist.executors.isolation import Isolated
+from oop_dist.executors.task import is_after_loss
 from oop_dist.output import Output
 from oop_dist.output.commits import Commit
 from oop_dist.output.manifest import Batch, Shard
 from oop_dist.output.tables import ImageRow, Result
 from oop_dist.runs import publishing
 from oop_dist.runs.method import Method
-from oop_dist.runs.searching import Found, Quarantine, Searcher
+from oop_dist.runs.searching import Found, Searcher
 from oop_dist.sources.archives import version_of
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
@@ -31,19 +33,12 @@ _Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # earlier r
 class ShardWorker:
     def __init__(self, output: Output, method: Method, generation: int, started: float) -> None:
         self._output, self._method, self._generation, self._started = output, method, generation, started
-
-    @functools.cached_property
-    def _searcher(self) -> Searcher:
-        return Searcher(self._method)
+        self._searcher = Isolated(functools.partial(Searcher, method))
 
     def process(self, batch: Batch) -> dict[int, Commit]:
-        # Built when the first image needs it, so that the kernels load while the next ones are on their way.
-        return self._process(batch, lambda: self._searcher)
-
-    def rescue(self, batch: Batch) -> dict[int, Commit]:
-        """The same for a batch whose worker died, perhaps after publishing some of it."""
-        with Quarantine(self._method) as searcher:
-            return self._process([(shard, True) for shard, _ in batch], lambda: searcher)
+        return self._process(
+            [(shard, has_files or is_after_loss()) for shard, has_files in batch], lambda: self._searcher
+        )
 
     def _process(self, batch: Batch, searcher: Callable[[], _Search]) -> dict[int, Commit]:
         """One stream of reads runs ahead through the whole batch, and writes follow behind."""

@@ -1,33 +1,24 @@
-"""One pass over labelled images on the executors, giving sums that add up shard by shard."""
+"""One pass over labelled images on the executors, giving sums that add up."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
-import cv2
 import numpy as np
 
 from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
 from oop_dist.executors.jobs import Workers
 from oop_dist.executors.warmup import warm_proposer
-from oop_dist.sources.loading import load_images
+from oop_dist.sources.processing import map_images
 from oop_dist.storage import Storage
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
 from oop_workflows.labelled.examples import Examples
-from oop_workflows.truth import Objects
+from oop_workflows.truth import GroundTruth, Objects
 
 # Gets None for an image that cannot be decoded. Its values are added with `+`, key by key.
 Measure = Callable[[Proposer, Picture | None, Objects], dict[str, Any]]
-
-_LEAST_SHARD, _MOST_SHARD, _SHARDS = 4, 256, 32
-
-
-class _Worker(NamedTuple):
-    proposer: Proposer
-    storage: Storage
-    ignore_exif: bool
 
 
 class Passes:
@@ -38,22 +29,19 @@ class Passes:
         self.failed: set[str] = set()
 
     def add_up(self, measure: Measure, examples: Examples, settings: Settings, label: str) -> dict[str, Any]:
-        """Shards are cut by the images alone and added in order, so the sums are the same on every executor."""
-        size = int(np.clip(len(examples) // _SHARDS, _LEAST_SHARD, _MOST_SHARD))
-        rows = np.split(np.arange(len(examples)), range(size, len(examples), size))
-        shards = list(enumerate(map(examples.select, rows)))
-        total: dict[str, Any] = {}
-        early, following = {}, 0
-        state = (settings, self._storage, self._ignore_exif)
-        task = partial(_measure_shard, measure)
-        for (number, _), (sums, failed) in self._workers.map(
-            task, shards, state, setup=_set_up, label=label, size=lambda shard: len(shard[1])
-        ):
-            self.failed.update(failed)
-            early[number] = sums
-            while following in early:
-                add_to(total, early.pop(following))
-                following += 1
+        """Each image's measures, added in the images' order so that the sums are the same on every executor."""
+        truth, total = examples.truth, dict[str, Any]()
+        labels = [truth.select(np.array([row])) for row in range(len(examples))]
+        build = partial(_Measuring, measure, settings)
+        results = map_images(
+            self._workers, self._storage, examples.items, labels, build, label=label, ignore_exif=self._ignore_exif
+        )
+        proposer = cache(partial(Proposer, settings))
+        for row, (item, sums) in enumerate(zip(examples.items, results, strict=True)):
+            if isinstance(sums, ImageError):
+                self.failed.add(item.image_id)
+                sums = measure(proposer(), None, truth.objects_of(row, (0, 0)))
+            add_to(total, sums)
         return total
 
 
@@ -61,22 +49,12 @@ def add_to(total: dict[str, Any], sums: dict[str, Any]) -> None:
     total |= {key: total[key] + value if key in total else value for key, value in sums.items()}
 
 
-def _set_up(state: tuple[Settings, Storage, bool]) -> _Worker:
-    cv2.setNumThreads(1)
-    return _Worker(warm_proposer(state[0]), *state[1:])
+class _Measuring:
+    def __init__(self, measure: Measure, settings: Settings) -> None:
+        self._measure, self._proposer = measure, warm_proposer(settings)
 
+    def working_size(self, labels: GroundTruth, width: int, height: int) -> tuple[int, int]:
+        return self._proposer.working_size(width, height)
 
-def _measure_shard(
-    measure: Measure, worker: _Worker, shard: tuple[int, Examples]
-) -> tuple[dict[str, Any], Sequence[str]]:
-    (_, examples), proposer = shard, worker.proposer
-    total: dict[str, Any] = {}
-    failed = []
-    loaded = load_images(worker.storage, examples.items, proposer.working_size, ignore_exif=worker.ignore_exif)
-    for row, (item, picture) in enumerate(loaded):
-        if isinstance(picture, ImageError):
-            failed.append(item.image_id)
-            add_to(total, measure(proposer, None, examples.truth.objects_of(row, (0, 0))))
-        else:
-            add_to(total, measure(proposer, picture, examples.truth.objects_of(row, picture.size)))
-    return total, failed
+    def __call__(self, labels: GroundTruth, picture: Picture) -> dict[str, Any]:
+        return self._measure(self._proposer, picture, labels.objects_of(0, picture.size))

@@ -102,8 +102,7 @@ def run(
     request = driver.Request(
         inputs=inputs,
         output=output,
-        # A timeout ends the process, which inline is the caller's own.
-        method=Method(settings, ignore_exif, None if executor == "inline" else image_timeout, bands=parse_bands(bands)),
+        method=Method(settings, ignore_exif, image_timeout, bands=parse_bands(bands)),
         storage=storage,
         selection=Selection(_several(include), _several(exclude)),
         shard_size=shard_size,

@@ -1,0 +1,106 @@
+"""Work on each image's pixels in workers, such that one image that hangs or crashes costs only itself."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+from oop_dist.decoding import Content, Picture, open_image
+from oop_dist.errors import ImageError, OneFileError
+from oop_dist.executors import budget
+from oop_dist.executors.isolation import Isolated
+from oop_dist.executors.jobs import Workers
+from oop_dist.executors.watchdog import exit_after
+from oop_dist.sources.items import Item
+from oop_dist.sources.loading import fetch_images
+from oop_dist.storage import Storage
+
+R = TypeVar("R", covariant=True)
+
+TIMEOUT = 60.0
+PIXELS_PER_TIMEOUT = 16_000_000
+_TIMEOUTS_FOR_WORK = 10
+_LEAST_BATCH, _MOST_BATCH, _BATCHES = 4, 64, 32
+
+
+class PictureWork(Protocol[R]):
+    """What is done with an image. `extra` is whatever else the work needs to know of it, such as its labels."""
+
+    def working_size(self, extra: Any, width: int, height: int, /) -> tuple[int, int]:
+        """The least size at which an image of this full size must be decoded."""
+
+    def __call__(self, extra: Any, picture: Picture, /) -> R: ...
+
+
+class ImageProcessor(Generic[R]):
+    """Fetches, decodes and works on images, inside a task. Build one in a job's `setup`.
+
+    Args:
+        build: makes the work, once in each process. It must be picklable.
+        timeout: seconds to decode 16 megapixels. The work itself gets ten times as long.
+        decoding: `ignore_exif` and `bands`.
+    """
+
+    def __init__(
+        self, storage: Storage, build: Callable[[], PictureWork[R]], timeout: float = TIMEOUT, **decoding: Any
+    ) -> None:
+        self._storage = storage
+        self._isolated: Isolated[R] = Isolated(lambda: functools.partial(_process, build(), timeout, decoding))
+
+    def __call__(self, items: Sequence[Item], extras: Sequence[Any]) -> Iterator[R | ImageError | OneFileError]:
+        """Each image's result, its fault, or the reason that it cannot be read just now; in order."""
+        for (_, content), extra in zip(fetch_images(self._storage, items), extras, strict=True):
+            try:
+                yield content if isinstance(content, Exception) else self._isolated(content, extra)
+            except (ImageError, OneFileError) as error:
+                yield error
+
+
+def map_images(
+    workers: Workers,
+    storage: Storage,
+    items: Sequence[Item],
+    extras: Sequence[Any],
+    build: Callable[[], PictureWork[R]],
+    *,
+    label: str,
+    **options: Any,
+) -> Iterator[R | ImageError]:
+    """Each image's result or fault, in order. `build` and `options` are those of `ImageProcessor`.
+
+    Raises:
+        IncompleteError: if storage will not deliver some image.
+    """
+    size = min(_MOST_BATCH, max(_LEAST_BATCH, len(items) // _BATCHES))
+    batches = [(at, items[at : at + size], extras[at : at + size]) for at in range(0, len(items), size)]
+    setup = functools.partial(ImageProcessor, build=build, **options)
+    early, following = {}, 0
+    for (start, *_), results in workers.map(_map_batch, batches, storage, setup=setup, label=label, size=_batch_size):
+        early[start] = results
+        while following in early:
+            yield from early.pop(following)
+            following += size
+
+
+def _batch_size(batch: tuple[int, Sequence[Item], Sequence[Any]]) -> int:
+    return len(batch[1])
+
+
+def _map_batch(processor: ImageProcessor[R], batch: tuple[int, Sequence[Item], Sequence[Any]]) -> list[R | ImageError]:
+    results: list[R | ImageError] = []
+    for result in processor(*batch[1:]):
+        if isinstance(result, OneFileError):
+            raise result
+        results.append(result)
+    return results
+
+
+def _process(work: PictureWork[R], timeout: float, decoding: dict[str, Any], content: Content, extra: Any) -> R:
+    with exit_after(timeout):
+        image = open_image(content, functools.partial(work.working_size, extra), **decoding)
+    allowed = timeout * max(1, image.size[0] * image.size[1] / PIXELS_PER_TIMEOUT)
+    with budget.PIXELS.reserve(image.memory):
+        with contextlib.closing(image), exit_after(allowed):
+            picture = image.decode()
+        with exit_after(_TIMEOUTS_FOR_WORK * allowed):
+            return work(extra, picture)
