@@ -47,6 +47,7 @@ def invoke(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(invoke(sys.argv[1:]))
 
 

@@ -28,3 +28,6 @@ Angle = Annotated[
 Boxes = Annotated[
     str | None, Option("--boxes", metavar="upright|oriented", help="Which IoU to use; by default the labels' own.")
 ]
+TrustLabels = Annotated[
+    bool, Option("--trust-labels", help="Learn from the labels even if they do not seem to fit the images.")
+]

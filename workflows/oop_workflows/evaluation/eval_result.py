@@ -7,6 +7,7 @@ from oop_kernels.matching import ALL, BUDGETS, THRESHOLDS, RecallStats
 from oop_kernels.precision import OperatingPoint, PrecisionStats
 from oop_workflows.evaluation.tally import SIZES, SPLITS, TILTS, UNKNOWN, Tally
 from oop_workflows.labelled.coverage import Coverage
+from oop_workflows.labelled.label_match import mismatch_notes
 from oop_workflows.labelled.recall_tables import HEADLINE, budget_name, figures, recall_table
 from oop_workflows.labelled.text_tables import Table, render
 from oop_workflows.selection import Best
@@ -133,7 +134,7 @@ class Evaluation:
 
     def notes(self) -> list[str]:
         own = [f"{run.name}: {note}" for run in self.runs for note in (*run.remarks, *run.coverage.notes())]
-        return [*self.remarks, *own]
+        return [*self.remarks, *own, *mismatch_notes(run.stats for run in self.runs)]
 
     def tables(self) -> list[Table]:
         return [*self.recall_tables(), *self.split_tables(), *self.precision_tables()]

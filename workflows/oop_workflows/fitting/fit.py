@@ -17,6 +17,7 @@ from oop_workflows.fitting.learning import Learner, with_fit
 from oop_workflows.fitting.passes import Passes
 from oop_workflows.labelled.coverage import Counted
 from oop_workflows.labelled.examples import find_examples, split
+from oop_workflows.labelled.label_match import require_matching_labels
 from oop_workflows.settings import load_settings
 from oop_workflows.truth import Geometry, read_truth
 from oop_workflows.truth.formats import choose
@@ -38,6 +39,7 @@ def fit(
     image_list: Location | None = None,
     angle: str | None = None,
     ignore_exif: bool = False,
+    trust_labels: bool = False,
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
@@ -52,6 +54,7 @@ def fit(
         output: Where to write the fit. It is written even if it is worse; see `FitResult.is_worse`.
         holdout: The share of the images with objects that only judge the fit; at least 1 and at most 500 images.
         boxes: Judge by `upright` or `oriented` recall; by default the labels' own geometry.
+        trust_labels: Go on even if the labels do not seem to fit the images, which is otherwise an error.
     """
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     target = None if output is None else file_destination(storage, output, "fit", Fit.from_bytes)
@@ -64,6 +67,8 @@ def fit(
     )
     examples, coverage = find_examples(inputs, truth, storage)
     training, held_out = split(examples, holdout)
+    if not trust_labels:
+        require_matching_labels(examples, settings, storage, ignore_exif=ignore_exif)
 
     with Workers(execution) as pool:
         passes, form = Passes(pool, storage, ignore_exif), asked or truth.geometry

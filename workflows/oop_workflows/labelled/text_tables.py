@@ -1,5 +1,6 @@
 """Tables as plain text, the same on a terminal and in a log."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,5 +32,7 @@ def _render_table(table: Table) -> str:
 
 
 def _visible(text: str) -> str:
-    """Control characters in a user's names must not reach the terminal as commands."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    """Escapes control characters, which a terminal would obey, and letters that standard output cannot encode."""
+    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding).replace("\\xb0", " deg")

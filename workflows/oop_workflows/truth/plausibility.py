@@ -172,7 +172,7 @@ def _check_boxes_against_outlines(truth: "GroundTruth", rows: np.ndarray) -> Non
         )
 
 
-def _refusal(truth: "GroundTruth", row: int, reason: str) -> OopError:
+def _refusal(truth: "GroundTruth", row: int | np.integer, reason: str) -> OopError:
     image = np.searchsorted(truth.offsets, row, side="right") - 1
     where = f"{truth.files[image]} (object {row - truth.offsets[image] + 1} of {truth.names[image]})"
     return OopError(f"Cannot use the labels in {where}: {reason}")
