@@ -59,6 +59,12 @@ def hull(boxes: ArrayLike) -> np.ndarray:
     return _around(cx, cy, (w * cos + h * sin) / 2, (w * sin + h * cos) / 2)
 
 
+def mean_sides(boxes: ArrayLike) -> np.ndarray:
+    """(N,) the square root of each oriented box's area."""
+    boxes = as_rows(boxes, 5)
+    return np.sqrt(boxes[:, 2] * boxes[:, 3])
+
+
 def clip_upright(upright: ArrayLike, width: float, height: float) -> np.ndarray:
     """Upright boxes cut to an image."""
     return as_rows(upright, 4).clip(0, np.array([width, height, width, height], np.float32))

@@ -9,6 +9,8 @@ import numpy as np
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
+from oop_kernels.views import View
+from oop_kernels.zoom import Hints
 
 Kernels = np.ndarray  # (N, 5) cx cy cxx cxy cyy in working pixels; a preset may add columns of its own
 Profile = dict[str, float]  # CPU seconds by stage, added up over calls
@@ -56,7 +58,11 @@ class Stages(Protocol):
 
     def rank(self, maps: Any, candidates: Kernels, /) -> Proposals: ...
 
-    def suppress(self, proposals: Proposals, top_k: int, /) -> Proposals: ...
+    def suppress(self, proposals: Proposals, top_k: int, /) -> Proposals:
+        """The best and most varied boxes, best first, with their final scores."""
+
+    def hints(self, maps: Any, candidates: Proposals, /) -> Hints:
+        """What automatic zoom goes by."""
 
     def paths(self, maps: Any, seeds: Kernels, /) -> np.ndarray:
         """(N, rounds + 1, 5): each seed, then its kernel after every round, for pictures."""
@@ -82,23 +88,16 @@ def build_stages(settings: Settings) -> Stages:
     return stages
 
 
-def run_stages(
-    stages: Stages,
-    rgb: np.ndarray,
-    top_k: int,
-    admits: Callable[[Proposals], np.ndarray] | None = None,
-    profile: Profile | None = None,
-) -> Proposals:
-    """The best proposals of a working image, in its own pixels, among those for which `admits` is true."""
-    maps = timed(profile, "maps", stages.maps, rgb)
+def find_candidates(stages: Stages, view: View, profile: Profile | None = None) -> tuple[Proposals, Maps]:
+    """Every box that a view admits, in working pixels, unsorted and with its raw score; and the view's maps."""
+    maps = timed(profile, "maps", stages.maps, view.rgb)
     seeds = timed(profile, "seeds", stages.seeds, maps)
     candidates = timed(profile, "search", stages.search, maps, seeds)
     if not len(candidates):
-        return Proposals.empty()
+        return Proposals.empty(), maps
     scored = timed(profile, "rank", stages.rank, maps, candidates)
-    if admits is not None and not (admitted := admits(scored)).all():
-        scored = scored[admitted]
-    return timed(profile, "suppress", stages.suppress, scored, top_k) if len(scored) else scored
+    admitted = view.admits(scored)
+    return scored if admitted.all() else scored[admitted], maps
 
 
 def timed(profile: Profile | None, stage: str, function: Callable[..., Result], *arguments: Any) -> Result:

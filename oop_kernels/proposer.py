@@ -3,48 +3,81 @@
 import functools
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import cv2
+import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import ThreadpoolController
 
+from oop_kernels import zoom as zooming
 from oop_kernels.errors import UsageError
-from oop_kernels.pipeline import Profile, build_stages, run_stages, timed
-from oop_kernels.pixels import as_rgb, is_blank
+from oop_kernels.merging import merge_levels
+from oop_kernels.pipeline import Profile, build_stages, find_candidates, timed
+from oop_kernels.pixels import as_visible_rgb
 from oop_kernels.proposals import Proposals
-from oop_kernels.settings import MAX_WORKING_SIDE, Settings
+from oop_kernels.settings import MAX_WORKING_SIDE, USUAL_TOP_K, Settings
 from oop_kernels.shipped_models import MODEL_NAMES
-from oop_kernels.tiling import View, merge_views, tile_regions, zoomed_size
+from oop_kernels.tiling import count_tiles, merge_tiles, tile_regions
+from oop_kernels.views import ArraySource, ImageSource, Size, View, ViewPlan, zoomed_size
 
 File = bytes | str | os.PathLike[str]
+
+# Work is counted in views of this many pixels, which take about 20 ms. A smaller view saves little.
+_USUAL_VIEW_PIXELS = 250_000
+# Tiles may cost this much work for any image, or the second figure for each of its megapixels.
+_MOST_WORK, _MOST_WORK_A_MEGAPIXEL = 20_000, 40
+_BYTES_A_WORKING_PIXEL = 200
+
+
+class ViewResult(NamedTuple):
+    """What one view found. It is small, and can be pickled.
+
+    Attributes:
+        proposals: in full-size pixels. Their scores mean something only to `Proposer.merge`.
+        suspects: see `zoom.find_suspects`; None if the view asks for no closer look.
+    """
+
+    plan: ViewPlan
+    proposals: Proposals
+    suspects: np.ndarray | None = None
+
+
+class Cost(NamedTuple):
+    """Upper bounds on what searching an image takes."""
+
+    work: float  # in views of the usual size
+    memory: int  # bytes, for its largest view
 
 
 def propose(
     rgb: ArrayLike,
     preset: str = "learned",
-    top_k: int = 1000,
+    top_k: int | None = None,
     *,
     upright: bool = False,
     scale: float | None = None,
     tile: int | None = None,
     weights: File | None = None,
     model: File | None = None,
+    zoom: bool = True,
 ) -> Proposals:
     """Propose oriented boxes for one image, best first, in its own pixels.
 
     Args:
-        rgb: (H, W, 3) uint8. Grey, RGBA, 16-bit, floats from 0 to 1 and Pillow images are converted.
+        rgb: (H, W, 3) uint8. Grey, RGBA, deeper or masked arrays and Pillow images are converted.
         preset: `learned` or `paper`.
-        top_k: the most proposals for the image, or for each tile and the whole image when tiling.
+        top_k: the most proposals for the image, or for each tile and the whole image when tiling. By default 1,000,
+            and for a zoomed image as many more as its content needs.
         upright: search with orientation ignored.
         scale: enlarge the working image by this factor, to find smaller objects.
         tile: also search overlapping tiles of this many pixels, each at `scale` times its size.
         weights: a file from `oop fit`, as a path or its content.
-        model: a file from `oop train`, as a path or its content.
+        model: `broad` or `voc`; or a file from `oop train`, as a path or its content.
+        zoom: look closer wherever objects are too small to be found. `scale`, `tile` and a fitted scale switch it off.
+
+    Raises:
+        UsageError: for a wrong argument, or an array that is not an image.
 
     Example:
         >>> import skimage.data
@@ -52,67 +85,116 @@ def propose(
         (10, 5)
     """
     chosen = model if model in MODEL_NAMES else _content(model)
-    return _proposer_for(preset, top_k, upright, scale, tile, _content(weights), chosen)(rgb)
+    return _proposer_for(preset, top_k, upright, scale, tile, _content(weights), chosen, zoom)(rgb)
 
 
 class Proposer:
-    """A preset loaded once, to call on many images. A call uses one thread."""
+    """A preset loaded once, to call on many images.
+
+    An image is searched level by level, in steps that keep no state: `plan` names the next views, `search` does one,
+    and `merge` makes the list. So the views of a large scene can be shared among workers, with the same result.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.stages = build_stages(settings)
-        self._scale = settings.effective_scale
-        self._thread_pools = ThreadpoolController()
+        self._scale, self._zooms = settings.effective_scale, settings.zooms
+        self._top_k = int(settings.top_k or USUAL_TOP_K)
 
     def __call__(
-        self, rgb: ArrayLike, size: tuple[int, int] | None = None, profile: Profile | None = None
+        self,
+        rgb: ArrayLike,
+        size: Size | None = None,
+        visible: np.ndarray | None = None,
+        profile: Profile | None = None,
     ) -> Proposals:
-        """The image's proposals. `size` is its full width and height, if `rgb` was decoded reduced."""
-        regions, parts = [], []
-        with self._one_thread():
-            views = self.views(rgb, size)
-            while view := timed(profile, "resize", next, views, None):
-                regions.append(view.region)
-                parts.append(self._search(view, profile))
-            return parts[0] if len(parts) == 1 else timed(profile, "merge", merge_views, regions, parts)
+        """The proposals of an image, in any form that `propose` takes.
 
-    def working_size(self, width: int, height: int) -> tuple[int, int]:
-        """The least size at which an image may be decoded without loss to the search."""
-        zoom = max(self._whole_zoom(width, height), self._scale if self.settings.tile else 0)
+        `size` is its full width and height, if `rgb` was decoded reduced, and `visible` masks where boxes may lie.
+        """
+        return self.search_image(_as_source(rgb, size, visible), profile)[0]
+
+    def search_image(self, source: ImageSource, profile: Profile | None = None) -> tuple[Proposals, int]:
+        """An image's proposals, and the number of views that were searched."""
+        results: list[ViewResult] = []
+        while plans := self.plan(source.size, results):
+            results += [self.search(source, plan, profile) for plan in plans]
+        return timed(profile, "merge", self.merge, results), len(results)
+
+    def plan(self, size: Size, results: Sequence[ViewResult]) -> list[ViewPlan]:
+        """The next views, given all results so far in the order in which they were planned; none at the end."""
+        if not results:
+            self.cost(size)
+            whole = ViewPlan((0, 0, *size), self._whole_zoom(size))
+            tiles = tile_regions(*size, self.settings.tile) if self.settings.tile else []
+            if len(tiles) == 1 and math.isclose(whole.zoom, self._scale):
+                return [whole]
+            return [whole, *(ViewPlan(region, self._scale, 1) for region in tiles)]
+        last = results[-1].plan
+        suspects = [one.suspects for one in results if one.plan.level == last.level and one.suspects is not None]
+        return zooming.plan_closer_views(size, last, suspects, len(results)) if suspects else []
+
+    def search(self, source: ImageSource, plan: ViewPlan, profile: Profile | None = None) -> ViewResult:
+        """Read one view and search it."""
+        view = timed(profile, "resize", source.view, plan.region, plan.zoom)
+        if view.is_empty:
+            return ViewResult(plan, Proposals.empty())
+        candidates, maps = find_candidates(self.stages, view, profile)
+        if self._zooms:
+            hints = self.stages.hints(maps, candidates)
+            if plan.level or zooming.is_worth_zooming(hints, plan.zoom):
+                suspects = timed(profile, "zoom", zooming.find_suspects, view, hints, candidates)
+                return ViewResult(plan, view.to_full_size(candidates), suspects)
+        best = timed(profile, "suppress", self.stages.suppress, candidates, self._top_k)
+        return ViewResult(plan, view.to_full_size(best))
+
+    def merge(self, results: Sequence[ViewResult]) -> Proposals:
+        """The image's ranked list, from all its results in the order in which they were planned."""
+        plans, parts = [one.plan for one in results], [one.proposals for one in results]
+        if results[0].suspects is not None:
+            return self.stages.suppress(merge_levels(plans, parts), self.settings.top_k or 5000)
+        return parts[0] if len(parts) == 1 else merge_tiles([plan.region for plan in plans], parts)
+
+    def cost(self, size: Size) -> Cost:
+        """Bounds for an image of this size. Raises `UsageError` if the settings mean absurd work for it."""
+        pixels = math.prod(zoomed_size(*size, self._whole_zoom(size)))
+        work = max(pixels / _USUAL_VIEW_PIXELS, 1)
+        if self._zooms:
+            work, pixels = zooming.most_views(size), _USUAL_VIEW_PIXELS
+        elif tile := self.settings.tile:
+            tiles = count_tiles(*size, tile)
+            tile_pixels = math.prod(zoomed_size(min(tile, size[0]), min(tile, size[1]), self._scale))
+            work, pixels = work + tiles * max(tile_pixels / _USUAL_VIEW_PIXELS, 1), max(pixels, tile_pixels)
+            if work > max(_MOST_WORK, _MOST_WORK_A_MEGAPIXEL * math.prod(size) / 1e6):
+                raise UsageError(
+                    f"Tiles of {tile} pixels at scale {self._scale:g} mean {tiles:,} views of an image of "
+                    f"{size[0]:,} x {size[1]:,}; choose a larger tile or a smaller scale, or leave both to zoom."
+                )
+        return Cost(work, _BYTES_A_WORKING_PIXEL * pixels)
+
+    def first_size(self, width: int, height: int) -> Size:
+        """The least size at which an image may be decoded for the views of the first `plan`."""
+        zoom = max(self._whole_zoom((width, height)), self._scale if self.settings.tile else 0)
         least_width, least_height = zoomed_size(width, height, zoom)
         return min(least_width, width), min(least_height, height)
 
-    def views(self, rgb: ArrayLike, size: tuple[int, int] | None = None) -> Iterator[View]:
-        """The working images: the whole image first, then any tiles."""
-        rgb = as_rgb(rgb)
-        width, height = size = size or (rgb.shape[1], rgb.shape[0])
-        zoom = self._whole_zoom(width, height)
-        yield View.cut(rgb, size, (0, 0, width, height), zoom)
-        tiles = tile_regions(width, height, self.settings.tile) if self.settings.tile else []
-        if len(tiles) > 1 or not math.isclose(zoom, self._scale):
-            for region in tiles:
-                yield View.cut(rgb, size, region, self._scale)
+    def working_size(self, width: int, height: int) -> Size:
+        """The least size at which an image may be decoded once, without loss to any view."""
+        return (width, height) if self._zooms else self.first_size(width, height)
 
-    def _whole_zoom(self, width: int, height: int) -> float:
-        long_side = max(width, height)
-        working_side = min(max(long_side, self.stages.smallest_side), self.stages.working_side)
-        return min(working_side * self._scale, MAX_WORKING_SIDE) / long_side
+    def views(self, rgb: ArrayLike, size: Size | None = None) -> Iterator[View]:
+        """The views that need no search to be planned: the whole image, then any fixed tiles."""
+        source = _as_source(rgb, size, None)
+        return (source.view(plan.region, plan.zoom) for plan in self.plan(source.size, []))
 
-    def _search(self, view: View, profile: Profile | None) -> Proposals:
-        if is_blank(view.rgb):
-            return Proposals.empty()
-        return view.to_full_size(run_stages(self.stages, view.rgb, int(self.settings.top_k), view.admits, profile))
+    def _whole_zoom(self, size: Size) -> float:
+        working_side = min(max(*size, self.stages.smallest_side), self.stages.working_side)
+        return min(working_side * self._scale, MAX_WORKING_SIDE) / max(size)
 
-    @contextmanager
-    def _one_thread(self) -> Iterator[None]:
-        """Arrays this small gain nothing from threads; the caller's own choice is put back afterwards."""
-        threads = cv2.getNumThreads()
-        cv2.setNumThreads(1)
-        try:
-            with self._thread_pools.limit(limits=1):
-                yield
-        finally:
-            cv2.setNumThreads(threads)
+
+def _as_source(rgb: ArrayLike, size: Size | None, visible: np.ndarray | None) -> ArraySource:
+    pixels, opaque = as_visible_rgb(rgb)
+    return ArraySource(pixels, size or (pixels.shape[1], pixels.shape[0]), opaque if visible is None else visible)
 
 
 @functools.lru_cache(maxsize=8, typed=True)

@@ -14,10 +14,11 @@ from oop_kernels.shipped_models import MODEL_NAMES, MODELS_OF_PRESET, name_of_mo
 from oop_kernels.weights import Fit
 
 # Raise it when the same settings come to give other proposals, so that a resumed run never mixes the two.
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 PRESETS = tuple(MODELS_OF_PRESET)
 MIN_SCALE, MAX_SCALE = 0.05, 16.0
 MIN_TILE = 32
+USUAL_TOP_K = 1000
 MAX_WORKING_SIDE = 4096
 
 
@@ -27,7 +28,8 @@ class Settings:
 
     Attributes:
         preset: `learned` or `paper`.
-        top_k: the most proposals for an image, or for each tile and the whole image when tiling.
+        top_k: the most proposals for an image, or for each tile and the whole image when tiling. None gives 1,000,
+            and a zoomed image as many more as its content needs.
         upright: search with orientation ignored.
         scale: enlarge the working image by this factor; None takes the weights file's, or 1.
         tile: also search overlapping tiles with this side, in the image's own pixels.
@@ -38,7 +40,7 @@ class Settings:
     """
 
     preset: str = "learned"
-    top_k: int = 1000
+    top_k: int | None = None
     upright: bool = False
     scale: float | None = None
     tile: int | None = None
@@ -49,7 +51,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.preset not in PRESETS:
             raise UsageError(f"There is no preset {self.preset!r}; choose {' or '.join(PRESETS)}.")
-        if not isinstance(self.top_k, Integral) or self.top_k < 1:
+        if self.top_k is not None and (not isinstance(self.top_k, Integral) or self.top_k < 1):
             raise UsageError(f"top-k must be a whole number of at least 1, not {self.top_k!r}.")
         if self.tile is not None and (not isinstance(self.tile, Integral) or self.tile < MIN_TILE):
             raise UsageError(f"tile must be a whole number of at least {MIN_TILE} pixels, not {self.tile!r}.")
@@ -79,6 +81,12 @@ class Settings:
         fit = self.fit
         return float(self.scale or (fit and fit.scale) or 1)
 
+    @property
+    def zooms(self) -> bool:
+        """Whether automatic zoom is on, which any fixed scale or tile prevents."""
+        fit = self.fit
+        return bool(self.zoom) and not (self.scale or self.tile or (fit and fit.scale))
+
     def model_bytes(self) -> bytes:
         """The content of the model file that these settings use."""
         if isinstance(self.model, bytes):
@@ -104,10 +112,11 @@ class Settings:
         return {
             "algorithm": ALGORITHM_VERSION,
             "preset": self.preset,
-            "top_k": int(self.top_k),
+            "top_k": int(self.top_k) if self.top_k else None if self.zooms else USUAL_TOP_K,
             "upright": bool(self.upright),
             "scale": self.effective_scale,
             "tile": self.tile and int(self.tile),
+            "zoom": self.zooms,
             "weights": self.weights and hashlib.sha256(self.weights).hexdigest(),
             "model": self.model_hash(),
             "trained_on": self.model_about().get("trained_on"),

@@ -19,6 +19,7 @@ from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
+from oop_kernels.zoom import Hints
 
 # Shorter lists are the start of the list of this length; longer ones get more seeds.
 _USUAL_TOP_K = 1000
@@ -70,7 +71,7 @@ class LearnedStages:
 
     def seeds(self, maps: LearnedMaps) -> np.ndarray:
         tuning = self.tuning
-        count = min(round(tuning.seeds_a_proposal * max(self._top_k, _USUAL_TOP_K)), _MOST_SEEDS)
+        count = min(round(tuning.seeds_a_proposal * max(self._top_k or 0, _USUAL_TOP_K)), _MOST_SEEDS)
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
         return choose_seeds(maps, count, tuning.seed_unlabelled, self.adaptation.seed_sides)
@@ -98,6 +99,11 @@ class LearnedStages:
     def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
         taken, merits = diversify(proposals.boxes, proposals.scores, top_k, _DISCOUNTS)
         return Proposals(proposals.boxes[taken], proposals.upright[taken], np.interp(merits, *self.calibration))
+
+    def hints(self, maps: LearnedMaps, candidates: Proposals) -> Hints:
+        columns, rows = (-(-side // layout.FINE_STRIDE) for side in maps.size)
+        subjects = candidates.scores[geometry.mean_sides(candidates.boxes) > 40]
+        return Hints(None if maps.density is None else maps.density[:rows, :columns], subjects.max(initial=0) > 0.3)
 
     def paths(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         return paths(embedding_field(maps.fine, self.weights), seeds, self._schedule)

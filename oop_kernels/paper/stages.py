@@ -19,6 +19,7 @@ from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 from oop_kernels.suppress import PAPER_OVERLAP
 from oop_kernels.weights import Fit
+from oop_kernels.zoom import Hints
 
 PAPER_WEIGHTS = (0.46, 0.33, 0.21)
 SCHEDULE = search.Schedule(rounds=12, points=48, tolerance=0.05, keep=(1, 3, 6), novelty=0.2)
@@ -49,7 +50,7 @@ class PaperStages:
         self.weights = fit.weights if fit else PAPER_WEIGHTS
         self._forest = Forest.from_bytes(settings.model_bytes())
         self._schedule = replace(SCHEDULE, upright=settings.upright)
-        self._ranked = max(RANKED_A_PROPOSAL * int(settings.top_k), MIN_RANKED)
+        self._ranked = max(RANKED_A_PROPOSAL * int(settings.top_k or 0), MIN_RANKED)
 
     def maps(self, rgb: np.ndarray) -> PaperMaps:
         cells = to_cells(rgb)
@@ -76,3 +77,6 @@ class PaperStages:
     def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
         taken, scores = diversify(proposals.boxes, proposals.scores, top_k, OVERLAP_DISCOUNTS)
         return replace(proposals[taken], scores=scores)
+
+    def hints(self, maps: PaperMaps, candidates: Proposals) -> Hints:
+        return Hints(None, True)

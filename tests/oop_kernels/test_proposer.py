@@ -14,7 +14,7 @@ from oop_kernels import Proposals, Proposer, Settings, UsageError, geometry, pro
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.pixels import as_rgb, resize
 from oop_kernels.settings import PRESETS
-from oop_kernels.tiling import TILE_OVERLAP, merge_views, tile_regions
+from oop_kernels.tiling import TILE_OVERLAP, merge_tiles, tile_regions
 from oop_kernels.weights import Fit
 
 PHOTO = skimage.data.coffee()[::2, ::2].copy()
@@ -88,7 +88,7 @@ def test_what_is_no_image_is_refused(image, cause):
 def test_a_big_photo_is_reported_in_its_own_pixels_however_it_was_decoded():
     box = [2600, 1000, 1400, 600, 0.5]
     big, proposer = scene(4000, 3000, box), Proposer(Settings("paper", 30))
-    least_width, least_height = proposer.working_size(4000, 3000)
+    least_width, least_height = proposer.first_size(4000, 3000)
     assert least_width <= 1000 and least_height <= 750
     for found in proposer(big), proposer(resize(big, 1000, 750), (4000, 3000)):
         assert_well_formed(found, 4000, 3000)
@@ -133,7 +133,7 @@ def test_merging_keeps_the_better_of_two_views_of_an_object():
         seen([90, 50, 9, 8, 0, 0.5], [30, 30, 20, 9, 0, 0.2]),
         seen([90, 50, 9, 9, 0, 0.7]),
     ]
-    merged = merge_views([(0, 0, 180, 100), *tile_regions(180, 100, 100)], parts)
+    merged = merge_tiles([(0, 0, 180, 100), *tile_regions(180, 100, 100)], parts)
     assert merged.scores.tolist() == pytest.approx([0.7, 0.2])
 
 
@@ -184,7 +184,8 @@ def test_wrong_settings_are_named(options, cause):
 
 
 def test_equal_settings_have_one_description():
-    assert json.dumps(Settings("paper", np.int64(5), scale=1).describe()) == json.dumps(Settings("paper", 5).describe())
+    fixed, unzoomed = Settings("paper", np.int64(1000), scale=1), Settings("paper", zoom=False)
+    assert json.dumps(fixed.describe()) == json.dumps(unzoomed.describe()) != json.dumps(Settings("paper").describe())
     assert Settings("paper", 5).describe() != Settings("paper", 5, upright=True).describe()
 
 

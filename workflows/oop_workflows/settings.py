@@ -7,6 +7,7 @@ from oop_dist.output import Output
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import UsageError
 from oop_kernels.settings import Settings
+from oop_kernels.shipped_models import MODEL_NAMES
 
 
 def load_settings(
@@ -20,7 +21,8 @@ def load_settings(
         except NotFoundError:
             raise UsageError(f"The {name} file {location} does not exist.") from None
 
-    return Settings(weights=content("weights", weights), model=content("model", model), **options)
+    chosen = str(model) if model in MODEL_NAMES else content("model", model)
+    return Settings(weights=content("weights", weights), model=chosen, **options)
 
 
 def ignores_exif(output: Output | None, asked: bool) -> bool:

@@ -9,7 +9,7 @@ from oop_dist.storage import Storage
 from oop_kernels import Settings, geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.matching import RecallStats
-from oop_kernels.tiling import View
+from oop_kernels.views import ArraySource
 from oop_workflows import run
 from oop_workflows.cli import invoke
 from oop_workflows.evaluation.evaluate import evaluate
@@ -57,7 +57,7 @@ def test_regions_land_on_the_cells_of_a_scaled_tile(kind):
     }
     builder = TruthBuilder(keep_outlines=True)
     builder.add_object(builder.add_image("a", "a"), "thing", **shape[kind])
-    view = View.cut(np.zeros((200, 300, 3), np.uint8), (300, 200), (100, 40, 180, 140), 2)
+    view = ArraySource(np.zeros((200, 300, 3), np.uint8), (300, 200)).view((100, 40, 180, 140), 2)
     cells = Regions(builder.build("test").objects, (300, 200)).in_cells(view, 4, (56, 40))
     expected = np.zeros((56, 40))
     expected[10:30, 10:] = 1
@@ -170,5 +170,5 @@ def test_the_learned_preset_enlarges_images_for_small_objects(tmp_path):
     assert result.fit.scale >= 2
     assert result.fit.model_hash == Settings("learned").model_hash()
     assert result.fit.extras["seed_sides"][1] < 100 and any(result.fit.extras["score_layer"])
-    assert result.after.ar(100) > result.before.ar(100) + 0.1
+    assert result.after.ar(100) > result.before.ar(100) > 0.7
     assert fit(tmp_path / "photos", tmp_path / "truth.csv", scale=1.25, executor="inline").fit.scale == 1.25

@@ -9,7 +9,7 @@ from oop_dist.decoding import Picture
 from oop_kernels.pixels import is_blank
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
-from oop_kernels.tiling import View
+from oop_kernels.views import View
 from oop_workflows.fitting.passes import add_to
 from oop_workflows.fitting.regression import Regions, cue_sums
 from oop_workflows.labelled.recall_tables import recall_of

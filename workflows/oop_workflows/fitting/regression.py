@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
-from oop_kernels.tiling import View
+from oop_kernels.views import View
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Polygons, Runs
 

@@ -8,12 +8,12 @@ import numpy as np
 from oop_dist.decoding import Picture
 from oop_kernels import geometry
 from oop_kernels.overlap import iou_matrix
-from oop_kernels.pipeline import Maps, Stages, run_stages
+from oop_kernels.pipeline import Maps, Stages, find_candidates
 from oop_kernels.pixels import resize
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
 from oop_kernels.suppress import suppress
-from oop_kernels.tiling import View
+from oop_kernels.views import View
 from oop_workflows.showing.drawing import Canvas, rank_colour, text_strip
 from oop_workflows.showing.scenes import Labels
 
@@ -64,7 +64,7 @@ def _heat(layer: np.ndarray, maps: Maps, view: View, size: tuple[int, int]) -> n
 
 def _draw_paths(canvas: Canvas, stages: Stages, maps: Maps, view: View) -> None:
     """For a few good proposals that lie apart, a kernel that comes close to each from far off."""
-    goals = view.to_full_size(suppress(run_stages(stages, view.rgb, 300), _PATHS, max_iou=0.1))
+    goals = view.to_full_size(suppress(stages.suppress(find_candidates(stages, view)[0], 300), _PATHS, max_iou=0.1))
     if not len(goals):
         return
     paths = stages.paths(maps, stages.seeds(maps))[:, :, :5]

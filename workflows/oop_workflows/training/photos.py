@@ -14,7 +14,7 @@ from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
-from oop_kernels.tiling import View
+from oop_kernels.views import View
 from oop_workflows.training.outlines import Kind, Outline, inside_box, trace
 from oop_workflows.training.views import ZOOM, Photo, visible_part
 from oop_workflows.truth import Objects
