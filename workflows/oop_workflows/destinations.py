@@ -5,28 +5,31 @@ listings from taking them for inputs.
 """
 
 import collections
+import contextlib
+import functools
 import hashlib
+import os
 import re
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from oop_dist.output import Output
 from oop_dist.output.paths import require_outside_runs
 from oop_dist.sources import file_kinds, own_files
 from oop_dist.sources.own_files import Written
 from oop_dist.storage import Storage, urls
-from oop_dist.storage.backend import is_temporary
+from oop_dist.storage.backend import is_temporary, temporary_beside
 from oop_kernels.errors import UsageError
 
 _FORBIDDEN = re.compile(r"[\x00-\x1f\\/]")
 _LONGEST_NAME = 230  # bytes, which leaves room for a suffix and for a temporary's prefix
 _WRITERS = 16
 _START_BYTES, _LARGEST_PARSED = 2**12, 2**26
+
+Content = bytes | Path  # A local file is hard-linked where that is possible, and otherwise copied.
 
 
 def file_destination(
@@ -57,9 +60,9 @@ def file_destination(
     return url
 
 
-def write_file(storage: Storage, url: str, content: bytes) -> None:
+def write_file(storage: Storage, url: str, content: Content) -> None:
     """Write a single file. One that a listing would take for an input is recorded as ours."""
-    storage.write(url, content)
+    _write(storage, url, content, durable=True)
     if file_kinds.is_image(url) or file_kinds.archive_format(url):
         Written(False, {urls.name(url): _signature(content)}).save(storage, own_files.file_record(url))
 
@@ -73,12 +76,13 @@ def folder_destination(storage: Storage, target: urls.Location) -> str:
 
 
 def write_folder(
-    storage: Storage, url: str, files: Iterable[tuple[str, bytes]], *, shared: bool = False, overwrite: bool = False
+    storage: Storage, url: str, files: Iterable[tuple[str, Content]], *, shared: bool = False, overwrite: bool = False
 ) -> None:
     """Write files, given by relative path, into a folder, and record them as ours.
 
     Args:
-        shared: allow other files in the folder. By default it must hold only ours, unedited.
+        shared: allow other files in the folder. By default it must hold only ours, unedited, and those
+            that are not written again are removed.
         overwrite: allow anything in the folder, and replace it.
 
     Raises:
@@ -89,9 +93,8 @@ def write_folder(
     paths = (file.url[len(url) + 1 :] for file in storage.walk(url) if not is_temporary(file.url))
     present = {path for path in paths if not file_kinds.is_clutter(path)}
 
-    def require_ours(path: str, replacement: bytes | None = None) -> None:
-        content = storage.read(f"{url}/{path}")
-        if content != replacement and earlier.files.get(path) != _signature(content):
+    def require_ours(path: str, replacement: tuple[int, int] | None = None) -> None:
+        if _signature(storage.read(f"{url}/{path}")) not in (replacement, earlier.files.get(path)):
             fault = "has been edited" if path in earlier.files else "was not written by this command"
             raise UsageError(f"{url} already holds {path}, which {fault}; choose another folder, or use --overwrite.")
 
@@ -100,25 +103,56 @@ def write_folder(
             # A killed command leaves files that it had no time to record. They are compared as they are written.
             list(threads.map(require_ours, sorted(present & earlier.files.keys() if earlier.whole_folder else present)))
     written = Written(earlier.whole_folder or not present, dict(earlier.files))
+    outdated = set() if shared else present & earlier.files.keys()
 
-    def checked() -> Iterator[tuple[str, bytes]]:
+    def checked() -> Iterator[tuple[str, Content]]:
         for number, (path, content) in enumerate(files):
+            signature = _signature(content)
             if path in present and not overwrite:
-                require_ours(path, content)
+                require_ours(path, signature)
             if not number:
                 written.save(storage, record)
-            written.files[path] = _signature(content)
+            written.files[path] = signature
+            outdated.discard(path)
             yield f"{url}/{path}", content
 
     try:
         write_files(storage, checked())
+        for path in outdated:
+            if written.files.pop(path) == _signature(storage.read(f"{url}/{path}")):
+                storage.remove(f"{url}/{path}")
     finally:
         if written.files != earlier.files:
             written.save(storage, record)
 
 
-def _signature(content: bytes) -> tuple[int, int]:
-    return len(content), zlib.crc32(content)
+def _signature(content: Content) -> tuple[int, int]:
+    """The size and CRC-32."""
+    if isinstance(content, bytes):
+        return len(content), zlib.crc32(content)
+    with content.open("rb") as file:
+        blocks = iter(lambda: file.read(2**20), b"")
+        return content.stat().st_size, functools.reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)
+
+
+def _write(storage: Storage, url: str, content: Content, durable: bool) -> None:
+    if isinstance(content, bytes):
+        storage.write(url, content, durable=durable)
+    elif durable or not (urls.is_local(url) and _link(content, url)):
+        storage.publish(url, content)
+
+
+def _link(source: Path, url: str) -> bool:
+    """Try a hard link. Unlike a symbolic one it survives moving the folder, and no reader refuses it."""
+    temporary = Path(temporary_beside(url))
+    try:
+        temporary.parent.mkdir(parents=True, exist_ok=True)
+        temporary.hardlink_to(source.resolve())
+        os.replace(temporary, url)
+        temporary.unlink(missing_ok=True)  # It stays if `url` was a link to the same file already.
+    except OSError:
+        return False
+    return True
 
 
 def _is_earlier(storage: Storage, url: str, recognise: bytes | Callable[[bytes], object] | None) -> bool:
@@ -132,15 +166,6 @@ def _is_earlier(storage: Storage, url: str, recognise: bytes | Callable[[bytes],
     except UsageError:
         return False
     return True
-
-
-def target_url(target: urls.Location, output: Output) -> str:
-    require_outside_runs(output.storage, url := urls.absolute(target))
-    return url
-
-
-def require_folder(storage: Storage, url: str) -> None:
-    folder_destination(storage, url)
 
 
 def replaceable(storage: Storage, url: str, parse: Callable[[bytes], object], what: str) -> str:
@@ -161,7 +186,7 @@ def safe_name(name: str) -> str:
     return f"{hashlib.sha256(encoded).hexdigest()[:10]}~{plain}"
 
 
-@contextmanager
+@contextlib.contextmanager
 def streamed(storage: Storage, url: str) -> Iterator[BinaryIO]:
     """A file to write bit by bit, which appears at `url` whole or not at all."""
     if storage.is_folder(url):
@@ -172,12 +197,12 @@ def streamed(storage: Storage, url: str) -> Iterator[BinaryIO]:
         storage.publish(url, path)
 
 
-def write_files(storage: Storage, files: Iterable[tuple[str, bytes]], *, durable: bool = False) -> None:
+def write_files(storage: Storage, files: Iterable[tuple[str, Content]], *, durable: bool = False) -> None:
     """Write many small files, a few at a time, so that making the next overlaps the wait for the last."""
-    writing: collections.deque[Future[str]] = collections.deque()
+    writing: collections.deque[Future[None]] = collections.deque()
     with ThreadPoolExecutor(_WRITERS) as threads:
         for url, content in files:
-            writing.append(threads.submit(storage.write, url, content, durable=durable))
+            writing.append(threads.submit(_write, storage, url, content, durable))
             if len(writing) > 2 * _WRITERS:
                 writing.popleft().result()
         for write in writing:

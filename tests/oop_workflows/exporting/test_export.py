@@ -13,8 +13,8 @@ from pycocotools.cocoeval import COCOeval
 
 from oop_kernels import OopError
 from oop_workflows import export, read_truth
-from oop_workflows.exporting.pickles import _strictly_falling
-from oop_workflows.exporting.texts import _cell
+from oop_workflows.exporting.to_csv import _cell
+from oop_workflows.exporting.to_pickles import _strictly_falling
 
 UPRIGHT = ["x1", "y1", "x2", "y2"]
 
@@ -75,14 +75,14 @@ def test_detectron2s_own_sort_keeps_ties_in_rank_order():
 
 def test_mmdet(bars, tmp_path):
     export(bars.output, tmp_path / "upright.pkl", "mmdet")
-    export(bars.output, tmp_path / "turned.pkl", "mmdet", boxes="oriented")
-    upright, turned = load(tmp_path / "upright.pkl"), load(tmp_path / "turned.pkl")
+    with pytest.raises(OopError, match="only upright proposals"):
+        export(bars.output, tmp_path / "turned.pkl", "mmdet", boxes="oriented")
+    upright = load(tmp_path / "upright.pkl")
     assert type(upright) is dict and len(upright) == 6
     for image_id in bars.ids:
         key = "/".join((bars.photos / image_id).parts[-2:])
         assert np.array_equal(upright[key]["bboxes"], rows_of(bars, image_id)[UPRIGHT])
         assert np.array_equal(upright[key]["scores"], rows_of(bars, image_id).score)
-        assert_corners([outline(*box) for box in turned[key]["bboxes"]], bars, image_id)
 
 
 @pytest.mark.parametrize("boxes", [None, "oriented"])
@@ -106,6 +106,8 @@ def test_pycocotools_reads_and_scores_coco_results(bars, tmp_path, boxes):
 
 def test_dota(bars, tmp_path):
     export(bars.output, tmp_path, "dota")
+    export(bars.output, tmp_path, "dota", class_name="large-vehicle")
+    assert (tmp_path / "Task1_large-vehicle.txt").read_bytes() == (tmp_path / "Task1_object.txt").read_bytes()
     lines = [line.split(" ") for line in (tmp_path / "Task1_object.txt").read_text("utf-8").splitlines()]
     stems = {image_id: image_id.split("/")[-1].removesuffix(".png") for image_id in bars.ids}
     assert sorted((tmp_path / "images.lst").read_text("utf-8").split()) == sorted(stems.values())
@@ -119,11 +121,8 @@ def test_yolo_obb(bars, tmp_path):
     for image_id in bars.ids:
         lines = [line.split() for line in (tmp_path / image_id).with_suffix(".txt").read_text().splitlines()]
         for line, expected in zip(lines, outlines_of(bars, image_id), strict=True):
-            corners = np.array(line[1:], float).reshape(4, 2) * bars.size
-            inside = shapely.multipoints(shapely.get_coordinates(expected).clip(0, bars.size))
-            assert line[0] == "0" and shapely.hausdorff_distance(shapely.multipoints(corners), inside) < 0.01
-    with pytest.raises(OopError, match="already holds files"):
-        export(bars.output, tmp_path, "yolo-obb")
+            shares = np.array(line[1:], float).reshape(4, 2)
+            assert line[0] == "0" and shapely.hausdorff_distance(shapely.Polygon(shares * bars.size), expected) < 0.01
 
 
 def test_csv(bars, tmp_path):
@@ -176,9 +175,13 @@ def test_neither_the_run_nor_the_labels_can_be_written_over(bars, oop):
     assert oop("export", bars.output, "-o", bars.coco, "--format", "coco", "--gt", bars.coco)[0] == 2
 
 
-@pytest.mark.parametrize("format", ["detectron2", "mmdet", "coco", "dota", "csv"])
+@pytest.mark.parametrize(
+    "format",
+    ["detectron2", "mmdet", "coco", "dota", "csv", "mat", "cvat", "label-studio", "coco-dataset", "geoparquet"],
+)
 def test_only_an_earlier_export_is_replaced_unasked(bars, tmp_path, format):
-    target, labels = tmp_path / "labels.txt", b"image_id,class,x1,y1,x2,y2\n"
+    extension = {"dota": "txt", "cvat": "xml", "geoparquet": "parquet"}.get(format, "json")
+    target, labels = tmp_path / f"labels.{extension}", b"image_id,class,x1,y1,x2,y2\n"
     target.write_bytes(labels)
     with pytest.raises(OopError, match="not an earlier"):
         export(bars.output, target, format, ids="stem")

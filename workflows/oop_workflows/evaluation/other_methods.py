@@ -113,7 +113,7 @@ def _needed(url: str, form: Geometry, layout: Layout) -> Layout:
     shapes = {wanted: layout.shapes[wanted]} if wanted in layout.shapes else layout.shapes
     if "rotated" in shapes and (angle := shapes["rotated"][4]).strip().lower() != "angle":
         raise OopError(f"{url} has the column {angle!r}; proposals need one called angle, in radians clockwise.")
-    extras = {role: layout.extras[role] for role in ("rank", "score") if role in layout.extras}
+    extras = {role: column for role, column in layout.extras.items() if role in ("rank", "score")}
     return replace(layout, label=None, shapes=shapes, extras=extras)
 
 

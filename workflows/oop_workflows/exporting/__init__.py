@@ -1,1 +1,1 @@
-"""A run's proposals in the files that detection frameworks read."""
+"""`oop export`: the proposals of a run in the files that other programs read. Each `to_*` module writes one family."""

@@ -1,47 +1,34 @@
-"""Choosing a format, and refusing what its consumer would fail on later."""
+"""`export`: check the request, refuse what the format's reader would fail on, and write the files."""
 
 import logging
-import re
-from collections.abc import Callable, Mapping
+import posixpath
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 from oop_dist.errors import IncompleteError
 from oop_dist.output import Output
 from oop_dist.output.totals import unfinished
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError, UsageError
-from oop_workflows.destinations import require_folder, streamed, target_url, write_files
-from oop_workflows.exporting import pickles, texts
-from oop_workflows.exporting.entries import Entries, Entry, read_dataset
+from oop_workflows import destinations
+from oop_workflows.destinations import Content, file_destination, folder_destination, safe_path
+from oop_workflows.exporting import to_label_studio, to_yolo
+from oop_workflows.exporting.entries import Entries, Entry, Options, read_dataset
+from oop_workflows.exporting.export_formats import FORMATS, Format
 from oop_workflows.selection import Best
+from oop_workflows.truth.names import without_extension
 
-
-@dataclass(frozen=True)
-class _Format:
-    write: Callable[[BinaryIO, Entries, Any], None] | None  # None for a file an image
-    key: Callable[[Entry], str] | None  # what the consumer knows an image by
-    oriented: bool | None  # by default; None for both kinds
-    start: bytes  # a pattern for how its files begin, which tells an earlier export from labels named by mistake
-    needs_ids: bool = False
-
-
-def _dataset_id(entry: Entry) -> str:
-    return str(entry.dataset_id)
-
-
-_FORMATS = {
-    "detectron2": _Format(pickles.write_detectron2, _dataset_id, False, pickles.START, needs_ids=True),
-    "mmdet": _Format(pickles.write_mmdet, pickles.mmdet_key, False, pickles.START),
-    "coco": _Format(texts.write_coco, _dataset_id, False, texts.COCO_START, needs_ids=True),
-    "dota": _Format(texts.write_dota, texts.dota_name, True, texts.DOTA_START),
-    "yolo-obb": _Format(None, texts.yolo_path, True, b""),
-    "csv": _Format(texts.write_csv, None, None, texts.CSV_START),
-}
+_TOO_MANY_TO_CORRECT = 500  # Boxes an image, when the user has set no limit.
+_log = logging.getLogger("oop_workflows")
 
 
 @dataclass(frozen=True)
 class Exported:
+    """Where an export went, and how many images and proposals it holds."""
+
     url: str
     images: int
     proposals: int
@@ -55,6 +42,7 @@ def export(
     target: urls.Location,
     format: str,
     *,
+    class_name: str = "object",
     gt: urls.Location | None = None,
     ids: str | None = None,
     top_k: int | None = None,
@@ -63,70 +51,129 @@ def export(
     min_size: float | None = None,
     max_size: float | None = None,
     boxes: str | None = None,
+    image_url: str | None = None,
     gt_format: str | None = None,
     image_list: urls.Location | None = None,
     angle: str | None = None,
     partial: bool = False,
     overwrite: bool = False,
     storage_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
 ) -> Exported:
     """Write a run's proposals for another program, a shard at a time.
 
     Args:
         output: the output of `run`.
-        target: a file; for `dota` and `yolo-obb`, a folder.
-        format: `detectron2`, `mmdet`, `coco`, `dota`, `yolo-obb` or `csv`.
+        target: a file; for `ultralytics`, `yolo-obb` and `dota`, a folder. `cvat`, `label-studio` and `coco-dataset`
+            take either a `.xml` or `.json` file, or a folder, which gets the images too.
+        format: `cvat`, `label-studio`, `coco-dataset`, `ultralytics`, `geoparquet`, `geojson`, `detectron2`, `mmdet`,
+            `mat`, `coco`, `dota`, `yolo-obb` or `csv`.
+        class_name: the class of every box, in formats that name it.
         gt: the data set, whose images and ids the export then has: a COCO JSON, annotated or not, or other labels.
         ids: `stem` or `path`, to take ids from the images' names.
-        boxes: `upright` or `oriented`; by default, what the format's consumer works with.
+        top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
+        boxes: `upright` or `oriented`; by default, what the format's readers expect.
+        image_url: for `label-studio`, what comes before an image's path in its address.
         partial: export the finished part of an unfinished run.
-        overwrite: replace a file that is not an earlier export; for `yolo-obb`, write into a folder that holds files.
+        overwrite: replace files that are not an earlier export, or have been edited since.
+
+    Raises:
+        UsageError: for options that do not go together, or a target that holds something else.
+        IncompleteError: if the run is unfinished.
+        OopError: if the format cannot tell two images apart.
     """
     best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
-    if not (chosen := _FORMATS.get(format)):
-        raise UsageError(f"There is no format {format!r}; choose from {', '.join(_FORMATS)}.")
+    chosen = _choose_format(format, class_name, boxes, ids, bool(gt), image_url)
+    opened, url = Output.open(output, storage), urls.absolute(target)
+    if gt and urls.absolute(gt) == url:
+        raise UsageError(f"{url} is the data set's own; write the export elsewhere.")
+    extension = posixpath.splitext(chosen.file_name or "")[1]
+    is_folder = chosen.write is None or not url.lower().endswith(extension)
+    if is_folder:
+        _require_folder_name(storage, folder_destination(storage, url), format, extension)
+    else:
+        file_destination(storage, url, f"{format} export", chosen.start, overwrite=overwrite)
+    if lack := unfinished(opened, state := opened.state()):
+        if not partial:
+            raise IncompleteError(f"{lack} Repeat `oop run`, or export the finished images with --partial.")
+        _log.warning(lack)
+
+    reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
+    dataset = read_dataset(urls.absolute(gt), opened, **reading) if gt else None
+    entries = Entries(opened, state.finished, best, dataset, ids)
+    if chosen.images:
+        unread = [entry.image_id for entry in entries.without_proposals() if not all(entry.size)]
+        entries.leave_out(unread, "they failed or are not in the run")
+    if chosen.key:
+        _require_usable_keys(entries, chosen.key, format)
+    oriented = chosen.oriented if boxes is None else boxes == "oriented"
+    images_url = f"{url}/{chosen.images}" if is_folder and chosen.images else None
+    options = Options(oriented, class_name, images_url, {}, image_url)
+
+    with tempfile.TemporaryDirectory(prefix="oop-") as scratch:
+
+        def boxes_file() -> Path:
+            assert chosen.write
+            with open(path := Path(scratch, "boxes"), "wb") as file:
+                chosen.write(file, entries, options)
+            return path
+
+        if not is_folder:
+            side_files = _beside_tasks(storage, url, entries, options, overwrite) if format == "label-studio" else {}
+            for file_url, content in {url: boxes_file(), **side_files}.items():
+                destinations.write_file(storage, file_url, content)
+        elif format == "dota":  # Its kit reads a folder that holds a file for each class.
+            assert chosen.file_name
+            file_url = f"{url}/{chosen.file_name.format(class_name=class_name)}"
+            file_destination(storage, file_url, "dota export", chosen.start, overwrite=overwrite)
+            listing = _side_files(chosen, entries, options)
+            destinations.write_folder(storage, url, listing, shared=True, overwrite=overwrite)
+            destinations.write_file(storage, file_url, boxes_file())
+        else:
+            stems = _image_stems(entries, url, format) if chosen.images else {}
+            files = _folder_files(chosen, entries, options, stems, boxes_file, progress)
+            destinations.write_folder(storage, url, files, overwrite=overwrite)
+    if chosen.images and not best.limits() and entries.proposals > _TOO_MANY_TO_CORRECT * entries.images:
+        _log.warning("These are all the proposals. For a few good ones, add --nms 0.3 and a --min-score or --top-k.")
+    return Exported(url, entries.images, entries.proposals)
+
+
+def _choose_format(
+    format: str, class_name: str, boxes: str | None, ids: str | None, has_dataset: bool, image_url: str | None
+) -> Format:
+    if not (chosen := FORMATS.get(format)):
+        raise UsageError(f"There is no format {format!r}; choose from {', '.join(FORMATS)}.")
     if boxes not in (None, "upright", "oriented"):
         raise UsageError(f"boxes must be upright or oriented, not {boxes!r}.")
-    if ids not in (None, "stem", "path") or (ids and gt):
+    if format == "mmdet" and boxes == "oriented":
+        raise UsageError(
+            "MMDetection reads only upright proposals, and MMRotate has no reader for any; for oriented boxes, use "
+            "the dota, detectron2 or csv format."
+        )
+    if ids not in (None, "stem", "path") or (ids and has_dataset):
         raise UsageError("ids must be stem or path, and takes the place of --gt.")
-    if chosen.needs_ids and not (gt or ids):
+    if chosen.needs_ids and not (has_dataset or ids):
         raise UsageError(
             f"The {format} format needs the data set's image ids: give its COCO JSON with --gt, "
             "or --ids stem if the ids are the file names without their extensions."
         )
-    opened = Output.open(output, storage)
-    url, state = target_url(target, opened), opened.state()
-    if gt and urls.absolute(gt) == url:
-        raise UsageError(f"{url} is the data set's own; write the export elsewhere.")
-    if lack := unfinished(opened, state):
-        if not partial:
-            raise IncompleteError(f"{lack} Repeat `oop run`, or export the finished images with --partial.")
-        logging.getLogger("oop_workflows").warning(lack)
-    reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
-    dataset = read_dataset(urls.absolute(gt), opened, **reading) if gt else None
-    entries = Entries(opened, state.finished, best, dataset, ids)
-    if chosen.key:
-        _require_usable_keys(entries, chosen.key, format)
-    oriented = chosen.oriented if boxes is None else boxes == "oriented"
-    is_dota_folder = format == "dota" and not url.endswith(".txt")
-    if is_dota_folder or chosen.write is None:
-        require_folder(storage, url)
-    if chosen.write is None:
-        _write_yolo(storage, url, entries, bool(oriented), overwrite)
-    else:
-        file_url = f"{url}/Task1_object.txt" if is_dota_folder else url
-        if not overwrite:
-            _require_replaceable(storage, file_url, format)
-        with streamed(storage, file_url) as file:
-            chosen.write(file, entries, oriented)
-        if is_dota_folder:
-            # Task 1 has no line for an image without boxes; the DOTA kit takes such a list beside it.
-            with streamed(storage, f"{url}/images.lst") as file:
-                file.writelines(f"{texts.dota_name(entry)}\n".encode() for entry in entries.without_proposals())
-    return Exported(url, entries.images, entries.proposals)
+    if not class_name or class_name != class_name.strip() or not class_name.isprintable():
+        raise UsageError(f"The class name must be printable text with no space at either end, not {class_name!r}.")
+    # DOTA puts the class into file names and between spaces; Label Studio takes $name for a variable.
+    if unusable := set(class_name) & set({"dota": " /\\", "label-studio": "$"}.get(format, "")):
+        raise UsageError(f"The {format} format cannot have {min(unusable)!r} in a class name.")
+    if image_url is not None and format != "label-studio":
+        raise UsageError("--image-url applies only to the label-studio format.")
+    return chosen
 
 
-def _require_usable_keys(entries: Entries, key_of: Callable[[Entry], str], format: str) -> None:
+def _require_folder_name(storage: Storage, url: str, format: str, extension: str) -> None:
+    if url.lower().endswith((".xml", ".json", ".zip", ".yaml")) and not storage.is_folder(url):
+        raise UsageError(f"The {format} format is written to a folder{f' or a {extension} file' * bool(extension)}.")
+
+
+def _require_usable_keys(entries: Entries, key_of: Callable[[Entry], str], format: str) -> dict[str, str]:
+    """Each image's key, by its id."""
     seen: dict[str, str] = {}
     for entry in entries.without_proposals():
         key = key_of(entry)
@@ -135,15 +182,53 @@ def _require_usable_keys(entries: Entries, key_of: Callable[[Entry], str], forma
         if format == "dota" and key.split() != [key]:
             raise OopError(f"The dota format separates fields by spaces, so it cannot name {entry.image_id!r}.")
         seen[key] = entry.image_id
+    return {image_id: key for key, image_id in seen.items()}
 
 
-def _require_replaceable(storage: Storage, url: str, format: str) -> None:
-    existing = storage.stat(url)
-    if existing and existing.size and not re.match(_FORMATS[format].start, storage.read(url, 0, 4096), re.DOTALL):
-        raise UsageError(f"{url} is not an earlier {format} export; choose another name, or use --overwrite.")
+def _beside_tasks(
+    storage: Storage, url: str, entries: Entries, options: Options, overwrite: bool
+) -> dict[str, Content]:
+    """The labelling configuration, under the name that Label Studio's own converter gives it."""
+    url, start = f"{posixpath.splitext(url)[0]}.label_config.xml", to_label_studio.CONFIGURATION_START
+    file_destination(storage, url, "labelling configuration", start, overwrite=overwrite)
+    return {url: to_label_studio.configuration(entries, options)}
 
 
-def _write_yolo(storage: Storage, url: str, entries: Entries, oriented: bool, overwrite: bool) -> None:
-    if not overwrite and next(storage.walk(url), None):
-        raise UsageError(f"{url} already holds files, which may be labels; choose another folder, or use --overwrite.")
-    write_files(storage, ((f"{url}/{texts.yolo_path(entry)}", texts.yolo_labels(entry, oriented)) for entry in entries))
+def _image_stems(entries: Entries, url: str, format: str) -> dict[str, str]:
+    """The path that each image gets in a data set's folder, without its extension, by image id."""
+    stems = {}
+    for entry in entries.without_proposals():
+        if entry.row and entry.row.source.startswith(f"{url}/"):
+            raise UsageError(f"{url} holds the run's own images; write the data set elsewhere.")
+        stems[entry.image_id] = safe_path(without_extension(entry.image_id))
+    if format == "ultralytics":
+        stems = dict(zip(stems, to_yolo.dataset_stems(list(stems.values())), strict=True))
+    return _require_usable_keys(entries, lambda entry: stems[entry.image_id], format)
+
+
+def _folder_files(
+    chosen: Format,
+    entries: Entries,
+    options: Options,
+    stems: dict[str, str],
+    boxes_file: Callable[[], Path],
+    progress: bool,
+) -> Iterator[tuple[str, Content]]:
+    """The images come first, because the labels need their names."""
+    if chosen.images:
+        from oop_workflows.exporting.image_files import image_files  # The decoders are slow to import.
+
+        for path, content in image_files(entries, stems, options.image_files, progress):
+            yield f"{chosen.images}/{path}", content
+    if chosen.file_name:
+        yield chosen.file_name, boxes_file()
+    else:
+        for path, content in to_yolo.label_files(entries, options):
+            yield f"labels/{path}" if chosen.images else path, content
+    yield from _side_files(chosen, entries, options)
+
+
+def _side_files(chosen: Format, entries: Entries, options: Options) -> Iterator[tuple[str, bytes]]:
+    if chosen.side_file:
+        name, make = chosen.side_file
+        yield name, make(entries, options)

@@ -1,6 +1,9 @@
-"""Columns of numbers as lines of text."""
+"""Formatting columns of numbers as text, with no Python loop over the rows."""
 
 import functools
+import json
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -8,13 +11,40 @@ import pyarrow.compute as pc
 
 from oop_dist.output.tables import number_array, string_array
 
+Part = str | np.ndarray
+_ROWS_AT_ONCE = 50_000
 
-def lines(*parts: str | np.ndarray) -> bytes:
-    """For each row of the arrays, the parts side by side. Numbers take the fewest digits that give them back."""
-    columns = [_constant(part) if isinstance(part, str) else number_array(part).cast(pa.string()) for part in parts]
-    joined = pc.binary_join_element_wise(*columns, _constant(""))
-    _, offsets, text = joined.buffers()
-    return text[: np.frombuffer(offsets, np.int32)[len(joined)]].to_pybytes() if len(joined) else b""
+
+def lines(*parts: Part) -> Iterator[bytes]:
+    """For each row of the arrays, all parts side by side; in non-empty blocks, as one scene may make gigabytes.
+
+    Numbers take the fewest digits that give them back.
+    """
+    count = next(len(part) for part in parts if not isinstance(part, str))
+    for start in range(0, count, _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        columns = [_constant(p) if isinstance(p, str) else number_array(p[rows]).cast(pa.string()) for p in parts]
+        block = pc.binary_join_element_wise(*columns, _constant(""))
+        _, offsets, text = block.buffers()
+        yield text[: np.frombuffer(offsets, np.int32)[len(block)]].to_pybytes()
+
+
+def joined(separator: str, fields: Iterable[Part]) -> list[Part]:
+    """The fields with the separator between them."""
+    return [part for field in fields for part in (separator, field)][1:]
+
+
+def write_json_list(file: BinaryIO, blocks: Iterable[bytes]) -> None:
+    """Write a JSON list from blocks of text in which every item starts with a comma."""
+    file.write(b"[")
+    for number, block in enumerate(blocks):
+        file.write(block if number else block[1:])
+    file.write(b"\n]")
+
+
+def as_json(value: object) -> str:
+    """Compact JSON, all ASCII so that it reads the same in any locale."""
+    return json.dumps(value, separators=(",", ":"))
 
 
 @functools.lru_cache(32)

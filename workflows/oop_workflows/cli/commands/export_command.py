@@ -4,35 +4,47 @@ from typer import Option
 
 from oop_workflows.cli import options, selection_options, truth_options
 
+_TARGET_HELP = "A file, or a folder. As a folder, cvat, label-studio, coco-dataset and ultralytics get the images too."
+_FORMAT_HELP = (
+    "Data sets: cvat, label-studio, coco-dataset, ultralytics. Maps: geoparquet, geojson. "
+    "Proposals for detectors: detectron2, mmdet, mat, coco, dota, yolo-obb. Tables: csv."
+)
 _DATASET_HELP = "The data set whose images and ids to use: a COCO JSON, annotated or not, or other labels."
+_IDS_HELP = "Take image ids from the file names, in place of --gt."
+_BOXES_HELP = "Which kind of box to write; by default, the kind that the format's readers expect."
+_IMAGE_URL_HELP = "For label-studio: what comes before an image's path in the address that Label Studio loads."
 
 
 def command(
     output: options.RunOutput,
-    target: Annotated[str, Option("--output", "-o", metavar="PATH", help="A file; for dota and yolo-obb, a folder.")],
-    format: Annotated[str, Option(metavar="NAME", help="detectron2, mmdet, coco, dota, yolo-obb or csv.")],
+    target: Annotated[str, Option("--output", "-o", metavar="PATH", help=_TARGET_HELP)],
+    format: Annotated[str, Option(metavar="NAME", help=_FORMAT_HELP)],
+    class_name: Annotated[str, Option(metavar="NAME", help="The class that every box gets.")] = "object",
     gt: Annotated[str | None, Option(metavar="PATH", help=_DATASET_HELP)] = None,
-    ids: Annotated[str | None, Option(metavar="stem|path", help="Take ids from the images' names instead.")] = None,
+    ids: Annotated[str | None, Option(metavar="stem|path", help=_IDS_HELP)] = None,
     top_k: selection_options.TopK = None,
     min_score: selection_options.MinScore = None,
     nms: selection_options.Nms = None,
     min_size: selection_options.MinSize = None,
     max_size: selection_options.MaxSize = None,
-    boxes: Annotated[str | None, Option(metavar="upright|oriented", help="By default the consumer's kind.")] = None,
+    boxes: Annotated[str | None, Option(metavar="upright|oriented", help=_BOXES_HELP)] = None,
+    image_url: Annotated[str | None, Option(metavar="PREFIX", help=_IMAGE_URL_HELP)] = None,
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
     partial: Annotated[bool, Option("--partial", help="Export the finished part of an unfinished run.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that may not be an export.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace edited files, and others' files.")] = False,
     storage_option: options.StorageOptions = None,
+    quiet: options.Quiet = False,
 ) -> None:
-    """Write a run's proposals in another program's format."""
+    """Write a run's proposals for an annotation tool, a detector or a map."""
     from oop_workflows.exporting.export import export
 
     exported = export(
         output,
         target,
         format,
+        class_name=class_name,
         gt=gt,
         ids=ids,
         top_k=top_k,
@@ -41,11 +53,13 @@ def command(
         min_size=min_size,
         max_size=max_size,
         boxes=boxes,
+        image_url=image_url,
         gt_format=gt_format,
         image_list=image_list,
         angle=angle,
         partial=partial,
         overwrite=overwrite,
         storage_options=options.storage_options(storage_option),
+        progress=not quiet,
     )
     print(exported)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oop_dist.storage import urls
-from oop_workflows.exporting.entries import Entries, Entry
+from oop_workflows.exporting.entries import Entries, Entry, Options
 
 _XYXY_ABS, _XYWHA_ABS = 0, 4  # Detectron2's BoxMode
 # The protocol and a frame's header, then `ids` or a call of `dict`.
@@ -27,21 +27,20 @@ class _Recipe:
         return self._recipe
 
 
-def write_detectron2(file: BinaryIO, entries: Entries, oriented: bool) -> None:
-    boxes = (entry.proposals.to_detectron2() if oriented else entry.proposals.upright for entry in entries)
+def write_detectron2(file: BinaryIO, entries: Entries, options: Options) -> None:
+    boxes = (entry.proposals.to_detectron2() if options.oriented else entry.proposals.upright for entry in entries)
     content = {
         "ids": _list(entry.dataset_id for entry in entries.without_proposals()),
         "boxes": _list(map(_array, boxes)),
         "objectness_logits": _list(_array(_strictly_falling(entry.proposals.scores)) for entry in entries),
-        "bbox_mode": _XYWHA_ABS if oriented else _XYXY_ABS,
+        "bbox_mode": _XYWHA_ABS if options.oriented else _XYXY_ABS,
     }
     _dump(content, file)
 
 
-def write_mmdet(file: BinaryIO, entries: Entries, oriented: bool) -> None:
+def write_mmdet(file: BinaryIO, entries: Entries, options: Options) -> None:
     def record(entry: Entry) -> tuple[str, dict[str, _Recipe]]:
-        boxes = entry.proposals.boxes if oriented else entry.proposals.upright
-        return mmdet_key(entry), {"bboxes": _array(boxes), "scores": _array(entry.proposals.scores)}
+        return mmdet_key(entry), {"bboxes": _array(entry.proposals.upright), "scores": _array(entry.proposals.scores)}
 
     _dump(_Recipe(dict, (), None, None, map(record, entries)), file)
 

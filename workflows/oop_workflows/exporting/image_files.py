@@ -1,0 +1,79 @@
+"""Putting a run's images into an exported data set, so that every tool shows the pixels that the boxes belong to."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from oop_dist.errors import ImageError
+from oop_dist.executors.progress import Progress
+from oop_dist.sources.items import Item
+from oop_dist.sources.loading import fetch_images, load_images
+from oop_dist.storage import urls
+from oop_kernels.errors import OopError
+from oop_workflows.destinations import Content
+from oop_workflows.exporting.entries import Entries
+
+_JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG"
+_PNG_DEPTH_AT = 24
+
+
+def image_files(
+    entries: Entries, stems: dict[str, str], paths: dict[str, str], progress: bool
+) -> Iterator[tuple[str, Content]]:
+    """Each image's path, which is its stem with an extension, and its content. `paths` gets the paths by image id.
+
+    Plain JPEG and PNG files are hard-linked where possible, and otherwise copied. Other images are written as the run
+    saw them, because tools differ on EXIF orientation, deep samples and transparency, and browsers cannot show TIFF.
+    """
+    output, gone = entries.output, list[str]()
+    sizes = {entry.image_id: entry.size for entry in entries.without_proposals()}
+    reading = {name: output.settings.get(name) for name in ("ignore_exif", "bands")}
+
+    def place(item: Item, size: tuple[int, ...], is_jpeg: bool) -> str:
+        if size != sizes[item.image_id]:
+            raise OopError(f"{item.image_id} has changed since the run; repeat `oop run` first.")
+        extension = item.image_id.rpartition(".")[2]
+        usual = ("jpg", "jpeg") if is_jpeg else ("png",)
+        paths[item.image_id] = f"{stems[item.image_id]}.{extension if extension.lower() in usual else usual[0]}"
+        bar.advance()
+        return paths[item.image_id]
+
+    def files(items: list[Item]) -> Iterator[tuple[str, Content]]:
+        unusual: dict[Item, bool] = {}
+        for item, content in fetch_images(output.storage, items):
+            data = content if isinstance(content, bytes) else b""
+            is_jpeg = data.startswith(_JPEG_START)
+            if reading["bands"] or not (size := _size_if_plain(data)):
+                unusual[item] = is_jpeg
+                continue
+            # Ultralytics may rewrite a JPEG that has another ending, which through a link would change the original.
+            can_link = urls.is_local(item.url) and not item.place and (not is_jpeg or data.endswith(_JPEG_END))
+            yield place(item, size, is_jpeg), Path(item.url) if can_link else data
+        for item, picture in load_images(output.storage, list(unusual), **reading):
+            if isinstance(picture, ImageError):
+                raise OopError(f"Cannot export the image {item.image_id}: {picture}")
+            encoded, kind = io.BytesIO(), "JPEG" if unusual[item] else "PNG"
+            Image.fromarray(picture.rgb).save(encoded, kind, quality=95, compress_level=1)
+            yield place(item, picture.rgb.shape[1::-1], unusual[item]), encoded.getvalue()
+
+    with Progress("Exporting images", len(stems), progress) as bar:
+        for shard in entries.shards:
+            items = [item for item in output.items(shard) if item.image_id in stems]
+            gone += [item.image_id for item in items if item.gone]
+            yield from files([item for item in items if not item.gone])
+    entries.leave_out(gone, "their files are gone")
+
+
+def _size_if_plain(data: bytes) -> tuple[int, int] | None:
+    """The size of an 8-bit, opaque JPEG or PNG that needs no turning; None for anything else."""
+    if not (data.startswith(_JPEG_START) or (data.startswith(_PNG_START) and data.startswith(b"\x08", _PNG_DEPTH_AT))):
+        return None
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) != 1
+            is_plain = image.mode in ("RGB", "L", "P") and not image.has_transparency_data and not is_turned
+            return image.size if is_plain else None
+    except Exception:  # Pillow raises nearly anything on odd headers, which the run's own decoder may still read.
+        return None

@@ -1,0 +1,40 @@
+"""A CSV file in the run's own columns."""
+
+import codecs
+import re
+from typing import BinaryIO
+
+from oop_dist.output.tables import ORIENTED, UPRIGHT
+from oop_workflows.exporting.entries import Entries, Entry, Options
+from oop_workflows.exporting.lines import Part, joined, lines
+from oop_workflows.truth.names import NOT_TEXT
+
+START = rb"(\xef\xbb\xbf)?image_id,(dataset_id,)?proposal_rank,score,"
+
+
+def write_csv(file: BinaryIO, entries: Entries, options: Options) -> None:
+    """An image with no proposals has one row, of its id alone."""
+    # Excel needs the mark to read UTF-8; other readers are spared it unless a name needs it.
+    if not all(_names(entry).isascii() for entry in entries.without_proposals()):
+        file.write(codecs.BOM_UTF8)
+    columns = [*(ORIENTED if options.oriented is not False else ()), *(() if options.oriented else UPRIGHT)]
+    ids = ["image_id", "dataset_id"] if entries.has_ids else ["image_id"]
+    file.write(",".join([*ids, "proposal_rank", "score", *columns]).encode() + b"\n")
+    for entry in entries:
+        found = entry.proposals
+        values = dict(zip(ORIENTED + UPRIGHT, [*found.boxes.T, *found.upright.T], strict=True))
+        fields: list[Part] = [_names(entry), entry.ranks, found.scores, *(values[column] for column in columns)]
+        file.writelines(lines(*joined(",", fields), "\n"))
+        if not len(found):
+            file.write(f"{fields[0]}{',' * (len(fields) - 1)}\n".encode())
+
+
+def _names(entry: Entry) -> str:
+    return ",".join(_cell(name) for name in (entry.image_id, entry.dataset_id) if name is not None)
+
+
+def _cell(name: int | str) -> str:
+    if not isinstance(name, str):
+        return str(name)
+    text = f"'{name}" if re.match(NOT_TEXT, name, re.IGNORECASE) else name
+    return '"' + text.replace('"', '""') + '"'

@@ -1,0 +1,24 @@
+"""Results for Task 1 of DOTA's development kit."""
+
+from typing import BinaryIO
+
+from oop_workflows.exporting.entries import Entries, Entry, Options
+from oop_workflows.exporting.lines import joined, lines
+from oop_workflows.truth.names import stem_of
+
+START = rb"\S+( [-+\d.e]+){9}\n"
+
+
+def write_results(file: BinaryIO, entries: Entries, options: Options) -> None:
+    for entry in entries:
+        corners = entry.corners(bool(options.oriented)).round(3).reshape(-1, 8)
+        file.writelines(lines(*joined(" ", [image_name(entry), entry.proposals.scores, *corners.T]), "\n"))
+
+
+def image_list(entries: Entries, options: Options) -> bytes:
+    """The results have no line for an image without boxes, so the kit takes this list beside them."""
+    return "".join(f"{image_name(entry)}\n" for entry in entries.without_proposals()).encode()
+
+
+def image_name(entry: Entry) -> str:
+    return stem_of(entry.image_id)

@@ -1,0 +1,93 @@
+"""Label Studio's tasks, with the boxes as predictions, and the labelling configuration that shows them."""
+
+import logging
+import re
+from typing import BinaryIO
+from urllib.parse import quote
+from xml.sax.saxutils import quoteattr
+
+import numpy as np
+
+from oop_dist.storage import urls
+from oop_workflows.exporting.entries import Entries, Entry, Options, precise_corners
+from oop_workflows.exporting.lines import Part, as_json, lines, write_json_list
+
+_CONFIGURATION = """\
+<View>
+  <Image name="image" value="$image" zoom="true" zoomControl="true"/>
+  <RectangleLabels name="label" toName="image" canRotate="true">
+    <Label value={class_name}/>
+  </RectangleLabels>
+</View>
+"""
+CONFIGURATION_START = ".[^<]*".join(map(re.escape, _CONFIGURATION.split("{class_name}"))).encode()
+START = rb'\[\n(\{"data":\{"image":".*?"predictions":\[\{"model_version":"oop",|\])'
+# Label Studio serves local files by their path below its document root, which is / by default.
+_LOCAL_FILES = "/data/local-files/?d="
+_log = logging.getLogger("oop_workflows")
+
+
+def configuration(entries: Entries, options: Options) -> bytes:
+    return _CONFIGURATION.format(class_name=quoteattr(options.class_name)).encode()
+
+
+def write_tasks(file: BinaryIO, entries: Entries, options: Options) -> None:
+    moved = 0
+    file.write(b"[")
+    for number, entry in enumerate(entries):
+        data = as_json({"image": _address(entry, options), "image_id": entry.image_id})
+        file.write(f'{"," * bool(number)}\n{{"data":{data},"predictions":[{{"model_version":"oop","result":'.encode())
+        values = _percentages(entry.rectangles(bool(options.oriented)), entry.size)
+        moved += int((values[:, :2] > 100).any(axis=1).sum())
+        values[:, :2] = values[:, :2].clip(max=100)
+        write_json_list(file, lines(*_region_fields(entry, values, options.class_name)))
+        file.write(b"}]}")
+    file.write(b"\n]\n")
+    if moved:
+        _log.warning(
+            f"{moved:,} of the boxes were moved, as Label Studio refuses any whose every corner is right of or below "
+            "its image."
+        )
+    has_addresses = options.images_url or options.image_prefix is not None
+    if not has_addresses and any(entry.row and entry.row.sample_key for entry in entries.without_proposals()):
+        _log.warning(
+            "Label Studio cannot show images that are inside archives; export to a folder, which gets the images too."
+        )
+
+
+def _address(entry: Entry, options: Options) -> str:
+    if options.image_prefix is not None:
+        return options.image_prefix + quote(options.file_of(entry))
+    assert entry.row
+    url = f"{options.images_url}/{options.file_of(entry)}" if options.images_url else entry.row.source
+    return _LOCAL_FILES + quote(url.lstrip("/")) if urls.is_local(url) else url
+
+
+def _region_fields(entry: Entry, values: np.ndarray, class_name: str) -> list[Part]:
+    width, height = entry.size
+    start = '","type":"rectanglelabels","from_name":"label","to_name":"image","image_rotation":0'
+    start += f',"original_width":{width},"original_height":{height},"score":'
+    fields: list[Part] = [',\n{"id":"rank-', entry.ranks, start, entry.proposals.scores]
+    fields.append(f',"value":{{"rectanglelabels":{as_json([class_name])}')
+    for name, column in zip(("x", "y", "width", "height", "rotation"), values.T, strict=True):
+        fields += [f',"{name}":', column]
+    return [*fields, "}}"]
+
+
+def _percentages(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """(N, 5) `x y width height rotation`: a corner and the sides in percent, and clockwise degrees about that corner.
+
+    Label Studio refuses percentages above 100. A box can be told from any of its corners, so the first that passes is
+    used, or else the nearest. Sides that are too long for the image are given as negative, which it does accept.
+    """
+    corners, forms = precise_corners(boxes), []
+    for corner in range(4):
+        sides = boxes[:, [3, 2] if corner % 2 else [2, 3]]
+        shares = 100 * np.hstack([corners[:, corner], sides]) / np.tile(size, 2)
+        forms.append(np.column_stack([shares, np.degrees(boxes[:, 4]) + 90 * corner]))
+    forms += [form * [1, 1, -1, -1, 1] + [0, 0, 0, 0, 180] for form in forms]
+    candidates = np.stack(forms, axis=1).round(6)
+    pixels_outside = ((candidates[:, :, :2] - 100).clip(0) * size).sum(axis=2)
+    costs = np.where((candidates[:, :, 2:4] <= 100).all(axis=2), pixels_outside, np.inf)
+    chosen = candidates[np.arange(len(boxes)), costs.argmin(axis=1)]
+    return np.column_stack([chosen[:, :4], (chosen[:, 4] % 360).round(6)]) + 0

@@ -1,0 +1,128 @@
+"""GeoJSON and GeoParquet: each box as a polygon on the map."""
+
+import json
+import logging
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from oop_kernels.errors import UsageError
+from oop_workflows.exporting.entries import Entries, Entry, Options
+from oop_workflows.exporting.lines import Part, as_json, lines, write_json_list
+from oop_workflows.exporting.map_boxes import LON_LAT, MapBoxes, common_crs, crs_of, locate, projjson
+
+GEOJSON_START = rb'\{"type":"FeatureCollection","features":\[\n(\{"type":"Feature","properties":\{"image_id":|\])'
+_ROWS_AT_ONCE, _MOST_BATCHES = 2**16, 2**12
+_DEGREE_PLACES = 10  # About 0.01 mm.
+_WKB_POLYGON = np.dtype([("header", "V13"), ("ring", "<f8", (5, 2))])
+_WKB_HEADER = b"\x01" + np.array([3, 1, 5], "<u4").tobytes()  # Little-endian, a polygon, one ring, five points.
+_COLUMNS = pa.schema(
+    [
+        ("image_id", pa.string()),
+        ("proposal_rank", pa.int32()),
+        ("score", pa.float32()),
+        ("class", pa.string()),
+        *((name, pa.float64()) for name in ("length", "width", "heading")),
+        ("units", pa.string()),
+    ]
+)
+
+
+def write_geojson(file: BinaryIO, entries: Entries, options: Options) -> None:
+    """RFC 7946 has only longitude and latitude, so images without georeference are left out."""
+    systems, unplaced = _survey(entries)
+    if not systems:
+        raise UsageError("GeoJSON needs georeferenced images, and the run has none; geoparquet can hold pixels.")
+    entries.leave_out(unplaced, "they have no georeference (geoparquet can hold them)")
+
+    def features() -> Iterator[bytes]:
+        for entry, rows, boxes in _located(entries, options, in_lon_lat=True):
+            names = f'"image_id":{as_json(entry.image_id)},"class":{as_json(options.class_name)}'
+            fields: list[Part] = [f',\n{{"type":"Feature","properties":{{{names},"proposal_rank":', entry.ranks[rows]]
+            fields += [',"score":', entry.proposals.scores[rows], ',"length":', boxes.length.round(6)]
+            fields += [',"width":', boxes.width.round(6), ',"heading":', boxes.heading.round(6)]
+            fields.append(',"units":"m"},"geometry":{"type":"Polygon","coordinates":[[')
+            for corner, (x, y) in enumerate(boxes.rings.round(_DEGREE_PLACES).transpose(1, 2, 0)):
+                fields += [",[" if corner else "[", x, ",", y, "]"]
+            yield from lines(*fields, "]]}}")
+
+    file.write(b'{"type":"FeatureCollection","features":')
+    write_json_list(file, features())
+    file.write(b"}\n")
+
+
+def write_geoparquet(file: BinaryIO, entries: Entries, options: Options) -> None:
+    """A geometry column has one system: the images' own if they share it, else longitude and latitude.
+
+    Pixel coordinates have the system `null`. In a run that has both kinds of image they get a column of their own.
+    """
+    systems, unplaced = _survey(entries)
+    crs = common_crs(systems) if systems else None
+    columns = {"geometry": projjson(crs) if crs else None}
+    if systems and unplaced:
+        columns["pixel_geometry"] = None
+        logging.getLogger("oop_workflows").warning(
+            f"{len(unplaced):,} of the images, such as {unplaced[0]}, have no georeference; their boxes are in the "
+            "column pixel_geometry."
+        )
+    described = {name: {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": columns[name]} for name in columns}
+    metadata = {"geo": json.dumps({"version": "1.1.0", "primary_column": "geometry", "columns": described})}
+    schema = pa.schema([*_COLUMNS, *((name, pa.binary()) for name in columns)], metadata)
+
+    def batch(entry: Entry, rows: np.ndarray, boxes: MapBoxes) -> pa.RecordBatch:
+        is_placed = bool(crs_of(entry))
+        image_id, class_name = pa.repeat(entry.image_id, len(rows)), pa.repeat(options.class_name, len(rows))
+        values = [image_id, entry.ranks[rows], entry.proposals.scores[rows], class_name, *boxes[1:]]
+        values.append(pa.repeat("m" if is_placed else "px", len(rows)))
+        outlines = [_wkb(boxes.rings), pa.nulls(len(rows), pa.binary())][: len(columns)]
+        return pa.record_batch([*values, *(outlines if is_placed else reversed(outlines))], schema=schema)
+
+    texts = ["image_id", "class", "units"]
+    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=texts) as writer:
+        waiting, count = [], 0
+        for part in _located(entries, options, in_lon_lat=crs == LON_LAT):
+            waiting.append(batch(*part))
+            if (count := count + len(waiting[-1])) >= _ROWS_AT_ONCE or len(waiting) >= _MOST_BATCHES:
+                writer.write_table(pa.Table.from_batches(waiting))
+                waiting, count = [], 0
+        if waiting:
+            writer.write_table(pa.Table.from_batches(waiting))
+
+
+def _survey(entries: Entries) -> tuple[set[str], list[str]]:
+    """The systems of the georeferenced images, and the ids of the others that may have boxes."""
+    systems, unplaced = set(), []
+    for entry in entries.without_proposals():
+        if crs := crs_of(entry):
+            systems.add(crs)
+        elif all(entry.size):
+            unplaced.append(entry.image_id)
+    return systems, unplaced
+
+
+def _located(entries: Entries, options: Options, in_lon_lat: bool) -> Iterator[tuple[Entry, np.ndarray, MapBoxes]]:
+    """Each entry's boxes in blocks, with their rows in the entry."""
+    off_the_earth = 0
+    for entry in entries:
+        rectangles = entry.rectangles(bool(options.oriented))
+        for start in range(0, len(rectangles), _ROWS_AT_ONCE):
+            with np.errstate(invalid="ignore"):
+                boxes = locate(entry, rectangles[start : start + _ROWS_AT_ONCE], in_lon_lat)
+            is_valid = np.isfinite(boxes.rings).all(axis=(1, 2)) & np.isfinite(boxes.length)
+            off_the_earth += int((~is_valid).sum())
+            yield entry, start + np.flatnonzero(is_valid), MapBoxes(*(column[is_valid] for column in boxes))
+    if off_the_earth:
+        entries.proposals -= off_the_earth
+        logging.getLogger("oop_workflows").warning(
+            f"{off_the_earth:,} of the boxes are left out: their images' coordinates put them off the Earth."
+        )
+
+
+def _wkb(rings: np.ndarray) -> pa.Array:
+    records = np.empty(len(rings), _WKB_POLYGON)
+    records["header"], records["ring"] = _WKB_HEADER, rings
+    fixed = pa.Array.from_buffers(pa.binary(_WKB_POLYGON.itemsize), len(rings), [None, pa.py_buffer(records.tobytes())])
+    return fixed.cast(pa.binary())
