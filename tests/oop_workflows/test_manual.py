@@ -44,7 +44,7 @@ def test_python_examples_run_and_the_three_recipes_agree(workspace):
 
 def test_command_line_examples_run(workspace, bars, oop):
     shutil.copytree(bars.output, "out")
-    lines = "".join(examples("using.md", "sh")).splitlines()
+    lines = "".join(examples("using.md", "sh") + examples("exports.md", "sh")).splitlines()
     assert len(lines) >= 10
     for words in map(shlex.split, lines):
         status, said = oop(*words[1:], *(["--executor", "inline"] if words[1] == "crops" else []))
