@@ -22,15 +22,17 @@ def test_everything_works_from_and_to_s3(bars, s3, tmp_path):
         (f"{s3.url}/out", f"{s3.url}/coco.json", f"{s3.url}/made"),
         (bars.output, bars.coco, tmp_path),
     ):
-        for format in "detectron2", "mmdet", "coco", "dota", "yolo-obb", "csv":
+        for format in "detectron2", "mmdet", "coco", "dota", "yolo-obb", "csv", "cvat", "ultralytics":
             export(output, f"{target}/{format}", format, gt=gt, **remote)
         show(output, f"{target}/pictures", gt=gt, **remote)
         show(output, f"{target}/gallery.html", **remote)
         crops(output, f"{target}/files", top_k=1, executor="inline", **remote)
         crops(output, f"{target}/tars", top_k=1, tar=True, executor="inline", **remote)
         assert crops(output, f"{target}/tars", top_k=1, tar=True, **remote).images == 0
-    made = [path for path in tmp_path.rglob("*") if path.is_file() and not {"_index", "_crops.json"} & set(path.parts)]
-    assert len(made) == 25
+    made = [
+        path for path in tmp_path.rglob("[!.]*") if path.is_file() and not {"_index", "_crops.json"} & set(path.parts)
+    ]
+    assert len(made) == 42
     for path in made:
         assert store.cat_file(f"{s3.url}/made/{path.relative_to(tmp_path)}") == path.read_bytes(), path
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from PIL import ExifTags, Image
 
@@ -29,7 +30,7 @@ def image_files(
     """
     output, gone = entries.output, list[str]()
     sizes = {entry.image_id: entry.size for entry in entries.without_proposals()}
-    reading = {name: output.settings.get(name) for name in ("ignore_exif", "bands")}
+    reading: dict[str, Any] = {name: output.settings.get(name) for name in ("ignore_exif", "bands")}
 
     def place(item: Item, size: tuple[int, ...], is_jpeg: bool) -> str:
         if size != sizes[item.image_id]:
