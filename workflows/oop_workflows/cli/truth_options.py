@@ -13,7 +13,7 @@ GtFormat = Annotated[
         "--gt-format",
         metavar="NAME",
         help="The labels' format, which is usually recognised: xml (VOC and its kin), voc-masks, coco, dota, yolo, "
-        "table, cvat, labelme, label-studio or mat.",
+        "table, cvat, labelme, label-studio, mat, geojson or geoparquet.",
     ),
 ]
 ImageList = Annotated[str | None, Option("--image-list", metavar="FILE", help="Use only the labelled images listed.")]

@@ -20,6 +20,7 @@ from oop_workflows.evaluation.eval_result import Evaluation, RunResult
 from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.measuring import measure
 from oop_workflows.evaluation.other_methods import LabelledTable
+from oop_workflows.labelled.georeference import geo_images_of_runs
 from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry, GroundTruth, read_truth
 from oop_workflows.truth.files import suffix
@@ -69,7 +70,8 @@ def evaluate(
     if report is not None:
         file_destination(storage, report, "report", _REPORT_START)
     outputs = {url: opened for url in urls if (opened := Output.open_if_present(url, storage))}
-    truth = read_truth(gt, format=gt_format, image_list=image_list, angle=angle, storage_options=storage_options)
+    reading: dict[str, Any] = {"format": gt_format, "image_list": image_list, "angle": angle}
+    truth = read_truth(gt, **reading, geo_images=geo_images_of_runs(outputs.values()), storage_options=storage_options)
     form = asked or truth.geometry
     runs = {url: LabelledRun(opened, truth) for url, opened in outputs.items()}
 

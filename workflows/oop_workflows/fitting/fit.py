@@ -17,6 +17,7 @@ from oop_workflows.fitting.learning import Learner, with_fit
 from oop_workflows.fitting.passes import Passes
 from oop_workflows.labelled.coverage import Counted
 from oop_workflows.labelled.examples import find_examples, split
+from oop_workflows.labelled.georeference import geo_images_of_inputs
 from oop_workflows.labelled.label_match import require_matching_labels
 from oop_workflows.settings import load_settings
 from oop_workflows.truth import Geometry, read_truth
@@ -62,15 +63,15 @@ def fit(
         storage, preset=preset, top_k=1000, upright=upright, scale=scale, tile=tile, weights=None, model=model
     )
     stages, asked = build_stages(settings), choose(Geometry, boxes, "--boxes")
-    truth = read_truth(
-        gt, format=gt_format, image_list=image_list, angle=angle, outlines=True, storage_options=storage_options
-    )
+    reading: dict[str, Any] = {"format": gt_format, "image_list": image_list, "angle": angle, "outlines": True}
+    places = geo_images_of_inputs(inputs, storage, ignore_exif)
+    truth = read_truth(gt, **reading, geo_images=places, storage_options=storage_options)
     examples, coverage = find_examples(inputs, truth, storage)
     training, held_out = split(examples, holdout)
-    if not trust_labels:
-        require_matching_labels(examples, settings, storage, ignore_exif=ignore_exif)
 
     with Workers(execution) as pool:
+        if not trust_labels:
+            require_matching_labels(examples, settings, storage, ignore_exif=ignore_exif, workers=pool)
         passes, form = Passes(pool, storage, ignore_exif), asked or truth.geometry
         learnt = Learner(passes, training, form).learn(settings)
         before, after = (

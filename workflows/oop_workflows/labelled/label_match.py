@@ -1,21 +1,25 @@
 """Notices labels that are valid in themselves but do not match their images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
 
-from oop_dist.decoding import Picture, WorkingSize
+from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
+from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.executors.warmup import warm_proposer
-from oop_dist.sources.loading import load_images
+from oop_dist.sources.processing import map_images
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
 from oop_kernels.matching import ALL, RecallStats, match
 from oop_kernels.settings import Settings
 from oop_workflows.labelled.examples import Examples
-from oop_workflows.truth import Objects
+from oop_workflows.truth import GroundTruth
 
 _CAUSES = (
     "Likely causes are images that were resized or cropped after labelling, images turned by EXIF and labelled "
@@ -24,6 +28,7 @@ _CAUSES = (
 )
 _SAMPLED_IMAGES, _SAMPLED_OBJECTS, _RANDOM_PLACES, _LONGEST_SIDE = 24, 16, 24, 4096
 _LEAST_SIDE = 3  # Pixels; a thinner box is too small to judge.
+_NO_RANKS = np.empty((0, 3))
 # Points over a box and a margin around it, in units of its sides.
 _GRID = np.stack(np.meshgrid(*[np.linspace(-0.7, 0.7, 18)] * 2), axis=-1).reshape(-1, 2)
 _IS_INSIDE = (np.abs(_GRID) < 0.5).all(axis=1)
@@ -35,35 +40,31 @@ def mismatch_notes(runs: Iterable[RecallStats]) -> list[str]:
     return [note] if all(map(_is_near_zero, runs)) else []
 
 
-def require_matching_labels(examples: Examples, settings: Settings, storage: Storage, *, ignore_exif: bool) -> None:
+def require_matching_labels(
+    examples: Examples, settings: Settings, storage: Storage, *, ignore_exif: bool, workers: Workers | None = None
+) -> None:
     """Raise `OopError` if, on a sample of the images, the labels do not mark anything.
 
     Low recall alone is no reason to stop, since raising it is what learning is for. The labelled boxes must also
-    differ from their surroundings no more than randomly placed boxes do.
+    differ from their surroundings no more than randomly placed boxes do. Without `workers`, this process does the work.
     """
     rows = np.flatnonzero(examples.truth.counts)
     sample = examples.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_IMAGES), dtype=int)])
+    labels = [sample.truth.select(np.array([row])) for row in range(len(sample))]
 
-    def pictures(working_size: WorkingSize) -> Iterator[tuple[int, Picture, Objects]]:
-        for row, (_, picture) in enumerate(load_images(storage, sample.items, working_size, ignore_exif=ignore_exif)):
-            if not isinstance(picture, ImageError):
-                yield row, picture, sample.truth.objects_of(row, picture.size)
+    def measure(build: Callable[[], Any]) -> list[Any]:
+        with nullcontext(workers) if workers else Workers(Execution("inline")) as pool:
+            options: dict[str, Any] = {"label": "Checking labels", "ignore_exif": ignore_exif}
+            return list(map_images(pool, storage, sample.items, labels, build, **options))
 
-    sizes, ranks, random = np.zeros((len(sample), 2), int), np.empty((0, 3)), np.random.default_rng(0)
-    for row, picture, objects in pictures(_reduced_size):
-        sizes[row], (width, height) = picture.size, _reduced_size(*picture.size)
-        rgb = cv2.resize(picture.rgb, (width, height), interpolation=cv2.INTER_AREA)
-        boxes = geometry.scale_boxes(objects.boxes, width / picture.size[0], height / picture.size[1])
-        chosen = random.permutation(boxes[boxes[:, 3] >= _LEAST_SIDE])[:_SAMPLED_OBJECTS]
-        ranks = np.vstack([ranks, _contrast_ranks(rgb, chosen, random)])
-    sample.truth.sized(sizes)  # Raises if most labels lie outside their images.
-    # Three standard errors above chance. In measured sets, misplaced labels stay under 0.6 and right ones pass 0.68.
+    found = [((0, 0), _NO_RANKS) if isinstance(one, ImageError) else one for one in measure(_Contrast)]
+    sample.truth.sized(np.array([size for size, _ in found]))  # Raises if the labels are for images of other sizes.
+    ranks = np.vstack([ranks for _, ranks in found])
+    # Three standard errors above chance. In measured sets, misplaced labels stay under 0.6 and right ones reach 0.68.
     if not len(ranks) or ranks.mean(axis=0).max() > 0.5 + np.clip(3 / np.sqrt(12 * len(ranks)), 0.1, 0.25):
         return
-
-    proposer, stats = warm_proposer(settings), RecallStats.empty()
-    for _, picture, objects in pictures(proposer.working_size):
-        stats += RecallStats.of(match(objects.boxes, proposer(picture.rgb, picture.size).boxes))
+    recalls = [one for one in measure(partial(_Recall, settings)) if not isinstance(one, ImageError)]
+    stats = sum(recalls, RecallStats.empty())
     if _is_near_zero(stats):
         raise OopError(
             "The labels do not seem to fit the images: recall is near zero, and the labelled boxes stand out no more "
@@ -76,9 +77,31 @@ def _is_near_zero(stats: RecallStats) -> bool:
     return stats.ar(100) < 0.1 and stats.ar(ALL) < 0.15
 
 
-def _reduced_size(width: int, height: int) -> tuple[int, int]:
-    zoom = min(_LONGEST_SIDE / max(width, height), 1)
-    return max(round(width * zoom), 1), max(round(height * zoom), 1)
+class _Reduced:
+    def working_size(self, labels: GroundTruth, width: int, height: int) -> tuple[int, int]:
+        zoom = min(_LONGEST_SIDE / max(width, height), 1)
+        return max(round(width * zoom), 1), max(round(height * zoom), 1)
+
+
+class _Recall(_Reduced):
+    def __init__(self, settings: Settings) -> None:
+        self._proposer = warm_proposer(settings)
+
+    def __call__(self, labels: GroundTruth, picture: Picture) -> RecallStats:
+        return RecallStats.of(match(labels.objects_of(0, picture.size).boxes, self._proposer(*picture).boxes))
+
+
+class _Contrast(_Reduced):
+    def __call__(self, labels: GroundTruth, picture: Picture) -> tuple[tuple[int, int], np.ndarray]:
+        """The image's size, and the contrast ranks of some of its objects."""
+        if labels.sizes.all() and tuple(labels.sizes[0]) != picture.size:
+            return picture.size, _NO_RANKS
+        width, height = self.working_size(labels, *picture.size)
+        rgb = cv2.resize(picture.rgb, (width, height), interpolation=cv2.INTER_AREA)
+        zoom, random = np.divide((width, height), picture.size), np.random.default_rng(0)
+        boxes = geometry.scale_boxes(labels.objects_of(0, picture.size).boxes, *zoom)
+        chosen = random.permutation(boxes[boxes[:, 3] >= _LEAST_SIDE])[:_SAMPLED_OBJECTS]
+        return picture.size, _contrast_ranks(rgb, chosen, random)
 
 
 def _contrast_ranks(rgb: np.ndarray, boxes: np.ndarray, random: np.random.Generator) -> np.ndarray:

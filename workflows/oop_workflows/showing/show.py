@@ -20,6 +20,7 @@ from oop_dist.sources.file_kinds import is_image
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.destinations import file_destination, folder_destination, safe_path, write_file, write_folder
+from oop_workflows.labelled.georeference import geo_images_of_inputs, geo_images_of_runs
 from oop_workflows.selection import Best
 from oop_workflows.settings import ignores_exif, load_settings
 from oop_workflows.showing.drawing import Canvas, encode, shown_size
@@ -150,7 +151,8 @@ def show(
     if gt:
         reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
         image_ids, sources = map(list, zip(*subject.everything(), strict=True))
-        scenes = map(labeller(gt, image_ids, sources, **reading), scenes)
+        places = geo_images_of_runs([output]) if output else geo_images_of_inputs(source, storage, ignore_exif)
+        scenes = map(labeller(gt, image_ids, sources, **reading, geo_images=places), scenes)
     if is_gallery:
         from oop_workflows.showing.gallery import write_gallery
 

@@ -65,12 +65,16 @@ def _is_parquet(url: str) -> bool:
     return suffix(url) in ("parquet", "pq")
 
 
-def _parquet_layout(storage: Storage, url: str) -> Layout:
+def parquet_schema(storage: Storage, url: str) -> pa.Schema:
     try:
         with storage.open(url) as file:
-            names = pq.read_schema(file).names
+            return pq.read_schema(file)
     except pa.ArrowException:
         raise OopError(f"{url} is not a whole Parquet file.") from None
+
+
+def _parquet_layout(storage: Storage, url: str) -> Layout:
+    names = parquet_schema(storage, url).names
     return find_layout(url, names) or _no_header(url, names)
 
 

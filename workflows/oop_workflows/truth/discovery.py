@@ -9,7 +9,7 @@ from oop_dist.storage import Storage
 from oop_dist.storage.urls import name as base_name
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError, UsageError
-from oop_workflows.truth.box_table import has_box_columns
+from oop_workflows.truth.box_table import has_box_columns, parquet_schema
 from oop_workflows.truth.files import LabelFiles, suffix
 from oop_workflows.truth.formats import Format
 from oop_workflows.truth.text_labels import text_format
@@ -25,20 +25,23 @@ _SUFFIXES = {
     Format.LABELME: ("json",),
     Format.LABEL_STUDIO: ("json",),
     Format.MAT: ("mat",),
+    Format.GEOJSON: ("geojson", "json"),
+    Format.GEOPARQUET: ("geoparquet", "parquet", "pq"),
 }
 # What the start of a file holds. Where formats share an extension, the first that matches is taken.
 _SIGNATURES = {
     Format.CVAT: rb"<annotations[\s/>]",
     Format.XML: rb"<(\w+:)?(annotation|HRSC_Image)[\s/>]",
-    Format.LABELME: rb'"(shapes|imagePath|imageData)"\s*:',
-    Format.LABEL_STUDIO: rb'"(result|predictions|drafts)"\s*:\s*\[|"annotator"\s*:[^{}]*"annotation_id"',
+    Format.GEOJSON: rb'"type"\s*:\s*"Feature(Collection)?"',
+    Format.LABELME: rb'"shapes"\s*:\s*\[|"imageData"\s*:',
+    Format.LABEL_STUDIO: rb'"(result|predictions|drafts)"\s*:\s*\[|"annotator":[^{}]*"annotation_id"|"format": "rle"',
     Format.COCO: rb'"(images|annotations)"\s*:\s*\[',
     Format.VOC_MASKS: rb"(?s)\A\x89PNG.{21}\x03",  # Indexed colour, which photos seldom have.
     Format.MAT: rb"\AMATLAB",
 }
 _FILE_FOR_EACH_IMAGE = (Format.XML, Format.VOC_MASKS, Format.DOTA, Format.YOLO, Format.LABELME)
 # Such files often lie beside labels of another format, and are then read only when asked for.
-_SECONDARY = (Format.MAT, Format.VOC_MASKS)
+_SECONDARY = (Format.MAT, Format.VOC_MASKS, Format.GEOPARQUET, Format.GEOJSON)
 # Text files that data sets keep beside their labels.
 _SIDE_TEXT = re.compile(
     r"(readme.*|licen[cs]e.*|notes?|classes|predefined_classes|labels|labelmap|requirements"
@@ -82,8 +85,8 @@ def discover(storage: Storage, url: str, named: Format | None) -> Found:
         raise UsageError(f"Cannot tell the format of {url} from its extension; name it with --gt-format.")
     if named is None and suffix(url) == "txt":
         return Found(_dota_or_yolo(files), files)
-    signed = _signed_format(storage, url) if named is None else None
-    return Found(named or signed or kinds[0], files)
+    recognised = (kind for kind in kinds if _looks_like(kind, storage, url))
+    return Found(named or next(recognised, kinds[0]), files)
 
 
 def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
@@ -151,6 +154,8 @@ def _looks_like(kind: Format, storage: Storage, url: str) -> bool:
     try:
         if kind == Format.TABLE:
             return has_box_columns(storage, url)
+        if kind == Format.GEOPARQUET:
+            return b"geo" in (parquet_schema(storage, url).metadata or {})
         if kind == Format.DOTA:
             text_format(url, storage.read(url))  # Raises for any other text.
             return True

@@ -1,8 +1,8 @@
-"""The values of `--gt-format`, `--boxes` and `--angle`."""
+"""What a caller tells `read_truth`: the format, the geometry, the angles' convention and the images' places."""
 
 import math
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from oop_kernels.errors import UsageError
 
@@ -20,6 +20,8 @@ class Format(StrEnum):
     LABELME = "labelme"
     LABEL_STUDIO = "label-studio"
     MAT = "mat"
+    GEOJSON = "geojson"
+    GEOPARQUET = "geoparquet"
 
 
 class Geometry(StrEnum):
@@ -40,6 +42,21 @@ class AngleConvention(StrEnum):
         unit, direction = self.split("-")
         radians = angle if unit == "radians" else angle % 360 * (math.pi / 180)
         return radians if direction == "cw" else -radians
+
+
+class GeoImage(NamedTuple):
+    """A georeferenced image.
+
+    Attributes:
+        size: Its width and height in pixels.
+        crs: An authority's code or WKT; None if unknown, when labels are taken to be in the same system.
+        transform: `a b c d e f`, which take the pixel position (x, y) to (a x + b y + c, d x + e y + f) on the map.
+    """
+
+    image_id: str
+    size: tuple[int, int]
+    crs: str | None
+    transform: tuple[float, ...]
 
 
 ASK_FOR_ANGLE = f"say which with --angle {'|'.join(AngleConvention)}"

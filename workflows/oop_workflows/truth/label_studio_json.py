@@ -90,21 +90,23 @@ def _image_name(data: _Json) -> str:
 
 def _add_region(builder: TruthBuilder, image: int, region: _Json) -> None:
     """Lengths along x are in percent of the image's width, and those along y of its height, before any rotation."""
-    size = builder.size_of(image)
-    across, down, degrees = size[0] / 100, size[1] / 100, float(region.get("rotation") or 0)
+    size, degrees = builder.size_of(image), float(region.get("rotation") or 0)
     name = next((str(names[0]) for key, names in region.items() if key.endswith("labels") and names), "object")
+
+    def pixels(x: Any, y: Any) -> complex:
+        return complex(float(x) * size[0], float(y) * size[1]) / 100
+
     if "height" in region:
-        corner = complex(region["x"] * across, region["y"] * down)
-        half = complex(region["width"] * across, region["height"] * down) / 2
+        corner, half = pixels(region["x"], region["y"]), pixels(region["width"], region["height"]) / 2
         centre = corner + half * cmath.rect(1, math.radians(degrees))  # It turns about its top-left corner.
         first, last = centre - half, centre + half
         (x1, x2), (y1, y2) = sorted([first.real, last.real]), sorted([first.imag, last.imag])
         builder.add_rectangle(image, name, (x1, y1, x2, y2), degrees)
     elif "radiusX" in region:
-        radii = region["radiusX"] * across, region["radiusY"] * down
-        builder.add_ellipse(image, name, region["x"] * across, region["y"] * down, *radii, degrees)
+        centre, radii = pixels(region["x"], region["y"]), pixels(region["radiusX"], region["radiusY"])
+        builder.add_ellipse(image, name, centre.real, centre.imag, radii.real, radii.imag, degrees)
     elif "points" in region:
-        builder.add_polygons(image, [(name, None, [(x * across, y * down) for x, y in region["points"]])])
+        builder.add_polygons(image, [(name, None, np.array(region["points"], float).reshape(-1, 2) * size / 100)])
     elif "rle" in region and (runs := Runs.from_patch(_brush_mask(region["rle"], size), 0, 0, size)):
         builder.add_object(image, name, outline=runs)
     elif "imageDataURL" in region or region.get("closed"):

@@ -1,7 +1,7 @@
 """`read_truth`: finds the label files at a path, and reads them with the reader for their format."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -14,7 +14,7 @@ from oop_workflows.truth.coco import read_coco
 from oop_workflows.truth.cvat_xml import read_cvat
 from oop_workflows.truth.discovery import Found, discover
 from oop_workflows.truth.files import decode_text
-from oop_workflows.truth.formats import AngleConvention, Format, choose
+from oop_workflows.truth.formats import AngleConvention, Format, GeoImage, choose
 from oop_workflows.truth.label_studio_json import read_label_studio
 from oop_workflows.truth.labelme_json import read_labelme
 from oop_workflows.truth.matlab_boxes import read_mat
@@ -38,6 +38,7 @@ def read_truth(
     image_list: str | PathLike[str] | None = None,
     angle: str | None = None,
     outlines: bool = False,
+    geo_images: Iterable[GeoImage] = (),
     storage_options: Mapping[str, Any] | None = None,
 ) -> GroundTruth:
     """Read labels from a file or folder, local or at any fsspec URL.
@@ -48,13 +49,14 @@ def read_truth(
         image_list: A text file naming the images to keep, one a line.
         angle: `radians-cw`, `radians-ccw`, `degrees-cw` or `degrees-ccw`, for formats that define none.
         outlines: Keep each object's mask or polygon.
+        geo_images: For GeoJSON and GeoParquet, the georeferenced images that the polygons lie on.
         storage_options: fsspec's options for the storage.
 
     Raises:
         UsageError: If no labels are found, or `format` or `angle` is needed.
         OopError: If a file is malformed, or its labels cannot be what their format says.
     """
-    options: dict[str, Any] = {"format": format, "angle": angle, "outlines": outlines}
+    options: dict[str, Any] = {"format": format, "angle": angle, "outlines": outlines, "geo_images": geo_images}
     return read_truth_subsets(path, [image_list], **options, storage_options=storage_options)[0]
 
 
@@ -65,6 +67,7 @@ def read_truth_subsets(
     format: str | None = None,
     angle: str | None = None,
     outlines: bool = False,
+    geo_images: Iterable[GeoImage] = (),
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[GroundTruth]:
     """What `read_truth` gives for each `image_list`, from one reading of the label files."""
@@ -75,7 +78,7 @@ def read_truth_subsets(
     if all(list_urls) and found.has_file_for_each_image:
         stems, files = {stem_of(name) for listed in lists.values() for name in listed}, found.files
         found = replace(found, files=replace(files, urls=[u for u in files.urls if stem_of(files.name(u)) in stems]))
-    truth = _read(found, convention, outlines)
+    truth = _read(found, convention, outlines, geo_images)
     return [_listed_part(truth, found, url, lists[url]) if url else truth for url in list_urls]
 
 
@@ -90,7 +93,7 @@ def _listed_part(truth: GroundTruth, found: Found, list_url: str, listed: list[s
     return truth.select(pairing.labels)
 
 
-def _read(found: Found, angle: AngleConvention | None, outlines: bool) -> GroundTruth:
+def _read(found: Found, angle: AngleConvention | None, outlines: bool, geo_images: Iterable[GeoImage]) -> GroundTruth:
     files, builder = found.files, TruthBuilder(keep_outlines=outlines)
     match found.format:
         case Format.XML:
@@ -113,6 +116,10 @@ def _read(found: Found, angle: AngleConvention | None, outlines: bool) -> Ground
             return read_label_studio(files, builder)
         case Format.MAT:
             return read_mat(files, builder)
+        case Format.GEOJSON | Format.GEOPARQUET:
+            from oop_workflows.truth.map_polygons import read_map_polygons  # Shapely and PROJ are slow to import.
+
+            return read_map_polygons(files, builder, found.format, geo_images)
 
 
 def _read_list(storage: Storage, url: str) -> list[str]:

@@ -14,7 +14,7 @@ from oop_workflows.truth.plausibility import LEAST_FRACTION, MOST_FRACTION
 from oop_workflows.truth.table import GroundTruth
 
 _DOTA_HEADER = re.compile(r"(imagesource|gsd|acquisition dates?)\s*:", re.IGNORECASE)
-_DOTA_RESULTS = re.compile(r"Task1_(.+)\.txt")
+_DOTA_RESULTS = re.compile(r"Task1_(.+)\.txt", re.IGNORECASE)
 
 
 def text_format(url: str, data: bytes) -> Format | None:

@@ -1,0 +1,43 @@
+"""Where images lie on the map, for `read_truth`. These are generators, so that only labels on a map pay for them."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+
+from oop_dist.decoding import open_image
+from oop_dist.errors import ImageError
+from oop_dist.output import Output
+from oop_dist.sources import list_images
+from oop_dist.sources.items import Item
+from oop_dist.sources.loading import fetch_images
+from oop_dist.storage import Storage
+from oop_dist.storage.urls import Location
+from oop_workflows.truth import GeoImage
+
+
+def geo_images_of_runs(outputs: Iterable[Output]) -> Iterator[GeoImage]:
+    """The georeferenced images of these runs, each once."""
+    found = {
+        image.image_id: image
+        for output in outputs
+        for shard in output.state().finished
+        for image in geo_images_of_items(output.items(shard), output.storage, output.settings["ignore_exif"])
+    }
+    yield from found.values()
+
+
+def geo_images_of_inputs(
+    inputs: Location | Sequence[Location], storage: Storage, ignore_exif: bool
+) -> Iterator[GeoImage]:
+    """The georeferenced images among these inputs."""
+    items = list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage)
+    yield from geo_images_of_items(items, storage, ignore_exif)
+
+
+def geo_images_of_items(items: Sequence[Item], storage: Storage, ignore_exif: bool) -> Iterator[GeoImage]:
+    """The georeferenced images among these, from their headers."""
+    for item, content in fetch_images(storage, items):
+        if not isinstance(content, ImageError):
+            with suppress(ImageError), closing(open_image(content, ignore_exif=ignore_exif)) as image:
+                if image.facts.transform:
+                    yield GeoImage(item.image_id, image.size, image.facts.crs, image.facts.transform)
