@@ -162,14 +162,13 @@ def test_label_studio_gets_overhanging_boxes_whole_and_within_its_limits(overhan
     assert shapely.hausdorff_distance(found, expected)[~refused].max() < 0.01
 
 
-def test_yolo_shrinks_only_boxes_that_ultralytics_would_refuse(overhanging, caplog):
+def test_yolo_changes_only_boxes_that_ultralytics_would_refuse(overhanging, caplog):
     entry, expected = overhanging
     [(_, content)] = to_yolo.label_files([entry], OPTIONS)
     shares = np.loadtxt(io.BytesIO(content))[:, 1:].reshape(-1, 4, 2)
     found = shapely.polygons(shares * entry.size)
-    refused = (np.ptp(entry.proposals.corners(), axis=1) / entry.size > 1.01).any(axis=1)
-    assert np.ptp(shares, axis=1).max() <= 1.01 and f"{refused.sum()} of the boxes were shrunk" in caplog.text
+    refused = (np.ptp(entry.proposals.corners(), axis=1) / entry.size > 1.0099).any(axis=1)
+    assert np.ptp(shares, axis=1).max() <= 1.01 and f"{refused.sum()} of the boxes had corners moved" in caplog.text
     assert shapely.hausdorff_distance(found, expected)[~refused].max() < 0.01
-    assert shapely.contains(shapely.buffer(expected, 0.01), found).all()
-    assert shapely.area(shapely.oriented_envelope(found)) == pytest.approx(shapely.area(found), rel=1e-3)
-    assert np.ptp(shares, axis=1).max(axis=1)[refused].min() > 1
+    exact = entry.proposals.corners() / entry.size
+    assert shares.clip(0, 1) == pytest.approx(exact.clip(0, 1), abs=1e-5)

@@ -84,6 +84,8 @@ def export(
     """
     best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
     chosen = _choose_format(format, class_name, boxes, ids, bool(gt), image_url)
+    if image_list and not gt:
+        raise UsageError("--image-list chooses among the images of --gt, so it needs that too.")
     opened, url = Output.open(output, storage), urls.absolute(target)
     if gt and urls.absolute(gt) == url:
         raise UsageError(f"{url} is the data set's own; write the export elsewhere.")

@@ -9,28 +9,28 @@ import yaml
 
 from oop_dist.storage import urls
 from oop_workflows.destinations import safe_path
-from oop_workflows.exporting.entries import Entries, Options, precise_corners
+from oop_workflows.exporting.entries import Entries, Options
 from oop_workflows.exporting.lines import joined, lines
 from oop_workflows.truth.names import without_extension
 
 # Ultralytics accepts corners outside the image. It drops the whole image if a box's upright hull is more than 1% wider
 # or higher than the image, or centred more than 1% outside it.
-_SLACK = 0.00999
-_WIDTHS_TRIED = np.linspace(0, 1, 257)[1:]
+_SLACK = 0.0099
 
 
 def label_files(entries: Entries, options: Options) -> Iterator[tuple[str, bytes]]:
     """The relative path and the content of each image's label file."""
     changed = 0
     for entry in entries:
-        size, boxes = np.maximum(entry.size, 1), entry.rectangles(bool(options.oriented))
-        accepted = _accepted(boxes, size)
-        changed += int((accepted != boxes).any(axis=1).sum())
-        shares = (precise_corners(accepted) / size).round(len(str(size.max())) + 3).reshape(-1, 8) + 0
+        size = np.maximum(entry.size, 1)
+        exact = entry.corners(bool(options.oriented)) / size
+        accepted = _accepted(exact)
+        changed += int((accepted != exact).any(axis=(1, 2)).sum())
+        shares = accepted.round(max(len(str(size.max())) + 3, 6)).reshape(-1, 8) + 0
         yield label_path(options.file_of(entry)), b"".join(lines("0 ", *joined(" ", shares.T), "\n"))
     if changed:
         logging.getLogger("oop_workflows").warning(
-            f"{changed:,} of the boxes were shrunk or moved, as Ultralytics refuses any that is larger than its image "
+            f"{changed:,} of the boxes had corners moved, as Ultralytics refuses any that is larger than its image "
             "or centred outside it."
         )
 
@@ -54,15 +54,11 @@ def data_yaml(entries: Entries, options: Options) -> bytes:
     return (note + yaml.safe_dump(settings, sort_keys=False)).encode()
 
 
-def _accepted(boxes: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The boxes, with any that Ultralytics would refuse shrunk to the largest that it accepts at the same angle."""
-    boxes, room = boxes.copy(), (1 + _SLACK) * size
-    boxes[:, :2] = boxes[:, :2].clip(-_SLACK * size, room)
-    too_large = (np.ptp(precise_corners(boxes), axis=1) > room).any(axis=1)
-    w, h, angle = boxes[too_large, 2:].T[:, :, None]
-    cos, sin = np.cos(angle), np.abs(np.sin(angle)) + 1e-12
-    widths = np.minimum(w, np.minimum(room[0] / cos, room[1] / sin)) * _WIDTHS_TRIED
-    heights = np.minimum(h, np.minimum((room[0] - widths * cos) / sin, (room[1] - widths * sin) / cos))
-    largest = np.arange(len(widths)), (widths * heights).argmax(axis=1)
-    boxes[too_large, 2], boxes[too_large, 3] = widths[largest], heights[largest]
-    return boxes
+def _accepted(corners: np.ndarray) -> np.ndarray:
+    """(N, 4, 2) corners as shares of the image, moved as little as Ultralytics allows; trimming spares the image."""
+    low, high = corners.min(axis=1, keepdims=True), corners.max(axis=1, keepdims=True)
+    span = 1 + _SLACK
+    start = ((low + high - span) / 2).clip(high.clip(max=1) - span, low.clip(min=0))
+    corners = np.where(high - low > span, corners.clip(start, start + span), corners)
+    centres = (corners.min(axis=1, keepdims=True) + corners.max(axis=1, keepdims=True)) / 2
+    return corners + (centres.clip(-_SLACK, span) - centres)
