@@ -7,6 +7,7 @@ import signal
 import sys
 import tarfile
 import time
+import warnings
 import zipfile
 
 import cloudpickle
@@ -136,3 +137,16 @@ def photo(width=96, height=64, seed=0):
     """Smooth, coloured and without symmetry."""
     coarse = np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def write_raster(path, samples, driver="GTiff", **options):
+    """Write (H, W, bands) samples with GDAL, and return the path."""
+    import rasterio
+
+    height, width, count = samples.shape
+    with (
+        warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
+        rasterio.open(path, "w", driver, width, height, count, dtype=samples.dtype, **options) as dataset,
+    ):
+        dataset.write(samples.transpose(2, 0, 1))
+    return path

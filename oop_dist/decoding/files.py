@@ -1,15 +1,18 @@
 """A raster and its sidecars, as the only files that GDAL can see."""
 
 import collections
-import contextlib
 import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from oop_dist.errors import OneFileError, RefusedError
+from oop_dist.errors import OneFileError, RefusedError, StorageError
 from oop_dist.storage import Storage
 
 NAME = "raster.tif"  # what GDAL is told, so that no real name is ever parsed as an address or an option
+# GDAL opens overviews with any driver, and some drivers open further files and addresses. So it finds them under their
+# usual name only after they have been checked under this one.
+UNCHECKED_OVERVIEWS = "overviews.tif"
+WORLD_FILE = "world file"  # read by us: GDAL finds no lines in a file that rasterio serves from Python
 _LEAST_READ, _MOST_READ, _READS_KEPT = 2**16, 2**23, 8
 
 
@@ -34,19 +37,21 @@ class RasterFile(NamedTuple):
         return data
 
     def sidecar(self, name: str) -> "RasterFile | None":
-        """The file that GDAL means by `name`, if that is a sidecar's name and it exists."""
+        """The file that `name` stands for, if that is a sidecar's name and it exists."""
         stem, _, ending = self.url.rpartition(".")
         world = "j2w" if ending.lower() in ("jp2", "j2k") else "tfw"
         url = {
-            "raster.tfw": f"{stem}.{world.upper() if ending.isupper() else world}",
+            WORLD_FILE: f"{stem}.{world.upper() if ending.isupper() else world}",
             f"{NAME}.aux.xml": f"{self.url}.aux.xml",
-            f"{NAME}.ovr": f"{self.url}.ovr",
+            UNCHECKED_OVERVIEWS: f"{self.url}.ovr",
         }.get(name)
-        # S3 refuses to say that a key is missing to those who may not list it.
-        with contextlib.suppress(RefusedError):
-            if url and (found := self.storage.stat(url)):
-                return RasterFile(self.storage, url, found.size)
-        return None
+        try:
+            found = self.storage.impatient().stat(url) if url else None
+        except RefusedError:  # S3 does not say that a key is missing to those who may not list it
+            return None
+        except StorageError:
+            found = self.storage.stat(url or "")
+        return found and RasterFile(self.storage, found.url, found.size)
 
 
 class ByteRanges:
@@ -95,9 +100,6 @@ class GdalFolder:
         if path not in self.files and isinstance(self._file, RasterFile):
             sidecar = self._file.sidecar(path)
             self.files[path] = sidecar and ByteRanges(sidecar)
-            # GDAL opens overviews with any driver, and some drivers open further files and addresses.
-            if sidecar and path.endswith(".ovr") and sidecar.read(0, 4) not in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+"):
-                self.files[path] = None
         return self.files.get(path)
 
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:

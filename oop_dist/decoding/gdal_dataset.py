@@ -6,9 +6,10 @@ from typing import Any
 
 import rasterio
 from rasterio.abc import FileContainer
+from rasterio.errors import RasterioIOError
 from rasterio.session import DummySession
 
-from oop_dist.decoding.files import NAME, GdalFolder
+from oop_dist.decoding.files import NAME, UNCHECKED_OVERVIEWS, GdalFolder
 from oop_dist.decoding.formats import RASTER_DRIVERS
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
@@ -28,7 +29,9 @@ _UNSUPPORTED = ("missing codec", "not configured", "not supported", "unsupported
 class GdalDataset:
     """Use it from the thread that made it, and close it. Every failure is an `ImageError`, or storage's own error."""
 
-    def __init__(self, folder: GdalFolder, kind: str, page: int) -> None:
+    def __init__(self, folder: GdalFolder, kind: str, page: int, overviews_from: int) -> None:
+        """An `.ovr` file is looked for only if the raster has more than `overviews_from` pixels."""
+        self._overviews_from = overviews_from
         self._folder, self._kind, self._page = folder, kind, page
         self._opened = contextlib.ExitStack()
         self._dataset: Any = None
@@ -69,6 +72,10 @@ class GdalDataset:
         self._folder.find(f"{NAME}.aux.xml")  # here, so that other threads need not wait for storage
         driver = RASTER_DRIVERS[self._kind]
         dataset = open_checked(NAME, driver, opener=self._folder)
+        if dataset.width * dataset.height > self._overviews_from and self._folder.find(UNCHECKED_OVERVIEWS):
+            with contextlib.suppress(RasterioIOError):  # overviews are only a shortcut
+                open_checked(dataset.name.removesuffix(NAME) + UNCHECKED_OVERVIEWS, "GTiff")
+                self._folder.files[f"{NAME}.ovr"] = self._folder.files[UNCHECKED_OVERVIEWS]
         name = dataset.name if self._page == 1 else f"GTIFF_DIR:{self._page}:{dataset.name}"
         if self._page > 1:
             dataset = open_checked(name, driver)

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+import affine
 import numpy as np
 from rasterio.crs import CRS
 from rasterio.enums import Resampling
@@ -11,7 +12,7 @@ from rasterio.windows import Window
 
 from oop_dist.decoding import tiff_pages
 from oop_dist.decoding.bands import BandReader, Samples
-from oop_dist.decoding.files import GdalFolder, RasterFile
+from oop_dist.decoding.files import WORLD_FILE, GdalFolder, RasterFile
 from oop_dist.decoding.gdal_dataset import GdalDataset
 from oop_dist.decoding.orientation import Orientation
 from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, require_whole_size
@@ -46,7 +47,7 @@ class Raster:
         )
         page = next(self._pages, tiff_pages.Page(1, True, 1))
         self.turn = Orientation.from_tag(1 if ignore_exif else page.orientation)
-        self._gdal = GdalDataset(self._folder, kind, page.number)
+        self._gdal = GdalDataset(self._folder, kind, page.number, SCENE_PIXELS)
         self._cached = 0
         self._stretch: Stretch | None = None
         try:
@@ -67,12 +68,12 @@ class Raster:
         space = structure.get("SOURCE_COLOR_SPACE")
         if space and orientation != 1 and "JPEG" not in structure.get("COMPRESSION", ""):
             raise ImageError("unsupported", f"a turned or mirrored TIFF in the {space} colour space")
-        self.block_size = dataset.block_shapes[0][::-1]
+        self.is_striped = dataset.block_shapes[0][1] >= width
         self._sample_bytes = 8 if "complex" in dataset.dtypes[0] else np.dtype(dataset.dtypes[0]).itemsize
         # GDAL decodes and caches every band of a block, unless each band is stored apart.
         decoded_bands = min(dataset.count, 4) if structure.get("INTERLEAVE") == "BAND" else dataset.count
         self._pixel_bytes = decoded_bands * self._sample_bytes
-        self._block_bytes = math.prod(self.block_size) * self._pixel_bytes
+        self._block_bytes = math.prod(dataset.block_shapes[0]) * self._pixel_bytes
         if self._block_bytes > _MAX_BLOCK_BYTES:
             raise ImageError("too large", "it is stored in blocks of over 2 GiB; save it with tiles")
 
@@ -143,8 +144,8 @@ class Raster:
 
     def _patches(self) -> list[Samples]:
         """Patches in a fixed random order, until enough have shown anything: a scene may be mostly empty."""
-        (width, height), is_striped = self.stored_size, self.block_size[0] >= self.stored_size[0]
-        patch_width, patch_height = (width, 8) if is_striped else (256, 256)
+        width, height = self.stored_size
+        patch_width, patch_height = (width, 8) if self.is_striped else (256, 256)
         columns, rows = math.ceil(width / patch_width), math.ceil(height / patch_height)
         varied: list[Samples] = []
         flat: dict[bytes, Samples] = {}
@@ -166,11 +167,21 @@ class Raster:
     @functools.cached_property
     def _georeference(self) -> tuple[str | None, tuple[float, ...] | None]:
         with self._gdal.use() as dataset:
-            to_map = np.reshape(tuple(dataset.transform), (3, 3))
-            if dataset.transform.is_identity or not np.isfinite(to_map).all() or dataset.transform.is_degenerate:
-                return None, None
-            transform = tuple((to_map @ self.turn.to_stored(*self.stored_size))[:2].ravel().tolist())
-            return _crs_name(dataset.crs.to_wkt(version="WKT2_2019")) if dataset.crs else None, transform
+            to_map, wkt = dataset.transform, dataset.crs and dataset.crs.to_wkt(version="WKT2_2019")
+        if to_map.is_identity and (world := self._folder.find(WORLD_FILE)):
+            to_map = _parse_world_file(world.read(0, 4096))
+        if to_map.is_identity or to_map.is_degenerate or not np.isfinite(to_map[:6]).all():
+            return None, None
+        transform = np.reshape(to_map[:6], (2, 3)) @ self.turn.to_stored(*self.stored_size)
+        return _crs_name(wkt) if wkt else None, tuple(transform.ravel().tolist())
+
+
+def _parse_world_file(content: bytes) -> affine.Affine:
+    try:
+        # Some programs write decimal commas, and some add notes after the numbers.
+        return affine.loadsw(" ".join(content.decode("utf-8-sig", "replace").replace(",", ".").split()[:6]))
+    except ValueError:
+        raise ImageError("corrupt", "its world file does not start with six numbers in UTF-8 or ASCII") from None
 
 
 @functools.lru_cache(maxsize=64)

@@ -15,6 +15,7 @@ import numpy as np
 
 from oop_kernels.pixels import resize, three_channels
 from oop_kernels.stretch import Stretch
+from oop_kernels.views import Region, View, zoomed_size
 from oop_kernels.visibility import fill_hidden
 
 if TYPE_CHECKING:
@@ -51,8 +52,7 @@ class Windows:
         self.size = raster.size
         self._raster, self._rendering, self._preview = raster, rendering or raster.survey(), preview
         # Strips are decoded across their whole width anyway.
-        is_striped = raster.block_size[0] >= raster.stored_size[0]
-        self._block_size = (raster.stored_size[0], _STRIP_ROWS) if is_striped else (_TILE, _TILE)
+        self._block_size = (raster.stored_size[0], _STRIP_ROWS) if raster.is_striped else (_TILE, _TILE)
         self._cache: collections.OrderedDict[tuple[int, Place], np.ndarray] = collections.OrderedDict()
         self._cached_bytes = 0
 
@@ -68,6 +68,10 @@ class Windows:
         rgb = cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_mRGBA2RGBA), cv2.COLOR_RGBA2RGB)
         visible = pixels[..., 3] > 127
         return (rgb, None) if visible.all() else (fill_hidden(rgb, visible), visible)
+
+    def view(self, region: Region, zoom: float) -> View:
+        rgb, visible = self.read(region, *zoomed_size(region[2] - region[0], region[3] - region[1], zoom))
+        return View(np.require(rgb, requirements=("C", "W")), region, self.size, visible)
 
     def preview_places(self) -> list[Place]:
         """The blocks of `PREVIEW_LEVEL`, if the file has no overview that makes them cheap."""

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from oop_dist.decoding import MAX_PIXELS, decode
+from oop_dist.decoding import MAX_PIXELS, decode, open_image
 from oop_dist.errors import ImageError
+from oop_kernels.pixels import as_rgb
 from tests.kit import encoded, photo
 
 PHOTO = photo()
@@ -137,3 +139,44 @@ def test_too_many_pixels_are_refused_from_the_header(side):
     data[16:24] = struct.pack(">II", side, side)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     assert cause_of(bytes(data)) == "too large"
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_narrow_range_in_a_16_bit_png_is_spread(channels):
+    deep = RGB[..., :channels].astype(np.uint16) + 29_000
+    image = open_image(cv2.imencode(".png", deep[..., ::-1])[1].tobytes())
+    assert np.array_equal(image.decode().rgb, as_rgb(deep))
+    assert image.facts.stretch == pytest.approx((29_000, 29_255), abs=100)
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "GIF", "TIFF"])
+def test_black_shapes_on_a_clear_ground_are_seen(format):
+    rgba = np.zeros((60, 80, 4), np.uint8)
+    rgba[10:30, 10:30, 3] = 255
+    picture = decode(encoded(Image.fromarray(rgba), format, **BEST.get(format, {})))
+    assert np.array_equal(picture.rgb[..., 0], 255 - rgba[..., 3]) and not picture.visible[:, 50:].any()
+
+
+@pytest.mark.parametrize("format", ["GIF", "WEBP", "PNG"])
+def test_the_first_frame_is_read_and_the_others_are_counted(format):
+    first, *others = (photo(seed=seed).quantize().convert("RGB") for seed in range(3))
+    image = open_image(encoded(first, format, save_all=True, append_images=others, **BEST.get(format, {})))
+    assert_like(image.decode(), first)
+    assert image.facts.unread_pages == 2
+
+
+def test_bands_of_a_photo():
+    assert_like(decode(encoded(PHOTO, "PNG"), bands=(3, 2, 1)), RGB[..., ::-1])
+
+
+def test_heic():
+    # Its left half is red and its right half blue. Made with libheif's heif-enc; the decoder's wheels cannot write.
+    data = (Path(__file__).parent / "halves.heic").read_bytes()
+    assert np.abs(decode(data).rgb[32, [8, 88]].astype(int) - [[255, 0, 0], [0, 0, 255]]).max() < 8
+    assert cause_of(data[:-40]) in ("truncated", "corrupt")
+    assert "HEIF" not in Image.OPEN
+
+
+def test_a_jpeg_of_12_bits_is_unsupported():
+    data = encoded(PHOTO, "JPEG")
+    assert cause_of(data.replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c")) == "unsupported"
