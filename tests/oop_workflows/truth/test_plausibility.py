@@ -46,6 +46,7 @@ REFUSED = {
     "pose, odd": (lines([0], YOLO_BOXES, visible(FRACTIONS[:, :6])), "pose keypoints"),
     "pose without flags": (lines([0], YOLO_BOXES, FRACTIONS), "pose keypoints"),
     "pose of two points": (lines([0], YOLO_BOXES, FRACTIONS[:, [0, 1, 4, 5]]), "pose keypoints"),
+    "pose of one point": (lines([0], YOLO_BOXES * [1, 1, 0.2, 0.2], YOLO_BOXES[:, :2] + 0.01) * 3, "pose keypoints"),
     "tracked": (lines([0], YOLO_BOXES, [[1], [2], [37]]), "track id"),
     "tracked, scored": (lines([0], YOLO_BOXES, [0.9], [[1], [2], [1]]), "track id"),
     "tracked corners": (lines([0], FRACTIONS, [0.9], [[5], [2], [37]]), "track id"),

@@ -123,7 +123,7 @@ def _in_folder(storage: Storage, folder: str, named: Format | None) -> Found:
 
 
 def _is_side_text(storage: Storage, url: str) -> bool:
-    """By name, unless it holds labels: an image may be called `test.jpg`."""
+    """Whether this is a list or a note, by its name and content. `test.txt` may hold the labels of `test.jpg`."""
     try:
         return bool(_SIDE_TEXT.fullmatch(base_name(url))) and text_format(url, storage.read(url, 0, 4096)) is None
     except OopError:
@@ -131,14 +131,14 @@ def _is_side_text(storage: Storage, url: str) -> bool:
 
 
 def _likeliest(kind: Format, folder: str, urls: list[str]) -> list[str]:
-    """Where a format has a usual folder and it is there, files elsewhere are something else."""
+    """The files in the format's usual folder, if there are any; otherwise all of them."""
     usual = {Format.VOC_MASKS: ("/SegmentationObject/",), Format.DOTA: ("/labels/", "/labelTxt/", "/annfiles/")}
     markers = usual.get(Format.DOTA if kind == Format.YOLO else kind, ())
     return [url for url in urls if any(marker in url[len(folder) :] for marker in markers)] or urls
 
 
 def _recognised(candidates: dict[Format, LabelFiles]) -> dict[Format, LabelFiles]:
-    """The formats that some of their files really have. If none has, any one whose reader can say what is wrong."""
+    """The candidates whose files hold labels of that format. Failing any, the first, so its reader gives the error."""
     found = {
         kind: files
         for kind, files in candidates.items()

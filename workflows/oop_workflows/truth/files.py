@@ -39,7 +39,7 @@ class LabelFiles:
 
 
 def read_each(where: str, read: Callable[[_Key], _Content], keys: Sequence[_Key]) -> Iterator[_Content]:
-    """`map`, with reads overlapping if `where` is remote, as each then mostly waits."""
+    """Call `read` on each key, in order. If `where` is remote, several reads run at once."""
     if is_local(where):
         yield from map(read, keys)
         return
@@ -93,5 +93,5 @@ def unreadable(url: str, part: str, error: Exception) -> OopError:
 
 
 def number(text: str) -> float:
-    """A number as a program wrote it. Programs follow the locale's decimal comma but never group thousands."""
+    """Parse a number with a decimal point or comma. Labelling tools never write thousands separators."""
     return float(text.replace(",", "."))

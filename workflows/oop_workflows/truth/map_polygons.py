@@ -49,7 +49,7 @@ def read_map_polygons(
                 for row, image_id, size, shape in _in_pixels(url, layer, known):
                     if image_id not in positions:
                         positions[image_id] = builder.add_image(image_id, url, size)
-                    parts = [shapely.get_coordinates(part.exterior)[:-1] for part in shapely.get_parts(shape)]
+                    parts = [shapely.get_coordinates(part.exterior)[:-1] for part in getattr(shape, "geoms", [shape])]
                     builder.add_object(positions[image_id], _class(layer.properties[row]), outline=Polygons.of(*parts))
                     placed.add(row)
                 elsewhere += len(rows) - len(placed)

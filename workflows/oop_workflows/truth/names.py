@@ -1,4 +1,4 @@
-"""Image paths as labels and runs spell them, reduced to parts that can be compared."""
+"""Splits and normalises image paths, so that those in labels can be compared with those in runs."""
 
 import unicodedata
 from typing import NamedTuple
@@ -21,12 +21,12 @@ class Name(NamedTuple):
 
 
 def without_extension(name: str) -> str:
-    """Only an image's extension goes, as stems such as `P0125_png.rf.9e04` hold dots of their own."""
+    """Removes only an image extension, since a stem such as `P0125_png.rf.9e04` may hold dots."""
     return name.rpartition(".")[0] if is_image(name) else name
 
 
 def normalise(path: str) -> str:
-    """Windows separators and macOS's decomposed accents make no difference."""
+    """The path with forward slashes and composed accents, whether it was written on Windows or macOS."""
     return unicodedata.normalize("NFC", path).replace("\\", "/")
 
 

@@ -1,4 +1,4 @@
-"""An object's exact shape, where its label has one."""
+"""An object's polygons or mask, for labels that have them."""
 
 from dataclasses import dataclass
 
@@ -81,7 +81,7 @@ class Runs:
         return float((self.stops - self.starts).sum())
 
     def mask(self, width: int, height: int) -> np.ndarray:
-        """Runs may overlap."""
+        """A (height, width) boolean array. Runs may overlap."""
         steps = np.zeros(width * height + 1, np.int16)
         np.add.at(steps, self.starts, 1)
         np.add.at(steps, self.stops, -1)

@@ -78,7 +78,7 @@ def _shared_image(truth: GroundTruth, labels: Sequence[int], image_id: str) -> O
 
 
 class _Search:
-    """Pairs off labels and images by ever weaker keys; each key is tried only on those still alone."""
+    """Matches labels with images by ever less specific keys. Each key is tried only on those not yet matched."""
 
     def __init__(
         self, names: list[str], truth: GroundTruth, image_ids: Sequence[str], sources: Sequence[str] | None
@@ -111,7 +111,7 @@ class _Search:
                 self._pair_by(lambda row: key(labels[row], depth), lambda row: key(images[row], depth))  # noqa: B023
 
     def _forget_other_folders(self) -> None:
-        """Once paths have tied a folder of labels to a folder of images, a bare name cannot cross to another."""
+        """Exclude folders that were matched by path from matching by file name alone."""
         tied = {}
         for label in np.flatnonzero(self.found >= 0):
             folders, image_folders = split_name(self.names[label]).folders, self._image_name(self.found[label]).folders

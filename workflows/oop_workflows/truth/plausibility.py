@@ -93,7 +93,7 @@ def _check_extra_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
         cause = "pose keypoints"
     elif length in (6, 10) and (last % 1 == 0).all() and last.min() >= 1 and (last.max() > 1 or count > 8):
         cause = "a score and a track id"
-    elif length > 6 and count > 2 and _are_keypoints(values).mean() >= 0.9:
+    elif count > (2 if length > 6 else 8) and _are_keypoints(values).mean() >= 0.9:
         cause = "pose keypoints"
     else:
         return
@@ -121,12 +121,16 @@ def _check_shifted_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
     corners = np.array([outline.points().ravel() for outline in outlines])
     spilled = [float(re.sub(r"[^-\d].*", "", name)) for name in classes]
     shifted = np.column_stack([corners[:, 1:], spilled])
-    are_several_numbers = all(" " in name for name in classes)
-    if _are_parallelograms(corners).mean() < 0.5 and (are_several_numbers or _are_parallelograms(shifted).mean() > 0.5):
+    signs = [
+        all(" " in name for name in classes),
+        _are_parallelograms(corners).mean() < 0.5,
+        _are_parallelograms(shifted).mean() > 0.5,
+    ]
+    if sum(signs) >= 2:
         raise _refusal(
             truth,
             rows[0],
-            f"the class reads as {classes[0]!r} and the corners make no box, so the columns are shifted. A class, "
+            f"the class reads as {classes[0]!r}, which is a coordinate, so the columns are shifted. A class, "
             "frame or track id may come first, or a score last; DOTA has 8 coordinates and then the class.",
         )
 

@@ -12,7 +12,7 @@ from oop_workflows.truth.table import GroundTruth
 
 
 def read_table(files: LabelFiles, angle: AngleConvention | None) -> GroundTruth:
-    """A row with an image and no box labels that image as empty."""
+    """Read the table's rows. A row with an image and no box labels that image as empty."""
     url = files.urls[0] if len(files.urls) == 1 else files.folder
     batches = [rows for part in files.urls for rows in read_box_rows(files.storage, part, angle)]
     if not batches:
