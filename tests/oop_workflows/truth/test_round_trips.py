@@ -1,6 +1,5 @@
 """Whatever `oop export` writes, other than a pickle, reads back as the same boxes."""
 
-import numpy as np
 import pytest
 from shapely import Polygon
 
