@@ -11,9 +11,10 @@ from typing import Any, Generic, TypeVar
 
 import cloudpickle
 
-from oop_dist.errors import ImageError, IncompleteError, StorageError, WorkerLostError
+from oop_dist.errors import ImageError, IncompleteError, WorkerLostError
 from oop_dist.executors import task
 from oop_dist.executors.process import TimedOutError, WorkerProcess
+from oop_kernels.errors import OopError
 
 R = TypeVar("R")
 
@@ -21,7 +22,7 @@ _STARTS = 3
 
 
 class Isolated(Generic[R]):
-    """Calls the function that `build` returns, on one image at a time. Any fault of the image is an `ImageError`.
+    """Calls the function that `build` returns, on one image at a time. A crash, a hang or a bug is an `ImageError`.
 
     `build` must be picklable, and is called when the first image needs it. The function sets its own time limits, with
     `watchdog.exit_after`.
@@ -83,7 +84,7 @@ class Isolated(Generic[R]):
 def _blaming_the_image(function: Callable[..., R], arguments: tuple[Any, ...]) -> R:
     try:
         return function(*arguments)
-    except (ImageError, StorageError, ImportError, OSError):  # The last two are faults of the node.
+    except (OopError, ImportError, OSError):  # The last two are faults of the node.
         raise
     except MemoryError:
         raise ImageError("out of memory", "the worker could not hold the image") from None

@@ -1,4 +1,6 @@
-"""The commit rule: a shard is done when both its files carry the same receipt, for the digest in the manifest.
+"""The commit rule: a shard is committed when both its files carry the same receipt, for the digest in the manifest.
+
+The receipt names the images that are still pending, if there are any.
 
 So that nobody has to open every file to learn this, the driver keeps the receipts in one progress file, each with the
 versions of the two files that it vouches for. That file is only a cache: any doubt is settled by the shard's own.
@@ -17,10 +19,15 @@ from oop_dist.output.manifest import Manifest, Shard
 from oop_dist.output.paths import Layout
 from oop_dist.storage import Storage
 
-RECEIPT_KEY = "oop.receipt"
+RECEIPT_KEY, CONTENTS_KEY = "oop.receipt", "oop.contents"
+
+# Causes for which an image is pending although nobody tried to read it.
+GONE, NOT_NAMED = "no longer there", "not named by the command"
 
 
 class Receipt(NamedTuple):
+    """The counts in the footer of both files of a shard."""
+
     digest: str
     ok: int
     failed: dict[str, int]  # by cause
@@ -28,10 +35,21 @@ class Receipt(NamedTuple):
     computed: int  # images searched for this version of the shard; the others were carried over
     started: float  # when the run that wrote it began its shards
     finished: float
+    pending: dict[str, list[str]] | None = None  # the images that have no current result, by cause
+    unread_pages: int = 0
+    with_several_views: int = 0  # images
+
+    @property
+    def rows(self) -> int:
+        return self.ok + sum(self.failed.values())
+
+    @property
+    def pending_ids(self) -> set[str]:
+        return {image_id for ids in (self.pending or {}).values() for image_id in ids}
 
     def agrees_with(self, other: "Receipt") -> bool:
         """Two runs may each have written one of the files."""
-        return self[:4] == other[:4]
+        return self[:4] == other[:4] and self.pending_ids == other.pending_ids
 
 
 class Commit(NamedTuple):
@@ -48,33 +66,50 @@ class State:
     files: dict[str, str]  # the version of each file under the output
     cache_is_current: bool = True
 
-    def is_finished(self, shard: Shard) -> bool:
-        return shard.number in self.commits and self.commits[shard.number].receipt.digest == shard.digest
+    def receipt(self, shard: Shard) -> Receipt | None:
+        """None unless the shard is committed."""
+        commit = self.commits.get(shard.number)
+        return commit.receipt if commit and commit.receipt.digest == shard.digest else None
+
+    def rows(self, shard: Shard) -> int:
+        """How many of the shard's images have a result."""
+        return receipt.rows if (receipt := self.receipt(shard)) else 0
 
     @property
     def finished(self) -> list[Shard]:
-        return [shard for _, shard in sorted(self.manifest.shards.items()) if self.is_finished(shard)]
+        """The shards that hold results to read. Some of their images may be pending."""
+        return [shard for _, shard in sorted(self.manifest.shards.items()) if self.rows(shard)]
 
     @property
     def pending(self) -> list[Shard]:
-        return [shard for _, shard in sorted(self.manifest.shards.items()) if not self.is_finished(shard)]
+        """The shards in which some image has no result."""
+        return [shard for _, shard in sorted(self.manifest.shards.items()) if self.rows(shard) < shard.size]
 
     @property
     def receipts(self) -> list[Receipt]:
-        return [self.commits[shard.number].receipt for shard in self.finished]
+        return [receipt for shard in self.manifest.shards.values() if (receipt := self.receipt(shard))]
 
     @property
     def damaged_archives(self) -> dict[str, str]:
         return {url: archive.damage for url, archive in self.manifest.archives.items() if archive.damage}
 
     @property
+    def unread_archives(self) -> dict[str, str]:
+        return {url: archive.unread for url, archive in self.manifest.archives.items() if archive.unread}
+
+    @property
     def complete(self) -> bool:
-        return self.manifest.planned and not self.pending and not self.damaged_archives
+        return self.manifest.planned and not (self.pending or self.damaged_archives or self.unread_archives)
+
+    @property
+    def total(self) -> int:
+        """Images that were planned."""
+        return sum(shard.size for shard in self.manifest.shards.values())
 
     @property
     def done(self) -> int:
-        """Images with a row, the failed ones too."""
-        return sum(receipt.ok + sum(receipt.failed.values()) for receipt in self.receipts)
+        """Images with a result, the failed ones too."""
+        return sum(receipt.rows for receipt in self.receipts)
 
     @property
     def failed(self) -> int:
@@ -89,11 +124,12 @@ class State:
         return dict(causes.most_common())
 
 
-def read_state(storage: Storage, layout: Layout, known: dict[int, Commit] | None = None) -> State:
+def read_state(storage: Storage, layout: Layout, run_id: str, known: dict[int, Commit] | None = None) -> State:
     """One listing and a few reads; only shards that neither `known` nor the progress file covers are opened."""
     # Listing first: any shard file in it then belongs to a generation that we go on to read.
     files = {file.url: file.version for file in storage.walk(layout.url)}
-    manifest = Manifest().catch_up(storage, layout)
+    manifest = Manifest.from_snapshot(storage, layout, run_id) if layout.snapshot in files else Manifest()
+    manifest.catch_up(storage, layout)
     cached = _read_cache(storage, layout) if layout.progress in files else {}
     commits, doubtful = {}, {}
     for number in manifest.shards:
@@ -117,7 +153,7 @@ def read_receipt(file: BinaryIO) -> Receipt | None:
     from oop_dist.output import tables  # Arrow is slow to import, and the progress file usually makes it needless.
 
     try:
-        return Receipt._make(json.loads(tables.footer_entry(file, RECEIPT_KEY)))
+        return Receipt(*json.loads(tables.footer_entry(file, RECEIPT_KEY)))
     except (*tables.UNREADABLE, KeyError, ValueError, TypeError):
         return None
 
@@ -144,7 +180,7 @@ class ProgressFile:
 def _read_cache(storage: Storage, layout: Layout) -> dict[int, Commit]:
     try:
         entries = json.loads(storage.read(layout.progress)).items()
-        return {int(number): Commit(Receipt._make(receipt), tuple(versions)) for number, (receipt, versions) in entries}
+        return {int(number): Commit(Receipt(*receipt), tuple(versions)) for number, (receipt, versions) in entries}
     except (NotFoundError, ValueError, TypeError, AttributeError):
         return {}
 

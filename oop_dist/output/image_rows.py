@@ -6,7 +6,8 @@ from typing import NamedTuple
 class ImageRow(NamedTuple):
     """The table's columns, which docs/output.md describes.
 
-    To add one, append a field of `str`, `int` or `float` whose default is None. Older shards read as null there.
+    To add one, append a field whose default is None. Older shards read as null there, and the next run that
+    writes to their output adds the column to their files.
     """
 
     image_id: str
@@ -18,3 +19,9 @@ class ImageRow(NamedTuple):
     height: int
     n_proposals: int
     seconds: float
+    n_views: int | None = None
+    bands: list[int] | None = None
+    stretch: list[float] | None = None
+    unread_pages: int | None = None
+    crs: str | None = None
+    transform: list[float] | None = None

@@ -10,10 +10,13 @@ from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
 
 _SHARD_FILE = re.compile(r"shard=(\d{6,})/proposals\.parquet|_images/shard=(\d{6,})/images\.parquet")
-_RUN_FILE = re.compile(r"_run/(run\.json|progress\.json|manifests/\d+\.json|lists/[0-9a-f]+\.jsonl\.gz)")
+_RUN_FILE = re.compile(
+    r"_run/((run|progress|snapshot|driver-\w+|manifests/\d+)\.json|lists/\w+\.jsonl\.gz|indexing/[\w-]+\.json\.gz)"
+)
 
 
 class Layout(NamedTuple):
@@ -26,6 +29,20 @@ class Layout(NamedTuple):
     @property
     def progress(self) -> str:
         return f"{self.url}/_run/progress.json"
+
+    @property
+    def snapshot(self) -> str:
+        return f"{self.url}/_run/snapshot.json"
+
+    @property
+    def heartbeats(self) -> str:
+        """How the name of each driver's heartbeat file starts."""
+        return f"{self.url}/_run/driver-"
+
+    @property
+    def checkpoints(self) -> str:
+        """How the name of each part of an unfinished index starts."""
+        return f"{self.url}/_run/indexing/"
 
     def manifest(self, generation: int) -> str:
         return f"{self.url}/_run/manifests/{generation:06d}.json"

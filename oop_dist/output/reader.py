@@ -9,10 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from oop_dist.errors import NotFoundError
 from oop_dist.output import commits, manifest
 from oop_dist.output.commits import State
+from oop_dist.output.image_rows import ImageRow
 from oop_dist.output.manifest import Manifest, Shard
-from oop_dist.output.paths import FORMAT, Layout
+from oop_dist.output.paths import FORMAT, READABLE_FORMATS, Layout
 from oop_dist.sources.items import Item
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError, UsageError
@@ -20,7 +22,6 @@ from oop_kernels.errors import OopError, UsageError
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from oop_dist.output.tables import ImageRow
     from oop_kernels.proposals import Proposals
 
 
@@ -33,6 +34,8 @@ class Output:
     settings: dict[str, Any]
     fingerprint: str
     run_id: str  # new each time the output is overwritten
+    format: int = FORMAT
+    image_columns: tuple[str, ...] = ImageRow._fields  # those that every `_images` file has
 
     @classmethod
     def open(cls, location: urls.Location, storage: Storage | None = None) -> Output:
@@ -48,9 +51,10 @@ class Output:
             return None
         try:
             record = json.loads(content)
-            if record["format"] != FORMAT:
-                raise UsageError(f"{url} has output format {record['format']}, but this version reads only {FORMAT}.")
-            return cls(url, storage, record["settings"], record["fingerprint"], record["run_id"])
+            if record["format"] not in READABLE_FORMATS:
+                raise UsageError(f"{url} has output format {record['format']}, which needs a newer version.")
+            fields = {name: record[name] for name in ("settings", "fingerprint", "run_id", "format")}
+            return cls(url, storage, **fields, image_columns=tuple(record.get("image_columns", ())))
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             raise manifest.damaged(Layout(url).record) from None
 
@@ -58,12 +62,44 @@ class Output:
     def layout(self) -> Layout:
         return Layout(self.url)
 
+    @property
+    def record(self) -> bytes:
+        """The content of `run.json`."""
+        names = "format", "fingerprint", "settings", "run_id", "image_columns"
+        return json.dumps({name: getattr(self, name) for name in names}, indent=2).encode()
+
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The keywords with which the run's images are decoded."""
+        bands = self.settings.get("bands")
+        return {"ignore_exif": self.settings["ignore_exif"], "bands": tuple(bands) if bands else None}
+
     def state(self) -> State:
-        return commits.read_state(self.storage, self.layout)
+        return commits.read_state(self.storage, self.layout, self.run_id)
 
     def items(self, shard: Shard) -> list[Item]:
         """Where the shard's images are, in the order in which they are quickest to read."""
         return manifest.read_items(self.storage, self.layout, shard)
+
+    def lists(self, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[Item]]]:
+        """The items of many shards, in any order of the shards."""
+        return manifest.read_lists(self.storage, self.layout, shards)
+
+    def checksums(self, shard: Shard) -> dict[str, str]:
+        """The checksum of the content from which each stored result came, by image id, committed or not."""
+        from oop_dist.output import tables
+
+        try:
+            file = self.storage.open(self.layout.images(shard.number), block=2**16)
+            contents = json.loads(tables.footer_entry(file, commits.CONTENTS_KEY))["images"]
+        except (NotFoundError, KeyError, TypeError, *tables.UNREADABLE):
+            return {}
+        return {image_id: checksum for image_id, (_, checksum, _) in contents.items()}
+
+    def searched_items(self, shard: Shard) -> list[Item]:
+        """`items`, each with the checksum that makes fetching refuse a file that has changed since the run."""
+        checksums = self.checksums(shard)
+        return [item._replace(checksum=checksums.get(item.image_id, "")) for item in self.items(shard)]
 
     def images(self, shard: Shard) -> pa.Table:
         """The shard's `_images` rows, by image id."""
@@ -93,32 +129,42 @@ class Output:
                 continue
             if not self.storage.stat(self.layout.images(shard.number)):
                 raise OopError(f"{image_id} has not been processed yet; repeat `oop run` to finish the run.")
-            start = 0
-            for row in tables.image_rows(self.images(shard)):
+            start, (images, pending) = 0, self._read(self.layout.images(shard.number), shard)
+            for row in tables.image_rows(tables.read_images(images)) if image_id not in pending else ():
                 if row.image_id == image_id:
                     file = self.storage.open(url := self.layout.proposals(shard.number), block=2**18)
-                    _require_current(file, url, shard)
+                    _current_receipt(file, url, shard)
                     return item, row, tables.read_rows(pq.ParquetFile(file), start, row.n_proposals)
                 start += row.n_proposals
         raise UsageError(f"{self.url} has no image with the id {image_id!r}.")
 
     @functools.cached_property
     def _shards(self) -> list[Shard]:
-        return list(Manifest().catch_up(self.storage, self.layout).shards.values())
+        return list(
+            Manifest.from_snapshot(self.storage, self.layout, self.run_id)
+            .catch_up(self.storage, self.layout)
+            .shards.values()
+        )
+
+    def _read(self, url: str, shard: Shard) -> tuple[BinaryIO, set[str]]:
+        """A shard's file, and the pending images, whose rows in it are out of date."""
+        file = io.BytesIO(self.storage.read(url))
+        return file, _current_receipt(file, url, shard).pending_ids
 
     def _table(self, url: str, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
         from oop_dist.output import tables
 
-        file = io.BytesIO(self.storage.read(url))
-        _require_current(file, url, shard)
+        file, pending = self._read(url, shard)
         try:
             is_images = url == self.layout.images(shard.number)
-            return tables.read_images(file) if is_images else tables.read(file, columns)
+            table = tables.read_images(file) if is_images else tables.read(file, columns)
+            return tables.without(table, tables.read(file, ["image_id"])["image_id"], pending) if pending else table
         except tables.UNREADABLE:
             raise OopError(f"{url} is damaged; remove it and repeat `oop run`.") from None
 
 
-def _require_current(file: BinaryIO, url: str, shard: Shard) -> None:
+def _current_receipt(file: BinaryIO, url: str, shard: Shard) -> commits.Receipt:
     receipt = commits.read_receipt(file)
     if not receipt or receipt.digest != shard.digest:
         raise OopError(f"{url} is out of date or damaged; repeat `oop run` to finish the run.")
+    return receipt

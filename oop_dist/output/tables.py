@@ -21,7 +21,8 @@ PROPOSALS = pa.schema(
         *((name, pa.float32()) for name in ("score", *ORIENTED, *UPRIGHT)),
     ]
 )
-_ARROW_TYPES = {str: pa.string(), int: pa.int32(), float: pa.float32()}
+_ARROW_TYPES: dict[Any, pa.DataType] = {str: pa.string(), int: pa.int32(), float: pa.float32()}
+_ARROW_TYPES |= {list[int]: pa.list_(pa.int32()), list[float]: pa.list_(pa.float64())}
 IMAGES = pa.schema(
     (name, _ARROW_TYPES[(typing.get_args(kind) or [kind])[0]]) for name, kind in typing.get_type_hints(ImageRow).items()
 )
@@ -59,6 +60,18 @@ def read_images(file: Any) -> pa.Table:
     table = read(file)
     columns = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in IMAGES]
     return pa.Table.from_arrays(columns, schema=IMAGES)
+
+
+def without(table: pa.Table, image_ids: pa.ChunkedArray, dropped: set[str]) -> pa.Table:
+    """The rows of a table whose entry in `image_ids` is not among `dropped`."""
+    import pyarrow.compute as pc
+
+    return table.filter(pc.invert(pc.is_in(image_ids, string_array(list(dropped)))))
+
+
+def footer(file: Any) -> dict[str, str]:
+    """Our entries in a file's footer."""
+    return {key.decode(): text.decode() for key, text in pq.read_metadata(file).metadata.items() if key[:4] == b"oop."}
 
 
 def footer_entry(file: Any, key: str) -> str:
@@ -116,9 +129,14 @@ def _encode(schema: pa.Schema, groups: Iterable[list[pa.Array]], footer: dict[st
 def _column(values: list[Any], kind: pa.DataType) -> pa.Array:
     if kind == pa.string():
         return string_array(values)
-    numbers = np.array([value or 0 for value in values], np.int32 if kind == pa.int32() else np.float32)
-    valid = np.packbits(np.array([value is not None for value in values], bool), bitorder="little")
-    return pa.Array.from_buffers(kind, len(values), [pa.py_buffer(valid), pa.py_buffer(numbers)])
+    valid = pa.py_buffer(np.packbits(np.array([value is not None for value in values], bool), bitorder="little"))
+    if pa.types.is_list(kind):
+        offsets = np.cumsum([0, *(len(value or ()) for value in values)], dtype=np.int32)
+        flat = _column([number for value in values for number in value or ()], kind.value_type)
+        return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(offsets)], children=[flat])
+    dtype = f"{'i' if pa.types.is_integer(kind) else 'f'}{kind.byte_width}"
+    numbers = np.array([value or 0 for value in values], dtype)
+    return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(numbers)])
 
 
 def number_array(values: np.ndarray) -> pa.Array:

@@ -1,14 +1,18 @@
-"""How far a run has got, from storage alone."""
+"""Every count of a run's images, from storage alone."""
 
 import time
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from oop_dist.executors.progress import duration
-from oop_dist.output import Output, State
+from oop_dist.output import Output, Shard, State, heartbeat
+from oop_dist.output.commits import GONE, NOT_NAMED
 from oop_dist.storage import urls
 
-_ARCHIVES_NAMED = 5
+MOST_NAMED = 1000
+_SHOWN, _KINDS_SHOWN = 5, 12
 
 
 @dataclass(frozen=True)
@@ -16,28 +20,44 @@ class Status:
     """Counts of images: `total = done + failed + pending`.
 
     Attributes:
-        complete: every image has a row, and no archive is damaged.
+        complete: every image has a row, and every archive was read to its end.
+        running: some `oop run` is working on the output. On another machine, a dead one shows within a minute.
         planning: archives are still to be indexed, so `total` will grow.
         done: images with the status `ok`.
-        vanished: images that an earlier run saw and the latest did not. Their results are kept.
+        zoomed: those of them in which automatic zoom looked closer.
+        pending_by_cause: the pending images for which more is known than that their turn has not come.
+        blocked: why each image that storage would not deliver is pending, by id; at most 1,000 of them.
+        vanished: images that were absent when their input was last listed. Their results are kept.
         side_images: members of tars, like `x.seg.png` beside `x.jpg`, that were not taken for photos.
+        skipped: files that are no images, by ending. A `Status` knows only those inside archives.
+        unread_pages: pages after the first, in files that have several.
+        columns: how many Parquet files had their images in each column.
         damaged_archives: the fault of each, by URL.
+        unread_archives: why each has not been indexed, by URL.
         rate: images a second in the latest run that finished a shard.
-        seconds_left: at that rate.
+        seconds_left: at that rate; None if nothing is running.
         updated: when the last shard was finished, in Unix time.
     """
 
     output: str
     complete: bool
+    running: bool
     planning: bool
     total: int
     done: int
+    zoomed: int
     failed: int
     failed_by_cause: dict[str, int]
     pending: int
+    pending_by_cause: dict[str, int]
+    blocked: dict[str, str]
     vanished: int
     side_images: int
+    skipped: dict[str, int]
+    unread_pages: int
+    columns: dict[str, int]
     damaged_archives: dict[str, str]
+    unread_archives: dict[str, str]
     proposals: int
     shards: int
     shards_done: int
@@ -48,45 +68,58 @@ class Status:
 
     @classmethod
     def of(cls, output: Output, state: State) -> "Status":
-        receipts, causes, shards = state.receipts, state.failed_by_cause, state.manifest.shards.values()
-        done, failed = sum(receipt.ok for receipt in receipts), sum(causes.values())
-        pending = sum(shard.size - shard.gone for shard in state.pending)
+        receipts, shards, archives = state.receipts, state.manifest.shards.values(), state.manifest.archives.values()
+        pending, (pending_by_cause, blocked) = state.total - state.done, _why_pending(state)
         started = max((receipt.started for receipt in receipts), default=0.0)
         updated = max((receipt.finished for receipt in receipts), default=None)
         computed = sum(receipt.computed for receipt in receipts if receipt.started == started)
         rate = computed / (updated - started) if computed and updated and updated > started else None
+        running = any(heartbeat.drivers(output.storage, output.layout, state.files).values())
         return cls(
             output=output.url,
             complete=state.complete,
+            running=running,
             planning=not state.manifest.planned,
-            total=done + failed + pending,
-            done=done,
-            failed=failed,
-            failed_by_cause=causes,
+            total=state.total,
+            done=state.done - state.failed,
+            zoomed=sum(receipt.with_several_views for receipt in receipts) if output.settings.get("zoom") else 0,
+            failed=state.failed,
+            failed_by_cause=state.failed_by_cause,
             pending=pending,
+            pending_by_cause=pending_by_cause,
+            blocked=blocked,
             vanished=sum(shard.gone for shard in shards),
-            side_images=sum(archive.side_images for archive in state.manifest.archives.values()),
+            side_images=sum(archive.side_images for archive in archives),
+            skipped=dict(sum((Counter(archive.skipped) for archive in archives), Counter()).most_common()),
+            unread_pages=sum(receipt.unread_pages for receipt in receipts),
+            columns=dict(Counter(archive.column for archive in archives if archive.column)),
             damaged_archives=state.damaged_archives,
+            unread_archives=state.unread_archives,
             proposals=sum(receipt.proposals for receipt in receipts),
             shards=len(shards),
-            shards_done=len(receipts),
+            shards_done=len(shards) - len(state.pending),
             rate=rate,
-            seconds_left=0.0 if state.complete else pending / rate if rate else None,
+            seconds_left=0.0 if state.complete else pending / rate if rate and running else None,
             updated=updated,
             settings=output.settings,
         )
 
     def __str__(self) -> str:
-        word = "complete" if self.complete else "incomplete, still being planned" if self.planning else "incomplete"
+        word = "complete" if self.complete else "incomplete"
+        if self.running:
+            word += ", being planned" if self.planning else ", running"
+        elif not self.complete:
+            word += ", not running"
         lines = [f"{self.output}: {word}", *(f"  {name:<10} {text}" for name, text in self._lines())]
-        return urls.printable("\n".join(lines))
+        return "\n".join(map(_visible, lines))
 
     def _lines(self) -> list[tuple[str, str]]:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in self.failed_by_cause.items())
         lines = [
             ("done", f"{self.done:,} of {self.total:,} images, {self.proposals:,} proposals"),
-            ("failed", f"{self.failed:,} ({causes})" if causes else "0"),
-            ("pending", f"{self.pending:,}"),
+            *([("zoomed", f"{self.zoomed:,} images, for their small objects")] if self.zoomed else []),
+            ("failed", _with_kinds(self.failed, self.failed_by_cause)),
+            ("pending", _with_kinds(self.pending, self.pending_by_cause)),
+            *first_few("blocked", [f"{image_id} ({cause})" for image_id, cause in self.blocked.items()]),
         ]
         if self.rate:
             lines.append(("rate", f"{self.rate:,.1f} images/s"))
@@ -94,20 +127,88 @@ class Status:
             since = duration(max(0, time.time() - self.updated))
             lines.append(("time left", f"{duration(self.seconds_left)}; the last shard was finished {since} ago"))
         if self.vanished:
-            lines.append(("vanished", f"{self.vanished:,} no longer among the inputs; their results are kept"))
+            lines.append(("vanished", f"{self.vanished:,} no longer in their inputs; kept until --prune drops them"))
+        lines += [("column", f"{name}, in {count:,} of the Parquet files") for name, count in self.columns.items()]
+        if self.skipped:
+            lines.append(("skipped", f"{_with_kinds(sum(self.skipped.values()), self.skipped)}, not read as images"))
         if self.side_images:
             lines.append(("skipped", f"{self.side_images:,} side images like x.seg.png; --include chooses otherwise"))
-        damaged = [f"{url} ({fault})" for url, fault in self.damaged_archives.items()]
-        lines += [("damaged", line) for line in damaged[:_ARCHIVES_NAMED]]
-        if damaged[_ARCHIVES_NAMED:]:
-            lines.append(("damaged", f"and {len(damaged) - _ARCHIVES_NAMED:,} more; `oop status --json` lists them"))
+        if self.unread_pages:
+            lines.append(("skipped", f"{self.unread_pages:,} further pages; only a file's first is searched"))
+        for label, archives in ("damaged", self.damaged_archives), ("unread", self.unread_archives):
+            lines += first_few(label, [f"{url} ({fault})" for url, fault in archives.items()])
         return lines
+
+
+class FailedShare(NamedTuple):
+    failed: int
+    images: int
+
+
+def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]]) -> tuple[FailedShare, FailedShare]:
+    """The failures among the present images that a command named, and among those of the newest batch.
+
+    Args:
+        unnamed: for each shard that holds any of the command's images, the ids of its other images that are not gone.
+    """
+    failed, images = Counter[int](), Counter[int]()
+    for number, others in unnamed.items():
+        if not (shard := state.manifest.shards.get(number)):
+            continue
+        count, receipt = shard.size - shard.gone - shard.left_out - len(others), state.receipt(shard)
+        if count <= 0:
+            continue
+        images[batch := state.manifest.batches[number]] += count
+        if receipt and receipt.failed and count == shard.size:
+            failed[batch] += sum(receipt.failed.values())
+        elif receipt and receipt.failed:
+            present = {item.image_id for item in output.items(shard) if not (item.gone or item.left_out)}
+            failed[batch] += len(failed_ids(output, shard) & present - others)
+    newest = max(images, default=0)
+    return FailedShare(failed.total(), images.total()), FailedShare(failed[newest], images[newest])
+
+
+def failed_ids(output: Output, shard: Shard) -> set[str]:
+    rows = output.images(shard).select(["image_id", "status"]).to_pylist()
+    return {row["image_id"] for row in rows if row["status"] == "failed"}
 
 
 def unfinished(output: Output, state: State) -> str | None:
     """A sentence on what the run lacks, or None if it is complete."""
     if state.complete:
         return None
-    pending = sum(shard.size for shard in state.pending)
-    lack = f"{pending:,} of {pending + state.done:,} images are pending" if pending else "not all its inputs were read"
+    pending = state.total - state.done
+    lack = f"{pending:,} of {state.total:,} images are pending" if pending else "not all its inputs were read"
     return f"The run at {output.url} is unfinished: {lack}."
+
+
+def first_few(label: str, names: Sequence[str]) -> list[tuple[str, str]]:
+    """Lines of a summary for the first few names."""
+    more = ["and more; --json lists them"] if len(names) > _SHOWN else []
+    return [(label, name) for name in (*names[:_SHOWN], *more)]
+
+
+def _why_pending(state: State) -> tuple[dict[str, int], dict[str, str]]:
+    counts, blocked = Counter[str](), dict[str, str]()
+    for shard in state.pending:
+        if not (receipt := state.receipt(shard)):
+            counts[GONE] += 0 if shard.number in state.commits else shard.gone
+        elif receipt.pending is None:  # Format 1 gave no row to an image that was gone, and did not name it.
+            counts[GONE] += min(shard.gone, shard.size - receipt.rows)
+        else:
+            for cause, ids in receipt.pending.items():
+                counts[cause] += len(ids)
+                if cause not in (GONE, NOT_NAMED):
+                    blocked |= dict.fromkeys(ids[: MOST_NAMED - len(blocked)], cause)
+    return dict((+counts).most_common()), blocked
+
+
+def _with_kinds(total: int, kinds: dict[str, int]) -> str:
+    shown = [f"{count:,} {kind}" for kind, count in kinds.items()]
+    shown[_KINDS_SHOWN:] = ["…"] if shown[_KINDS_SHOWN:] else []
+    return f"{total:,} ({', '.join(shown)})" if kinds else f"{total:,}"
+
+
+def _visible(line: str) -> str:
+    """Control characters in a file's name must not reach the terminal as commands."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in urls.printable(line))

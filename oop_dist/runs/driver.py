@@ -1,27 +1,30 @@
 """A run from start to finish: claim the output, plan, and have workers do whatever is pending."""
 
-import math
+import contextlib
+import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from oop_dist.errors import IncompleteError, StorageError
 from oop_dist.executors.jobs import Execution, Workers, run_job
-from oop_dist.output import Output, commits
+from oop_dist.output import Output, commits, heartbeat
 from oop_dist.output.commits import Commit, State
-from oop_dist.output.manifest import Batch
-from oop_dist.runs import claiming
+from oop_dist.output.manifest import Generation, Manifest
+from oop_dist.output.paths import Layout
+from oop_dist.runs import batching, claiming, upgrading
+from oop_dist.runs.batching import Batch
+from oop_dist.runs.indexing import Rules
 from oop_dist.runs.method import Method
-from oop_dist.runs.planning import LostRaceError, Planner
+from oop_dist.runs.planning import Changes, Part, Planner
 from oop_dist.sources.file_kinds import Selection
-from oop_dist.sources.listing import list_inputs, no_images
+from oop_dist.sources.listing import Listing, list_inputs, no_images
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
-from oop_kernels.errors import UsageError
+from oop_kernels.errors import OopError, UsageError
 
 MAX_SHARD_SIZE = 100_000
-_IMAGES_PER_LOCAL_TASK, _IMAGES_PER_REMOTE_TASK = 192, 384
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Request:
     shard_size: int | None = None
     overwrite: bool = False
     retry_failed: bool = False
+    prune: bool = False
 
     def __post_init__(self) -> None:
         if not self.inputs:
@@ -42,26 +46,41 @@ class Request:
             raise UsageError(f"The shard size must be from 1 to {MAX_SHARD_SIZE:,}.")
 
 
+class Plan(NamedTuple):
+    output: Output
+    state: State
+    parts: dict[int, Part]  # by the number of each shard that holds any of the command's images
+    changes: Changes
+    skipped: dict[str, int]  # files in the inputs that are no images, by ending
+
+
 class Outcome(NamedTuple):
     output: Output
     state: State  # read back from storage at the end
     computed: int  # images searched this time
-    problem: str  # why shards are still pending
-    unsupported: dict[str, int]  # images that were left out, by format
+    problem: str  # why the workers stopped early
+    plan: Plan
+
+
+class _LostRaceError(Exception):
+    """Another run added a generation first; plan again from there."""
 
 
 def run(request: Request, execution: Execution) -> Outcome:
-    with Workers(execution) as workers:
-        output, state, unsupported = plan(request, workers)
-        progress = commits.ProgressFile(output.storage, output.layout, state.commits)
-        computed, problem = 0, ""
-        if state.pending:
+    with contextlib.ExitStack() as stack, Workers(execution) as workers:
+        layout = Layout(request.output)
+        show_life = functools.cache(lambda: stack.enter_context(heartbeat.beating(request.storage, layout)))
+        planned = plan(request, workers, show_life)
+        output, state, computed, problem = planned.output, planned.state, 0, ""
+        if pending := batching.pending_work(output, state, planned.parts):
             if execution.kind in ("ray", "dask") and not execution.joins_cluster and not request.method.proposer:
                 _compile_aloud(request.method)
+            progress = commits.ProgressFile(output.storage, output.layout, state.commits)
             shared = output, request.method, state.manifest.generation, time.time()
-            batches = _batches(output, state, workers.slots())
-            options: dict[str, Any] = {"setup": _start_worker, "label": "Images", "size": _size}
+            batches = batching.batches(output, state, pending, workers.slots())
+            options: dict[str, Any] = {"setup": _start_worker, "label": "Images", "size": batching.size}
             try:
+                upgrading.add_image_columns(output, state, workers)
                 for _, done in workers.map(_process, batches, shared, **options):
                     progress.add(done)
                     computed += sum(commit.receipt.computed for commit in done.values())
@@ -70,80 +89,112 @@ def run(request: Request, execution: Execution) -> Outcome:
             state = _read_back(output, progress.commits, problem)
     if not state.cache_is_current:
         commits.ProgressFile(output.storage, output.layout, state.commits).save()
-    return Outcome(output, state, computed, problem, unsupported)
+    state.manifest.save_snapshot(output.storage, output.layout, output.run_id)
+    return Outcome(output, state, computed, problem, planned)
 
 
-def plan(request: Request, workers: Workers) -> tuple[Output, State, dict[str, int]]:
-    """Claim the output and bring its manifest up to date. Also counts the images in unsupported formats."""
+def plan(request: Request, workers: Workers, on_claim: Callable[[], object] = lambda: None) -> Plan:
+    """Claim the output and bring its manifest up to date. A command that is refused costs no result.
+
+    Args:
+        on_claim: called whenever the output is known to be a run.
+    """
     url, storage, settings = request.output, request.storage, request.method.describe()
     output = claiming.inspect(url, storage, settings, request.overwrite)
+    is_replacing = request.overwrite and bool(storage.stat(Layout(url).record))
+    if output or is_replacing:
+        on_claim()
     while True:
-        # Before anything is erased or created, so that a mistyped input costs nothing.
-        listing = list_inputs(request.inputs, storage, request.selection, url)
-        if not output:
-            if request.overwrite:
-                claiming.erase(url, storage)
-            output = claiming.claim(url, storage, settings)
-        state = output.state()
-        planner = Planner(output, state, workers)
+        listing = list_inputs(
+            request.inputs, storage, request.selection, url, may_be_absent=request.prune and bool(output)
+        )
         try:
-            planner.plan(listing, request.selection, request.shard_size)
-            if request.retry_failed:
-                planner.retry_failed()
-        except LostRaceError:
+            if is_replacing:
+                is_replacing, output = False, claiming.new_output(url, storage, settings)
+                planned = _plan_replacement(request, output, listing, workers)
+            else:
+                output = output or claiming.claim(url, storage, settings)
+                on_claim()
+                planned = _plan_addition(request, output, listing, workers)
+        except _LostRaceError:
             continue
-        except UsageError:
-            _abandon_if_empty(output, state)
-            raise
-        break
-    if all(shard.gone == shard.size for shard in state.manifest.shards.values()) and not state.damaged_archives:
-        _abandon_if_empty(output, state)
+        _remove_leftovers(output, planned.state)
+        return planned
+
+
+def _plan_addition(request: Request, output: Output, listing: Listing, workers: Workers) -> Plan:
+    state, layout = output.state(), output.layout
+    raise_format = functools.cache(lambda: upgrading.raise_format(output))
+
+    def store(changes: Generation) -> None:
+        raise_format()
+        # Files go first, since nothing would show that those of a removed shard are still there.
+        emptied = [shard.number for shard in changes.shards if not shard.size]
+        claiming.remove(
+            output.storage, layout, [name(n) for n in emptied for name in (layout.images, layout.proposals)]
+        )
+        _append(output, state.manifest.generation + 1, changes)
+
+    try:
+        return _plan(request, output, state, listing, workers, store)
+    except UsageError:
+        if not state.manifest.shards:
+            claiming.abandon(output.url, output.storage)
+        raise
+
+
+def _plan_replacement(request: Request, output: Output, listing: Listing, workers: Workers) -> Plan:
+    """Plan the new run beside the old one, which is erased only once a worker is ready to search an image."""
+    state, generations = State(Manifest(), {}, {}), list[Generation]()
+    planned = _plan(request, output, state, listing, workers, generations.append)
+    readable = (
+        batching.size([work]) - len(work.part.held) for work in batching.pending_work(output, state, planned.parts)
+    )
+    if not any(readable):
+        faults = state.damaged_archives | state.unread_archives | listing.unreadable
+        url, fault = next(iter(faults.items()))
+        raise OopError(f"No image can be read ({url}: {fault}), so the run at {output.url} was left as it is.")
+    list(workers.map(_build, [request.method], None, label="Starting"))
+    claiming.replace(output, keep={output.layout.item_list(s.list_name) for s in state.manifest.shards.values()})
+    for number, changes in enumerate(generations, 1):
+        _append(output, number, changes)
+    return planned
+
+
+def _plan(
+    request: Request,
+    output: Output,
+    state: State,
+    listing: Listing,
+    workers: Workers,
+    store: Callable[[Generation], None],
+) -> Plan:
+    rules = Rules(output, request.selection, request.shard_size, len(listing.archives), request.prune)
+    planner = Planner(rules, state, listing, workers, store)
+    planner.plan()
+    if request.retry_failed:
+        planner.retry_failed()
+    shards = (shard for number, shard in state.manifest.shards.items() if number in planner.parts)
+    has_images = any(shard.size > shard.gone + shard.left_out for shard in shards)
+    has_faults = listing.archives.keys() & (state.damaged_archives | state.unread_archives)
+    if not (has_images or has_faults or (request.prune and state.manifest.shards)):
         raise no_images(request.inputs, listing)
-    _remove_leftovers(output, state)
-    return output, state, dict(listing.unsupported)
+    return Plan(output, state, planner.parts, planner.changes, dict(listing.skipped))
 
 
-def _abandon_if_empty(output: Output, state: State) -> None:
-    if not state.manifest.shards:
-        claiming.erase(output.url, output.storage)
+def _append(output: Output, number: int, changes: Generation) -> None:
+    if not output.storage.create(output.layout.manifest(number), changes.encode()):
+        raise _LostRaceError
 
 
 def _remove_leftovers(output: Output, state: State) -> None:
-    """Temporary files of dead runs (a live one just writes its file again), and shards that no manifest names."""
-    shards, layout = state.manifest.shards, output.layout
-    unplanned = (url for url in state.files if (number := layout.shard_of(url)) is not None and number not in shards)
-    claiming.remove(output.storage, layout, [*filter(is_temporary, state.files), *unplanned])
-
-
-def _batches(output: Output, state: State, slots: int) -> list[Batch]:
-    """Several shards to a task, which hides the waits for storage at the start and end of each.
-
-    Tiled images take so long that there is nothing to hide.
-    """
-    pending = [(shard, output.layout.images(shard.number) in state.files) for shard in state.pending]
-    if output.settings["tile"]:
-        return [[entry] for entry in pending]
-    if all(map(urls.is_local, (output.url, *state.manifest.roots))):
-        return _tapered(pending, slots)
-    count = min(len(pending), slots * math.ceil(_size(pending) / _IMAGES_PER_REMOTE_TASK / slots) or 1)
-    return [pending[len(pending) * part // count : len(pending) * (part + 1) // count] for part in range(count)]
-
-
-def _tapered(pending: Batch, slots: int) -> list[Batch]:
-    """Batches that shrink to single shards, so that the workers finish together."""
-    batches: list[Batch] = []
-    left, room = _size(pending), 0.0
-    for entry in pending:
-        if (size := _size([entry])) >= room:
-            batches.append([])
-            room = min(_IMAGES_PER_LOCAL_TASK + 1, left / (2 * slots))
-        batches[-1].append(entry)
-        left, room = left - size, room - size
-    return batches
-
-
-def _size(batch: Batch) -> int:
-    return sum(shard.size - shard.gone for shard, _ in batch)
+    """What dead runs left (a live one just writes its file again), and shards that no manifest names."""
+    storage, shards, layout = output.storage, state.manifest.shards, output.layout
+    unplanned = [url for url in state.files if (number := layout.shard_of(url)) is not None and number not in shards]
+    dead = [url for url, is_alive in heartbeat.drivers(storage, layout, state.files).items() if not is_alive]
+    is_indexed = state.manifest.archives and not state.unread_archives
+    checkpoints = [file.url for file in storage.walk(layout.checkpoints.rstrip("/"))] if is_indexed else []
+    claiming.remove(storage, layout, [*filter(is_temporary, state.files), *unplanned, *dead, *checkpoints])
 
 
 def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:
@@ -151,7 +202,7 @@ def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:
     storage = output.storage.impatient() if problem else output.storage
     try:
         present = Output.open_if_present(output.url, storage)
-        state = commits.read_state(storage, output.layout, known)
+        state = commits.read_state(storage, output.layout, output.run_id, known)
     except StorageError:
         if problem:
             raise IncompleteError(f"{problem} Repeat the command to finish the run.") from None

@@ -1,169 +1,303 @@
 """Updating the manifest from a listing. The driver handles plain files; workers open the archives."""
 
+import bisect
+import functools
 import itertools
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from oop_dist.executors.jobs import Workers
-from oop_dist.output import Output, manifest
-from oop_dist.output.commits import State
-from oop_dist.output.manifest import Archive, Shard
+from oop_dist.output import Output, State
+from oop_dist.output.commits import NOT_NAMED
+from oop_dist.output.manifest import Archive, Generation, Shard
+from oop_dist.output.totals import MOST_NAMED, failed_ids
 from oop_dist.runs import sharding
-from oop_dist.sources import archives, ids
-from oop_dist.sources.file_kinds import Selection
-from oop_dist.sources.items import Item
-from oop_dist.sources.listing import Listing
+from oop_dist.runs.indexing import IndexTask, Rules, index_archive
+from oop_dist.runs.recognising import Stray
+from oop_dist.runs.relocation import Relocator, archive_strays
+from oop_dist.sources import ids
+from oop_dist.sources.items import MISSING, UNKNOWN, Item
+from oop_dist.sources.listing import Listing, no_such_input
+from oop_dist.sources.scope import Absence
 from oop_dist.storage import File, urls
 from oop_kernels.errors import UsageError
 
+NOT_INDEXED = "not indexed yet"
 _ARCHIVES_PER_GENERATION = 1024  # indexing that is interrupted resumes from the last generation
 
 
-class LostRaceError(Exception):
-    """Another run added a generation first; plan again from there."""
+@dataclass
+class Part:
+    """How a command bears on one shard that holds some of its images."""
+
+    held: dict[str, str] = field(default_factory=dict)  # why not to read an image, by id
+    private_urls: list[str] = field(default_factory=list)  # the manifest has only their text
+
+    @property
+    def unnamed(self) -> set[str]:
+        return {image_id for image_id, cause in self.held.items() if cause == NOT_NAMED}
 
 
-class _ArchiveTask(NamedTuple):
-    url: str
-    archive_id: str
-    file: File | None  # None if it has vanished
-    size: int  # as last seen
-    shards: list[tuple[Shard, bool]]  # its present shards, and whether each is finished
+@dataclass
+class Changes:
+    """What planning did, besides adding images."""
 
+    moved: int = 0  # files and archives
+    renamed: int = 0
+    pruned: int = 0  # images
+    pruned_ids: list[str] = field(default_factory=list)  # the first of them
 
-class _Rules(NamedTuple):
-    output: Output
-    selection: Selection
-    shard_size: int | None
-    archive_count: int
-
-    def version(self, file: File | None) -> str:
-        return manifest.digest([file.version, self.selection.include, self.selection.exclude]) if file else ""
+    def drop(self, image_ids: list[str]) -> None:
+        self.pruned += len(image_ids)
+        self.pruned_ids += image_ids[: MOST_NAMED - len(self.pruned_ids)]
 
 
 class Planner:
-    """Changes `state.manifest` in step with storage, and writes nothing when nothing has changed."""
+    """Changes `state.manifest` in step with storage, and stores nothing when nothing has changed.
 
-    def __init__(self, output: Output, state: State, workers: Workers) -> None:
-        self._output, self._state, self._workers = output, state, workers
-        self._manifest = state.manifest
+    Args:
+        listing: its images are taken out as they are planned, since they are most of the driver's memory.
+        store: makes a generation durable, or raises.
+
+    Attributes:
+        parts: by shard number, for each shard that holds any of the command's images.
+    """
+
+    def __init__(
+        self, rules: Rules, state: State, listing: Listing, workers: Workers, store: Callable[[Generation], None]
+    ) -> None:
+        self._rules, self._state, self._listing, self._workers, self._store = rules, state, listing, workers, store
+        self._output, self._manifest = rules.output, state.manifest
+        self._lists = sharding.ListWriter(rules.output)
+        self._with_strays: list[Shard] = []
+        self._present: dict[str, File] = {}  # the listed files of those shards
+        self._relocator = Relocator(rules.output, state, listing, rules.selection, workers, self._strays)
         self._roots = state.manifest.roots
+        self._unusual_ids: dict[str, str] = {}
+        self._named_archives: dict[str, str] = {}  # each URL under its own text, since it may be private
+        self.parts: dict[int, Part] = {}
+        self.changes = Changes()
 
-    def plan(self, listing: Listing, selection: Selection, shard_size: int | None) -> None:
-        """Empties `listing.images` as it goes, since that is most of the driver's memory."""
-        rules = _Rules(self._output, selection, shard_size, len(listing.archives))
-        self._roots = ids.extend_roots(self._roots, listing.folders)
-        if len(self._roots) > 1:
-            known = (item.url for _, items in self._lists_of_files() for item in items)
-            every = itertools.chain(known, self._manifest.archives, listing.images, listing.archives)
-            ids.require_distinct(every, self._roots)
-        tasks = self._archive_tasks(listing, rules)
-        shards = self._plan_files(listing, shard_size)
-        if shards or (not tasks and not self._manifest.planned):
-            self._commit(shards, planned=not tasks)
-        for start in range(0, len(tasks), _ARCHIVES_PER_GENERATION):
-            batch = tasks[start : start + _ARCHIVES_PER_GENERATION]
-            done = {
-                task.url: result for task, result in self._workers.map(_plan_archive, batch, rules, label="Indexing")
-            }
-            shards = [shard for task in batch for shard in done[task.url][1]]
-            self._commit(shards, {task.url: done[task.url][0] for task in batch}, planned=batch[-1] is tasks[-1])
+    def plan(self) -> None:
+        listing, relocator = self._listing, self._relocator
+        is_listing_empty = not (listing.images or listing.archives)
+        touched = self._revise_intact_shards()
+        new_archives = {url: file for url, file in listing.archives.items() if url not in self._manifest.archives}
+        if self._with_strays or archive_strays(self._state, listing):
+            relocator.match(new_archives)
+        self.changes.renamed, self.changes.moved = len(relocator.renamed), len(relocator.found) - len(relocator.renamed)
+        self._choose_ids([*listing.images, *new_archives, *(relocator.found[url].url for url in relocator.renamed)])
+        for shard, items in self._output.lists(self._with_strays if relocator.found else touched):
+            self._revise(shard, items, [self._present.get(item.url) for item in items])
+        tasks = self._archive_tasks(new_archives)
+        if unknown := [url for url, was_known in listing.scope.absent_inputs.items() if not was_known]:
+            raise no_such_input(unknown[0])
+        dropped = self.changes.pruned + sum(shard.size for task in tasks for shard in task.shards)
+        if is_listing_empty and dropped == self._state.total:
+            raise UsageError("No images were found, so --prune would drop the whole run; is the disk mounted?")
+        self._add_new_files()
+        self._index(tasks, self._lists.finish())
 
     def retry_failed(self) -> None:
-        shards = [shard for shard in self._state.finished if self._state.commits[shard.number].receipt.failed]
-        revised = self._workers.map(_reopen_failed, shards, self._output, label="Finding failed images")
-        if changed := sorted(shard for _, result in revised for shard in result):
-            self._commit(changed, planned=True)
+        receipts = ((shard, self._state.receipt(shard)) for shard in self._state.finished if shard.number in self.parts)
+        units = [(shard, self.parts[shard.number].unnamed) for shard, receipt in receipts if receipt and receipt.failed]
+        revised = self._workers.map(_reopen_failed, units, self._output, label="Finding failed images")
+        self._commit(sorted(shard for _, result in revised for shard in result), {}, planned=True)
 
-    def _require_unmoved(self, lost: dict[str, int], listing: Listing, known: int) -> None:
-        """A dataset under a new path would otherwise be done again, and stand in the output twice under two ids.
+    def _revise_intact_shards(self) -> list[Shard]:
+        """Shards with strays must wait until the new files are known. Returns those that the command bears on."""
+        files, scope, touched = self._listing.images, self._listing.scope, []
+        for shard, items in self._output.lists(shard for shard in self._manifest.shards.values() if not shard.archive):
+            found = [files.pop(item.url, None) for item in items]
+            if all(found):
+                self._revise(shard, items, found)
+                continue
+            self._with_strays.append(shard)
+            self._present.update((file.url, file) for file in found if file)
+            if any(found) or any(scope.absence(item.url, item.list_id) is not Absence.UNNAMED for item in items):
+                touched.append(shard)
+        return touched
 
-        A copy has new file times, so its files are recognised by name and size. A few such twins may be chance, or
-        files that were moved within the dataset.
+    def _strays(self) -> Iterator[Stray]:
+        for shard, items in self._output.lists(self._with_strays):
+            yield from (Stray(item, shard) for item in items if item.url not in self._present)
+        yield from archive_strays(self._state, self._listing)
 
-        Args:
-            lost: the size of each known file that is no longer listed.
-            listing: its images are the new ones only.
-            known: how many files the manifest has.
-        """
-        new = [
-            *listing.images.values(),
-            *(f for f in listing.archives.values() if f.url not in self._manifest.archives),
-        ]
-        originals = {(urls.name(url), size): url for url, size in lost.items() if size} if new else {}
-        twins = [file for file in new if (urls.name(file.url), file.size) in originals] if originals else []
-        is_elsewhere = self._roots != self._manifest.roots
-        if twins and 2 * len(twins) > (min(len(originals), len(new)) if is_elsewhere else known):
-            twin = min(twins)
-            raise UsageError(
-                f"The dataset of {self._output.url} seems to have been moved or copied "
-                f"({originals[urls.name(twin.url), twin.size]} is now {twin.url}), so its images would be recorded "
-                "twice; name it by its old path (a link will do), or use a new output."
-            )
+    def _choose_ids(self, new: list[str]) -> None:
+        roots = self._relocator.roots
+        # Files that have only moved need no root, and one more could change the ids of later files.
+        self._roots = ids.extend_roots(roots, self._listing.folders) if new else roots
+        is_first = not (self._manifest.shards or self._manifest.archives)
+        self._unusual_ids = ids.unusual_ids(new, self._roots, None if is_first else self._owners) if new else {}
 
-    def _lists_of_files(self) -> Iterable[tuple[Shard, list[Item]]]:
-        return sharding.read_lists(self._output, (s for s in self._manifest.shards.values() if not s.archive))
+    def _owners(self, wanted: list[str]) -> dict[str, str]:
+        """The URLs of those among these sorted ids that the run has, and keeps."""
 
-    def _plan_files(self, listing: Listing, shard_size: int | None) -> list[Shard]:
-        files, lists, known = listing.images, sharding.ListWriter(self._output), len(self._manifest.archives)
-        lost = {url: archive.size for url, archive in self._manifest.archives.items() if url not in listing.archives}
-        for shard, old in self._lists_of_files():
-            found = (files.pop(item.url, None) for item in old)
-            new = [
-                sharding.updated(item, file and Item(item.image_id, *file))
-                for item, file in zip(old, found, strict=True)
-            ]
-            lists.revise(shard, old, new, self._state.is_finished(shard))
-            lost.update((item.url, item.size) for item in new if item.gone)
-            known += len(old)
-        if lost:
-            self._require_unmoved(lost, listing, known)
-        added = (Item(ids.id_of(url, self._roots), *files.pop(url)) for url in sorted(files))
-        for items in sharding.cut(self._output, added, shard_size, len(files)):
-            lists.add(items)
-        return lists.finish()
+        def holds_any(first: str, last: str) -> bool:
+            return bisect.bisect_left(wanted, first) < bisect.bisect_right(wanted, last)
 
-    def _archive_tasks(self, listing: Listing, rules: _Rules) -> list[_ArchiveTask]:
+        shards = (s for s in self._manifest.shards.values() if not s.archive and holds_any(s.first, s.last))
+        files = (item[:2] for _, items in self._output.lists(shards) for item in items)
+        known = itertools.chain(files, ((archive.archive_id, url) for url, archive in self._manifest.archives.items()))
+        moved, renamed = self._relocator.found, self._relocator.renamed
+        return {
+            image_id: moved[url].url if url in moved else url
+            for image_id, url in known
+            if url not in renamed and holds_any(image_id, image_id)
+        }
+
+    def _id_of(self, url: str) -> str:
+        return self._unusual_ids.get(url) or ids.id_of(url, self._roots)
+
+    def _revise(self, shard: Shard, old: list[Item], listed: list[File | None]) -> None:
+        part, new, is_named = Part(), [], False
+        searched = self._output.checksums(shard) if self._rules.prune and not all(listed) else {}
+        list_ids = self._listing.list_ids
+        for item, file in zip(old, listed, strict=True):
+            if file and file.version == item.version and not (item.gone or list_ids or urls.is_web(file.url)):
+                new.append(item)  # Nearly always so, and worth the short cut.
+                is_named = True
+            elif file := file or self._relocator.found.get(item.url):
+                new.append(self._as_found(item, file))
+                self._note(part, new[-1].image_id, file.url)
+                is_named = True
+            else:
+                item = item._replace(url=self._relocator.place_of(item.url))
+                absence = self._listing.scope.absence(item.url, item.list_id)
+                is_named |= absence is not Absence.UNNAMED
+                if self._rules.prune and self._may_drop(item.url, absence, has_result=item.image_id in searched):
+                    self.changes.drop([item.image_id])
+                    continue
+                new.append(item._replace(gone=True) if absence in (Absence.GONE, Absence.UNLISTED) else item)
+                if not new[-1].gone:
+                    part.held[item.image_id] = NOT_NAMED
+        self._lists.revise(shard, old, new)
+        if is_named:
+            self.parts[shard.number] = part
+
+    def _as_found(self, item: Item, file: File) -> Item:
+        image_id = self._id_of(file.url) if item.url in self._relocator.renamed else item.image_id
+        found = Item(image_id, *file, list_id=self._listing.list_ids.get(file.url, item.list_id))
+        if file.version == UNKNOWN and file.url == item.url:
+            return item._replace(gone=False)
+        # A file that its list still names cannot be dropped, so pruning turns it into a failed row.
+        if file.version == MISSING and item.version != MISSING and self._rules.prune:
+            self.changes.drop([image_id])
+            return found
+        return sharding.updated(item, found)
+
+    def _note(self, part: Part, image_id: str, url: str) -> None:
+        if url in self._listing.unreadable:
+            part.held[image_id] = self._listing.unreadable[url]
+        if isinstance(url, urls.PrivateUrl):
+            part.private_urls.append(url)
+
+    def _may_drop(self, url: str, absence: Absence, *, has_result: bool) -> bool:
+        """A result is dropped only if its file is really gone."""
+        if absence is Absence.UNNAMED:
+            return False
+        if absence is Absence.GONE or not has_result:
+            return True
+        return absence is Absence.UNLISTED and (urls.is_web(url) or not self._output.storage.stat(url))
+
+    def _add_new_files(self) -> None:
+        files, list_ids, unusual = self._listing.images, self._listing.list_ids, self._unusual_ids
+        added = (
+            Item(unusual.get(url) or ids.id_of(url, self._roots), *files.pop(url), list_id=list_ids.get(url, ""))
+            for url in sorted(files)
+        )
+        has_notes = self._listing.unreadable or any(map(urls.is_web, self._roots))
+        cuts = sharding.cut(self._output, added, self._rules.shard_size, len(files))
+        for number, items in enumerate(cuts, len(self._manifest.batches)):
+            self._lists.add(items, number)
+            self.parts[number] = Part()
+            for item in items if has_notes else ():
+                self._note(self.parts[number], item.image_id, item.url)
+
+    def _archive_tasks(self, new: dict[str, File]) -> list[IndexTask]:
+        listing, relocator, prune = self._listing, self._relocator, self._rules.prune
+        known = self._manifest.archives | {
+            url: Archive("", file.size, 0, "", self._id_of(url)) for url, file in new.items()
+        }
         tasks = {}
-        for url in sorted(listing.archives.keys() | self._manifest.archives.keys()):
-            file, known = listing.archives.get(url), self._manifest.archives.get(url)
-            if not known or known.version != rules.version(file):
-                size = (file or self._manifest.archives[url]).size
-                tasks[url] = _ArchiveTask(url, ids.id_of(url, self._roots), file, size, [])
+        for old_url, old in sorted(known.items()):
+            file = listing.archives.get(old_url) or relocator.found.get(old_url)
+            url = file.url if file else relocator.place_of(old_url)
+            path, list_id = listing.archive_paths.get(url, ""), listing.list_ids.get(url, old.list_id)
+            if file:
+                self._named_archives[url] = url
+                is_current = old.version and (file.version == UNKNOWN or old.version == self._rules.version(file, path))
+                is_due = not is_current or url != old_url
+            else:
+                absence = listing.scope.absence(url, old.list_id)
+                if absence is Absence.UNNAMED:
+                    continue
+                self._named_archives[url] = url
+                is_searched = old_url in self._searched_archives
+                if absence is Absence.DESELECTED and (is_searched or not prune):
+                    del self._named_archives[url]
+                    continue
+                if prune and not self._may_drop(url, absence, has_result=is_searched):
+                    continue
+                is_due = bool(old.version or prune or url != old_url)
+            archive_id = self._id_of(url) if old_url in relocator.renamed else old.archive_id
+            if is_due or (prune and old_url in self._thinned_archives):
+                tasks[old_url] = IndexTask(old_url, old, url, archive_id, list_id, file, path, [])
         for shard in self._manifest.shards.values():
             if shard.archive in tasks:
-                tasks[shard.archive].shards.append((shard, self._state.is_finished(shard)))
+                tasks[shard.archive].shards.append(shard)
         return list(tasks.values())
 
-    def _commit(self, shards: list[Shard], archives: dict[str, Archive] | None = None, *, planned: bool) -> None:
-        numbers = itertools.count(len(self._manifest.shards))
+    @functools.cached_property
+    def _searched_archives(self) -> set[str]:
+        shards = self._manifest.shards.values()
+        return {shard.archive for shard in shards if self._output.layout.images(shard.number) in self._state.files}
+
+    @functools.cached_property
+    def _thinned_archives(self) -> set[str]:
+        return {shard.archive for shard in self._manifest.shards.values() if shard.gone or shard.left_out}
+
+    def _index(self, tasks: list[IndexTask], file_shards: list[Shard]) -> None:
+        # Archives are recorded before they are opened, so that the run stays incomplete until they have been.
+        waiting: dict[str, Archive | None] = {
+            task.url: task.old._replace(version="", unread=NOT_INDEXED, list_id=task.list_id)
+            for task in tasks
+            if task.file and task.url == task.old_url and not task.old.unread
+        }
+        is_adding = bool(tasks and (waiting or file_shards))
+        self._commit(file_shards, waiting, planned=not tasks or (self._manifest.planned and not is_adding))
+        for start in range(0, len(tasks), _ARCHIVES_PER_GENERATION):
+            batch = tasks[start : start + _ARCHIVES_PER_GENERATION]
+            results = self._workers.map(index_archive, batch, self._rules, label="Indexing")
+            done = {task.old_url: result for task, result in results}
+            shards, archives = list[Shard](), dict[str, Archive | None]()
+            for task in batch:
+                shards += done[task.old_url].shards
+                archives |= done[task.old_url].archives
+                self.changes.drop(done[task.old_url].dropped)
+            self._commit(shards, archives, planned=batch[-1] is tasks[-1] or self._manifest.planned)
+        for shard in self._manifest.shards.values():
+            if (url := self._named_archives.get(shard.archive)) is not None:
+                self.parts[shard.number] = Part(private_urls=[url] if isinstance(url, urls.PrivateUrl) else [])
+
+    def _commit(self, shards: list[Shard], archives: dict[str, Archive | None], *, planned: bool) -> None:
+        manifest = self._manifest
+        numbers = itertools.count(len(manifest.batches))
         shards = [s._replace(number=next(numbers)) if s.number == sharding.UNNUMBERED else s for s in shards]
-        storage, layout = self._output.storage, self._output.layout
-        if not self._manifest.append(
-            storage, layout, planned=planned, roots=self._roots, shards=shards, archives=archives
-        ):
-            raise LostRaceError
+        archives = {url: archive for url, archive in archives.items() if archive != manifest.archives.get(url)}
+        if shards or archives or planned != manifest.planned:
+            self._store(changes := Generation(planned, self._roots, shards, archives))
+            manifest.apply(changes)
 
 
-def _plan_archive(rules: _Rules, task: _ArchiveTask) -> tuple[Archive, list[Shard]]:
-    index = archives.Index([], 0, "")
-    if task.file:
-        index = archives.index(rules.output.storage, task.file, task.archive_id, rules.selection)
-    found = {item.image_id: item for item in index.items}
-    lists, is_finished = sharding.ListWriter(rules.output), dict(task.shards)
-    for shard, old in sharding.read_lists(rules.output, is_finished):
-        new = [sharding.updated(item, found.pop(item.image_id, None)) for item in old]
-        lists.revise(shard, old, new, is_finished[shard])
-    for items in sharding.cut(rules.output, found.values(), rules.shard_size, len(found) * rules.archive_count):
-        lists.add(items)
-    return Archive(rules.version(task.file), task.size, index.side_images, index.damage), lists.finish()
-
-
-def _reopen_failed(output: Output, shard: Shard) -> list[Shard]:
-    failed = {row["image_id"] for row in output.images(shard).to_pylist() if row["status"] == "failed"}
-    old, lists = output.items(shard), sharding.ListWriter(output)
+def _reopen_failed(output: Output, unit: tuple[Shard, set[str]]) -> list[Shard]:
+    shard, unnamed = unit
+    old, lists, failed = output.items(shard), sharding.ListWriter(output), failed_ids(output, shard) - unnamed
     new = [
-        item._replace(attempt=item.attempt + 1) if item.image_id in failed and not item.gone else item for item in old
+        item._replace(attempt=item.attempt + 1)
+        if item.image_id in failed and not (item.gone or item.left_out)
+        else item
+        for item in old
     ]
-    lists.revise(shard, old, new, is_finished=True)
+    lists.revise(shard, old, new)
     return lists.finish()

@@ -12,18 +12,16 @@ from oop_dist.output import Output, commits, tables
 from oop_dist.output.commits import Commit, Receipt
 from oop_dist.output.manifest import Manifest, Shard
 
-_CONTENTS_KEY = "oop.contents"
 
-
-class Revised(NamedTuple):
+class Stored(NamedTuple):
     """A result, and what it was made from."""
 
     revision: str
-    checksum: str  # of the content, which a new download keeps; empty if the image failed
+    checksum: str  # of the content; empty if there was none to read
     result: tables.Result
 
 
-def earlier_results(output: Output, shard: Shard) -> dict[str, Revised]:
+def earlier_results(output: Output, shard: Shard) -> dict[str, Stored]:
     """What the shard's files hold, by image id.
 
     A crash may have left one file newer than the other, so an image counts only where the two agree about it.
@@ -33,7 +31,7 @@ def earlier_results(output: Output, shard: Shard) -> dict[str, Revised]:
     if not (commits.read_receipt(proposals) and commits.read_receipt(images)):
         return {}
     try:
-        newer, older = (json.loads(tables.footer_entry(file, _CONTENTS_KEY)) for file in (proposals, images))
+        newer, older = (json.loads(tables.footer_entry(file, commits.CONTENTS_KEY)) for file in (proposals, images))
         if not newer["fingerprint"] == older["fingerprint"] == output.fingerprint:
             return {}
         counts = (count for _, _, count in newer["images"].values())
@@ -42,23 +40,49 @@ def earlier_results(output: Output, shard: Shard) -> dict[str, Revised]:
     except tables.UNREADABLE:
         return {}
     return {
-        image_id: Revised(entry[0], entry[1], (rows[image_id], boxes[image_id]))
+        image_id: Stored(entry[0], entry[1], (rows[image_id], boxes[image_id]))
         for image_id, entry in older["images"].items()
         if entry == newer["images"].get(image_id)
     }
 
 
 def publish(
-    output: Output, generation: int, shard: Shard, found: dict[str, Revised], computed: int, started: float
+    output: Output,
+    generation: int,
+    shard: Shard,
+    found: dict[str, Stored],
+    pending: dict[str, str],
+    computed: int,
+    started: float,
 ) -> Commit:
+    """Write a shard's files.
+
+    Args:
+        pending: the cause for each image without a current result. An older one in `found` is kept but not counted,
+            since it stands again if the content turns out to be the same.
+    """
     ordered = [found[image_id] for image_id in sorted(found)]
     rows = [row for _, _, (row, _) in ordered]
-    causes = collections.Counter(row.error.partition(":")[0] for row in rows if row.error)
-    proposals = sum(row.n_proposals for row in rows)
-    receipt = Receipt(shard.digest, len(rows) - causes.total(), dict(causes), proposals, computed, started, time.time())
+    current = [row for row in rows if row.image_id not in pending]
+    causes = collections.Counter(row.error.partition(":")[0] for row in current if row.error)
+    by_cause: dict[str, list[str]] = {}
+    for image_id, cause in sorted(pending.items()):
+        by_cause.setdefault(cause, []).append(image_id)
+    receipt = Receipt(
+        digest=shard.digest,
+        ok=len(current) - causes.total(),
+        failed=dict(causes),
+        proposals=sum(row.n_proposals for row in current),
+        computed=computed,
+        started=started,
+        finished=time.time(),
+        pending=by_cause,
+        unread_pages=sum(row.unread_pages or 0 for row in current),
+        with_several_views=sum((row.n_views or 0) > 1 for row in current),
+    )
     contents = {row.image_id: (revision, checksum, row.n_proposals) for revision, checksum, (row, _) in ordered}
     metadata = {
-        _CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
+        commits.CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
         commits.RECEIPT_KEY: json.dumps(receipt),
     }
     encoded = tables.encode_proposals([result for _, _, result in ordered], metadata)

@@ -20,6 +20,7 @@ class Found(NamedTuple):
     height: int
     proposals: Proposals
     facts: Facts
+    n_views: int = 1
 
 
 class Searcher:

@@ -1,13 +1,13 @@
 """Bringing shards in line with the images that are there now. An image keeps its shard for ever."""
 
 import hashlib
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 
 from oop_dist.output import Output, manifest
 from oop_dist.output.manifest import Shard
 from oop_dist.sources.items import MISSING, Item
+from oop_dist.storage import urls
 
 UNNUMBERED = -1
 _LIST_BYTES = 2**22
@@ -35,17 +35,10 @@ def cut(output: Output, items: Iterable[Item], shard_size: int | None, images: i
 
 
 def updated(old: Item, found: Item | None) -> Item:
+    """A known image as it was found just now, or as gone."""
     if found is None or (found.version == MISSING and old.version != MISSING):
-        return old._replace(gone=True)
-    return found._replace(attempt=old.attempt) if old.attempt and found.version == old.version else found
-
-
-def read_lists(output: Output, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[Item]]]:
-    """Each shard's items, with one read for all the shards that share a file."""
-    for name, group in itertools.groupby(sorted(shards, key=_list_name), key=_list_name):
-        content = output.storage.read(url := output.layout.item_list(name))
-        for shard in group:
-            yield shard, manifest.unpack_items(content[shard.start : shard.end], url)
+        return old._replace(gone=True, left_out=False)
+    return found._replace(attempt=old.attempt) if old.attempt else found
 
 
 class ListWriter:
@@ -59,7 +52,6 @@ class ListWriter:
 
     def add(self, items: list[Item], number: int = UNNUMBERED, digest: str | None = None) -> None:
         ids = [item.image_id for item in items]
-        work = [(item.image_id, item.revision, item.gone) for item in items]
         start = len(self._content)
         self._content += manifest.pack_items(items)
         self._waiting.append(
@@ -67,26 +59,30 @@ class ListWriter:
                 number=number,
                 size=len(items),
                 gone=sum(item.gone for item in items),
-                digest=digest or manifest.digest([self._output.fingerprint, work]),
-                first=min(ids),
-                last=max(ids),
-                archive=items[0].url if items[0].place else "",
+                digest=digest or self._digest(items),
+                first=min(ids, default=""),
+                last=max(ids, default=""),
+                archive=items[0].url if items and items[0].place else "",
                 list_name="",
                 start=start,
                 end=len(self._content),
+                left_out=sum(item.left_out for item in items),
             )
         )
         if len(self._content) > _LIST_BYTES:
             self._flush()
 
-    def revise(self, shard: Shard, old: list[Item], new: list[Item], is_finished: bool) -> None:
-        """A finished shard stays finished if its images have only vanished, or moved within their archive."""
+    def revise(self, shard: Shard, old: list[Item], new: list[Item]) -> None:
+        """Store a shard's new list if it differs. Its results stand if images have only vanished or been left out."""
         if new != old:
-            pairs = zip(old, new, strict=True)
-            stands = is_finished and all(
-                now.gone or (now.revision == was.revision and not was.gone) for was, now in pairs
-            )
+            # Format 1 could commit an old result for an image that changed and then vanished.
+            has_returned = sum(item.gone for item in new) < shard.gone
+            stands = self._digest(new) == self._digest(old) and not has_returned
             self.add(new, shard.number, shard.digest if stands else None)
+
+    def _digest(self, items: list[Item]) -> str:
+        work = "\0".join([f"{item.image_id}\0{item.revision}\0{urls.bare(item.url)}" for item in items])
+        return hashlib.sha256(f"{self._output.fingerprint}{work}".encode(errors="surrogatepass")).hexdigest()[:24]
 
     def finish(self) -> list[Shard]:
         self._flush()
@@ -99,7 +95,3 @@ class ListWriter:
             self._output.storage.write(self._output.layout.item_list(name), bytes(self._content))
             self._written += [shard._replace(list_name=name) for shard in self._waiting]
             self._waiting, self._content = [], bytearray()
-
-
-def _list_name(shard: Shard) -> str:
-    return shard.list_name

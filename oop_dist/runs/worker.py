@@ -1,104 +1,141 @@
 """The task of a run: fetch, search and publish some shards. Pixels and proposals never leave the worker."""
 
-import collections
 import contextlib
 import functools
 import itertools
 import time
-import zlib
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
-from oop_dist.decoding import Content, RasterFile
+from oop_dist.decoding import Content
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors.isolation import Isolated
 from oop_dist.executors.task import is_after_loss
 from oop_dist.output import Output
-from oop_dist.output.commits import Commit
-from oop_dist.output.manifest import Batch, Shard
-from oop_dist.output.tables import ImageRow, Result
+from oop_dist.output.commits import GONE, NOT_NAMED, Commit
+from oop_dist.output.image_rows import ImageRow
+from oop_dist.output.tables import Result
 from oop_dist.runs import publishing
+from oop_dist.runs.batching import Batch, Work
 from oop_dist.runs.method import Method
-from oop_dist.runs.searching import Found, Searcher
-from oop_dist.sources.archives import version_of
+from oop_dist.runs.publishing import Stored
+from oop_dist.runs.searching import Searcher
+from oop_dist.sources import checksums
+from oop_dist.sources.bad_objects import cause_of
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import urls
+from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 
-_Search = Callable[[Content], Found]
-_Prepared = tuple[Shard, dict[str, publishing.Revised], list[Item]]  # earlier results, and images to read
+
+class _Draft:
+    """A shard's next files: the earlier results that still stand, and the images that must be read."""
+
+    def __init__(self, output: Output, work: Work, has_files: bool) -> None:
+        self.shard, self.computed = work.shard, 0
+        self.found: dict[str, Stored] = {}
+        self.pending: dict[str, str] = {}
+        self.to_read: list[Item] = []
+        earlier = publishing.earlier_results(output, work.shard) if has_files else {}
+        private = {url: url for url in work.part.private_urls}
+        for item in output.items(work.shard):
+            if stored := earlier.pop(item.image_id, None):
+                self.found[item.image_id] = stored
+            # A member's revision is its checksum. A file's is only its size and time, which prove nothing elsewhere.
+            if stored and stored.revision == item.revision and (item.place or item.gone or _has_stayed(item, stored)):
+                self.found[item.image_id] = _carried_over(stored, item, stored.checksum)
+            elif cause := GONE if item.gone else NOT_NAMED if item.left_out else work.part.held.get(item.image_id):
+                self.pending[item.image_id] = cause
+            else:
+                self.to_read.append(item._replace(url=private[item.url]) if item.url in private else item)
+        # What is left belongs to ids that the shard no longer has.
+        self._renamed = {checksums.identity(stored.checksum, name): stored for name, stored in earlier.items()}
+        self._has_weak = any(checksums.is_weak(stored.checksum) for stored in earlier.values())
+
+    def reusable(self, item: Item, content: Content, checksum: str) -> Stored | None:
+        """An earlier result for this very content, which was downloaded again, moved or renamed."""
+        own = self.found.get(item.image_id)
+        same = [checksum]
+        if self._has_weak or (own and checksums.is_weak(own.checksum)):
+            same.append(checksums.checksum_of(content, checksums.WEAK))
+        renamed = (self._renamed.get(checksums.identity(kind, item.image_id)) for kind in same)
+        for stored in (own, *renamed):
+            if not stored or stored.checksum not in same:
+                continue
+            is_retry = stored.result[0].error and item.attempt and not stored.revision.endswith(f"+{item.attempt}")
+            # Samples would miss a small edit in place.
+            if not is_retry and not (checksums.is_sampled(stored.checksum) and _has_stayed(item, stored)):
+                return stored
+        return None
 
 
 class ShardWorker:
     def __init__(self, output: Output, method: Method, generation: int, started: float) -> None:
-        self._output, self._method, self._generation, self._started = output, method, generation, started
-        self._searcher = Isolated(functools.partial(Searcher, method))
+        self._output, self._generation, self._started = output, generation, started
+        # Built when the first image needs it, so that the kernels load while the next ones are on their way.
+        self._search = Isolated(functools.partial(Searcher, method))
 
     def process(self, batch: Batch) -> dict[int, Commit]:
-        return self._process(
-            [(shard, has_files or is_after_loss()) for shard, has_files in batch], lambda: self._searcher
-        )
-
-    def _process(self, batch: Batch, searcher: Callable[[], _Search]) -> dict[int, Commit]:
         """One stream of reads runs ahead through the whole batch, and writes follow behind."""
-        writes: dict[int, Future[Commit]] = {}
-        fault = None
+        is_retry, writes = is_after_loss(), {}  # The lost worker may have published some of the batch.
         with ThreadPoolExecutor(8) as threads:
-            waiting = collections.deque(threads.map(self._prepare, *zip(*batch, strict=True)))
-            while waiting:
-                try:
-                    for shard, found, computed in self._search(waiting, searcher):
-                        arguments = self._output, self._generation, shard, found, computed, self._started
-                        writes[shard.number] = threads.submit(publishing.publish, *arguments)
-                except OneFileError as error:
-                    fault = error  # it holds up its own shard only
-        done = {number: write.result() for number, write in writes.items()}
-        if fault:
-            raise fault
-        return done
+            drafts = list(threads.map(lambda work: _Draft(self._output, work, work.has_files or is_retry), batch))
+            wanted = [item for draft in drafts for item in draft.to_read]
+            with contextlib.closing(fetch_images(self._output.storage, wanted)) as contents:
+                while drafts:
+                    draft = drafts.pop(0)
+                    for item, content in itertools.islice(contents, len(draft.to_read)):
+                        try:
+                            draft.found[item.image_id] = self._process_image(draft, item, content)
+                        except OneFileError as error:
+                            draft.pending[item.image_id] = cause_of(error, item.url)
+                    writes[draft.shard.number] = threads.submit(self._publish, draft)
+                next(contents, None)  # lets it keep its place in an archive
+        return {number: write.result() for number, write in writes.items()}
 
-    def _search(
-        self, waiting: collections.deque[_Prepared], searcher: Callable[[], _Search]
-    ) -> Iterator[tuple[Shard, dict[str, publishing.Revised], int]]:
-        wanted = [item for _, _, todo in waiting for item in todo]
-        with contextlib.closing(fetch_images(self._output.storage, wanted)) as contents:
-            while waiting:
-                shard, found, todo = waiting.popleft()
-                computed = 0
-                for item, content in itertools.islice(contents, len(todo)):
-                    data = content.content if isinstance(content, RasterFile) else content
-                    checksum = version_of(len(data), zlib.crc32(data)) if isinstance(data, bytes) else None
-                    # A dataset that was downloaded again has new file times, and must not cost its search again.
-                    if (earlier := found.get(item.image_id)) and earlier.checksum == checksum:
-                        found[item.image_id] = earlier._replace(revision=item.revision)
-                        continue
-                    result = _result(item, content, searcher())
-                    checksum = checksum if checksum and not result[0].error else ""
-                    found[item.image_id] = publishing.Revised(item.revision, checksum, result)
-                    computed += 1
-                yield shard, found, computed
-            next(contents, None)  # lets it keep its place in an archive
-
-    def _prepare(self, shard: Shard, has_files: bool) -> _Prepared:
-        items = self._output.items(shard)
-        earlier = publishing.earlier_results(self._output, shard) if has_files else {}
-        found = {item.image_id: earlier[item.image_id] for item in items if item.image_id in earlier}
-        standing = {(image_id, entry.revision) for image_id, entry in found.items()}
-        return (
-            shard,
-            found,
-            [item for item in items if not item.gone and (item.image_id, item.revision) not in standing],
-        )
-
-
-def _result(item: Item, content: Content | ImageError, search: _Search) -> Result:
-    began, fault = time.perf_counter(), None
-    try:
-        if isinstance(content, ImageError):
+    def _process_image(self, draft: _Draft, item: Item, content: Content | ImageError | OneFileError) -> Stored:
+        """Raises `OneFileError` for an image that must stay pending."""
+        if isinstance(content, OneFileError):
             raise content
-        width, height, proposals, _ = search(content)
-    except ImageError as error:
-        width, height, proposals, fault = 0, 0, Proposals.empty(), urls.printable(str(error))
-    names = item.image_id, urls.printable(item.url), item.sample_key, "failed" if fault else "ok", fault
-    return ImageRow(*names, width, height, len(proposals), time.perf_counter() - began), proposals
+        checksum = ""
+        if not isinstance(content, ImageError):
+            checksum = checksums.checksum_of(content)
+            if stored := draft.reusable(item, content, checksum):
+                return _carried_over(stored, item, checksum)
+        result = self._result(item, content)
+        draft.computed += 1
+        return Stored(item.revision, checksum, result)
+
+    def _result(self, item: Item, content: Content | ImageError) -> Result:
+        began, names = time.perf_counter(), (item.image_id, _source(item), item.sample_key)
+        try:
+            if isinstance(content, ImageError):
+                raise content
+            found = self._search(content)
+        except (ImageError, UsageError) as error:
+            fault = error if isinstance(error, ImageError) else ImageError("unsupported", str(error))
+            row = ImageRow(*names, "failed", urls.printable(str(fault)), 0, 0, 0, time.perf_counter() - began)
+            return row, Proposals.empty()
+        facts = found.facts._asdict() | {"n_views": found.n_views}
+        counts = found.width, found.height, len(found.proposals)
+        row = ImageRow(*names, "ok", None, *counts, time.perf_counter() - began, **facts)
+        return row, found.proposals
+
+    def _publish(self, draft: _Draft) -> Commit:
+        results = draft.found, draft.pending, draft.computed
+        return publishing.publish(self._output, self._generation, draft.shard, *results, self._started)
+
+
+def _source(item: Item) -> str:
+    return urls.printable(urls.bare(item.url))
+
+
+def _has_stayed(item: Item, stored: Stored) -> bool:
+    source = stored.result[0].source
+    return _source(item) == (urls.without_secrets(source) if urls.is_web(source) else source)
+
+
+def _carried_over(stored: Stored, item: Item, checksum: str) -> Stored:
+    row, proposals = stored.result
+    row = row._replace(image_id=item.image_id, source=_source(item), sample_key=item.sample_key)
+    return Stored(item.revision, checksum, (row, proposals))

@@ -7,7 +7,7 @@ from oop_dist.sources import archives, ids
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.items import Item
 from oop_dist.sources.listing import list_inputs, no_images
-from oop_dist.storage import Storage, urls
+from oop_dist.storage import File, Storage, urls
 
 
 def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Selection | None = None) -> list[Item]:
@@ -15,10 +15,14 @@ def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Se
     selection = selection or Selection()
     listing = list_inputs(inputs, storage, selection)
     roots = ids.extend_roots((), listing.folders)
-    ids.require_distinct([*listing.images, *listing.archives], roots)
-    items = [Item(ids.id_of(file.url, roots), *file) for file in sorted(listing.images.values())]
+    unusual = ids.unusual_ids([*listing.images, *listing.archives], roots)
+
+    def id_of(file: File) -> str:
+        return unusual.get(file.url) or ids.id_of(file.url, roots)
+
+    items = [Item(id_of(file), *file) for file in sorted(listing.images.values())]
     for file in sorted(listing.archives.values()):
-        index = archives.index(storage, file, ids.id_of(file.url, roots), selection)
+        index = archives.index(storage, file, id_of(file), selection, listing.archive_paths[file.url])
         if index.damage:
             raise StorageError(f"{file.url} is cut off or damaged ({index.damage}).")
         items += index.items

@@ -6,11 +6,12 @@ import zlib
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from oop_dist.errors import ImageError, OneFileError, RefusedError, StorageError
+from oop_dist.errors import ImageError, OneFileError, StorageError
 from oop_dist.executors import budget
 from oop_dist.sources import archives, file_kinds
 from oop_dist.sources.archives import zips
 from oop_dist.sources.archives.member import DamagedError, Reader
+from oop_dist.sources.bad_objects import ObjectReads
 from oop_dist.sources.items import MISSING, Item
 from oop_dist.storage import Storage, urls
 
@@ -18,16 +19,18 @@ MAX_FILE_BYTES = 2**32
 _AHEAD_BYTES, _AHEAD_FILES, _AHEAD_MEMBERS = 2**26, 16, 256
 _SMALL_BLOCK = 2**16
 
+Fetched = bytes | ImageError | OneFileError
+
 # A compressed tar can only be read forwards, so a worker keeps its place from one shard to the next.
 _kept = threading.local()
 
 
-def fetch(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, bytes | ImageError], None, None]:
-    """Each item with its content, in order. A `StorageError` ends it."""
+def fetch(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, Fetched], None, None]:
+    """Each item with its content, its fault, or why it cannot be read just now; in order. An outage is raised."""
     source = _Source(storage, getattr(_kept, "archive", None), _SMALL_BLOCK if len(items) == 1 else None)
     _kept.archive = None
     waiting = collections.deque(items)
-    ahead: collections.deque[tuple[Item, Future[bytes | ImageError]]] = collections.deque()
+    ahead: collections.deque[tuple[Item, Future[Fetched]]] = collections.deque()
     ahead_bytes = 0
     for_files, for_archives = ThreadPoolExecutor(_AHEAD_FILES), ThreadPoolExecutor(1)
     try:
@@ -54,33 +57,39 @@ def fetch(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, byte
 
 class _Source:
     def __init__(self, storage: Storage, archive: tuple[str, Reader] | None, block: int | None) -> None:
-        self._storage, self._block = storage, block
+        self._reads, self._block = ObjectReads(storage), block
+        self._bad_archives: dict[str, OneFileError] = {}
         self.archive = archive
         self._inherited = archive
 
-    def read(self, item: Item) -> bytes | ImageError:
+    def read(self, item: Item) -> Fetched:
         if item.version == MISSING:
             return ImageError("missing", "the list names a file that does not exist")
         if item.size > MAX_FILE_BYTES:
             return ImageError("too large", f"the file is over {MAX_FILE_BYTES >> 30} GiB")
+        if item.url in self._bad_archives:
+            return self._bad_archives[item.url]
+        read = self._read_member if item.place else self._read_file
         try:
-            return self._read_member(item) if item.place else self._read_file(item)
+            return self._reads(item.url, lambda storage: read(storage, item))
         except ImageError as error:
             return error
-        except RefusedError as error:
-            raise OneFileError(str(error)) from None
+        except OneFileError as error:
+            if item.place:  # Its other members would only repeat the wait.
+                self._bad_archives[item.url] = error
+            return error
 
-    def _read_file(self, item: Item) -> bytes:
-        content = self._storage.read(item.url)
+    def _read_file(self, storage: Storage, item: Item) -> bytes:
+        content = storage.read(item.url)
         # Some web servers state no size, or that of a compressed reply.
         if len(content) != item.size and not urls.is_web(item.url):
-            raise OneFileError(f"{item.url} changed during the run.")
+            raise OneFileError(f"{item.url} has changed since it was listed.")
         return content
 
-    def _read_member(self, item: Item) -> bytes:
+    def _read_member(self, storage: Storage, item: Item) -> bytes:
         try:
             if not self.archive or self.archive[0] != item.url:
-                self.archive = item.url, archives.open_reader(self._storage, item.url, self._block)
+                self.archive = item.url, archives.open_reader(storage, item.url, self._block)
             content = self.archive[1].read(item.place, item.size)
             if archives.version_of(len(content), zlib.crc32(content)) == item.version:
                 return content
@@ -88,18 +97,18 @@ class _Source:
         except (DamagedError, StorageError) as error:
             was_inherited, self.archive = self.archive and self.archive is self._inherited, None
             if was_inherited:  # it may have been opened on an older file of this name
-                return self._read_member(item)
+                return self._read_member(storage, item)
             if isinstance(error, StorageError):
                 raise
-            if self._is_still_indexed(item):
+            if self._is_still_indexed(storage, item):
                 raise ImageError("corrupt", str(error)) from None
-            raise OneFileError(f"{item.url} changed during the run.") from None
+            raise OneFileError(f"{item.url} has changed since it was listed.") from None
 
-    def _is_still_indexed(self, item: Item) -> bool:
+    def _is_still_indexed(self, storage: Storage, item: Item) -> bool:
         """Only a zip can list a member that it cannot deliver: the others are read in full when they are indexed."""
         if file_kinds.archive_format(item.url) != "zip":
             return False
         try:
-            return any(member.place == item.place for member in zips.members(self._storage.open(item.url)))
+            return any(member.place == item.place for member in zips.members(storage.open(item.url)))
         except DamagedError:
             return False

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 MISSING = "missing"  # the version of a file that a list names but storage lacks
+UNKNOWN = "unknown"  # the version of one that storage would not describe
 
 
 class Item(NamedTuple):
@@ -12,8 +13,11 @@ class Item(NamedTuple):
     version: str  # changes whenever the content does
     sample_key: str | None = None
     place: tuple[Any, ...] = ()  # where in the archive, in its format's own terms; empty for a plain file
-    gone: bool = False  # an earlier run saw it, the latest did not
+    gone: bool = False  # it was absent when its input was last listed
     attempt: int = 0  # raised to have a failed image tried again
+    left_out: bool = False  # a member that --include or --exclude dropped when its archive was last indexed
+    list_id: str = ""  # identifies the list file that named it, if any
+    checksum: str = ""  # if set, other content is refused when the image is fetched
 
     @property
     def revision(self) -> str:

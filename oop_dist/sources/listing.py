@@ -3,16 +3,20 @@
 import collections
 import contextlib
 import glob
+import hashlib
 import itertools
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from oop_dist.errors import StorageError
+from oop_dist.errors import OneFileError, StorageError
 from oop_dist.sources import file_kinds
-from oop_dist.sources.items import MISSING
+from oop_dist.sources.bad_objects import ObjectReads, cause_of
+from oop_dist.sources.items import MISSING, UNKNOWN
 from oop_dist.sources.own_files import OwnFiles
+from oop_dist.sources.scope import Scope
 from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import UsageError
 
@@ -24,21 +28,36 @@ _LISTED_PER_WANTED = 200  # unless the folder turns out to be this much larger
 
 @dataclass
 class Listing:
+    scope: Scope
     images: dict[str, File] = field(default_factory=dict)
     archives: dict[str, File] = field(default_factory=dict)
-    unsupported: collections.Counter[str] = field(default_factory=collections.Counter)  # images, by format
+    archive_paths: dict[str, str] = field(default_factory=dict)  # below their inputs, as a selection sees them
+    list_ids: dict[str, str] = field(default_factory=dict)  # of the list file that named each file, if one did
+    unreadable: dict[str, str] = field(default_factory=dict)  # why storage would not describe a named file
+    skipped: collections.Counter[str] = field(default_factory=collections.Counter)  # other files, by ending
     folders: set[str] = field(default_factory=set)  # ids are paths below what these have in common
 
 
 def list_inputs(
-    inputs: Sequence[urls.Location], storage: Storage, selection: file_kinds.Selection, output: str | None = None
+    inputs: Sequence[urls.Location],
+    storage: Storage,
+    selection: file_kinds.Selection,
+    output: str | None = None,
+    *,
+    may_be_absent: bool = False,
 ) -> Listing:
-    """Archives are not opened. A file that is named twice counts once, and nothing under `output` counts."""
-    lister = _Lister(storage, selection, output)
+    """The image files and archives that the inputs stand for. Archives are not opened.
+
+    A file that is named twice counts once. Nothing under `output` counts, nor what our commands wrote inside an input.
+
+    Raises:
+        UsageError: if an input does not exist or there are no images, unless `may_be_absent`.
+    """
+    lister = _Lister(storage, selection, output, may_be_absent)
     for location in inputs:
         lister.add(urls.absolute(location))
     listing = lister.listing
-    if not listing.archives and all(file.version == MISSING for file in listing.images.values()):
+    if not (listing.archives or may_be_absent) and all(file.version == MISSING for file in listing.images.values()):
         raise no_images(inputs, listing)
     return listing
 
@@ -47,20 +66,33 @@ def no_images(inputs: Sequence[urls.Location], listing: Listing) -> UsageError:
     where, hint = urls.absolute(inputs[0]) if len(inputs) == 1 else "the inputs", ""
     if listing.images:
         hint = f"; the first that is named, {next(iter(listing.images))}, does not exist"
-    elif listing.unsupported:
-        hint = f"; {' and '.join(listing.unsupported)} files are not supported"
+    elif listing.skipped:
+        hint = f"; {' and '.join(ending for ending, _ in listing.skipped.most_common(3))} files are not supported"
     return UsageError(f"No images were found in {where}{hint}.")
 
 
+def no_such_input(url: str) -> UsageError:
+    return UsageError(f"The input {url} does not exist.")
+
+
 class _Lister:
-    def __init__(self, storage: Storage, selection: file_kinds.Selection, output: str | None) -> None:
-        self._storage, self._selection = storage, selection
+    def __init__(
+        self, storage: Storage, selection: file_kinds.Selection, output: str | None, may_be_absent: bool
+    ) -> None:
+        self._storage, self._selection, self._may_be_absent = storage, selection, may_be_absent
         self._output = (f"{output}/",) if output else ()
-        self.listing = Listing()
+        # A file that is given up on here only stays pending, and a list may name thousands of dead hosts.
+        self._reads = ObjectReads(storage.impatient(0.1))
+        self._list_id = ""
+        self.listing = Listing(Scope(selection))
 
     def add(self, url: str, expand: bool = True) -> None:
+        whole = urls.address(url)
+        expanded = _expand_braces(whole) if expand and "{" in whole and urls.is_web(url) else [whole]
+        if expanded != [whole]:
+            self._add_expanded(list(map(urls.absolute, expanded)))
         # A name that exists is literal, whatever brackets it holds.
-        if url != urls.origin(url) and (file := self._storage.stat(url)):
+        elif url != urls.origin(url) and (file := (self._stat if urls.is_web(url) else self._storage.stat)(url)):
             self._add_named(file)
         elif self._storage.is_folder(url):
             self._add_below(url.rstrip("/"))
@@ -70,7 +102,16 @@ class _Lister:
             self._add_glob(url)
         else:
             next(self._storage.walk(url), None)  # names a missing bucket
-            raise UsageError(f"The input {url} does not exist.")
+            if not self._may_be_absent:
+                raise no_such_input(url)
+            self.listing.scope.absent_inputs[url] = False
+
+    def _stat(self, url: str) -> File | None:
+        try:
+            return self._reads(url, lambda storage: storage.stat(url))
+        except OneFileError as error:
+            self.listing.unreadable[url] = cause_of(error, url)
+            return File(url, 0, UNKNOWN)
 
     def _add_expanded(self, expanded: list[str]) -> None:
         found = self._stat_all([url for url in expanded if not glob.has_magic(url)])
@@ -81,7 +122,7 @@ class _Lister:
                 self.add(url, expand=False)
 
     def _add_named(self, file: File) -> None:
-        if file.url.lower().endswith(file_kinds.LIST_SUFFIXES):
+        if urls.name(file.url).lower().endswith(file_kinds.LIST_SUFFIXES):
             self._add_list(file.url)
         else:
             self._add_file(file)
@@ -91,7 +132,12 @@ class _Lister:
         name = urls.name(file.url)
         self.listing.folders.add(urls.parent(file.url))
         if not name.startswith("._"):
-            self._sort(file, file.url, is_image=file_kinds.is_image(name) or "." not in name or urls.is_web(file.url))
+            path = urls.bare(file.url)
+            self._sort(file, path, is_image=file_kinds.is_image(name) or "." not in name or urls.is_web(path))
+            if not self._selection.admits(path):
+                self.listing.scope.deselected.add(file.url)
+            if self._list_id:
+                self.listing.list_ids[file.url] = self._list_id
 
     def _add_below(self, folder: str, matches: Callable[[str], object] | None = None) -> bool:
         """Add the files below a folder, or those whose relative path matches. Returns whether any matched."""
@@ -106,7 +152,7 @@ class _Lister:
             path = file.url[start:]
             if path.endswith(".json"):
                 own.notice(file.url)
-            if not matches or matches(path):
+            if (not matches or matches(path)) and not file.url.startswith(own.folders):
                 has_matched = True
                 if not file_kinds.is_clutter(path) and not file.url.startswith(self._output):
                     self._sort(file, path, is_image=file_kinds.is_image(path))
@@ -116,16 +162,18 @@ class _Lister:
                 for url in [url for url, size, _ in added if url.startswith(own.folders) or own.sizes.get(url) == size]:
                     del found[url]
         self.listing.folders.add(folder)
+        self.listing.scope.add_walk(folder, matches, own)
         return has_matched
 
     def _sort(self, file: File, path: str, *, is_image: bool) -> None:
         if file_kinds.archive_format(path):
-            self.listing.archives[file.url] = file
+            if self._selection.admits(path):
+                self.listing.archives[file.url], self.listing.archive_paths[file.url] = file, path
         elif is_image:
             if self._selection.admits(path):
                 self.listing.images[file.url] = file
-        elif path.lower().endswith(file_kinds.UNSUPPORTED_SUFFIXES):
-            self.listing.unsupported[path.rpartition(".")[2].upper()] += 1
+        elif ending := file_kinds.skipped_ending(path):
+            self.listing.skipped[urls.printable(ending)] += 1
 
     def _add_glob(self, pattern: str) -> None:
         from fsspec.utils import glob_translate
@@ -153,8 +201,10 @@ class _Lister:
             for line in lines
         ]
         found = self._stat_all(entries)
+        outer, self._list_id = self._list_id, hashlib.sha256(os.fsencode(urls.bare(url))).hexdigest()[:8]
+        self.listing.scope.list_ids.add(self._list_id)
         for line, entry in zip(lines, entries, strict=True):
-            if entry in found:
+            if entry in found and not (urls.is_web(entry) and "{" in line):
                 self._add_file(found[entry])
             elif _WINDOWS_ROOT.match(line):
                 raise UsageError(
@@ -162,13 +212,14 @@ class _Lister:
                 )
             elif urls.printable(line) != line:
                 raise _not_utf8(url)
-            elif (file_kinds.is_image(entry) and "*" not in entry) or (urls.is_web(entry) and "{" not in entry):
+            elif (file_kinds.is_image(entry) and "*" not in entry) or (urls.is_web(entry) and "{" not in line):
                 self._add_file(File(entry, 0, MISSING))
             else:
                 try:
                     self.add(entry)
                 except UsageError as error:
                     raise UsageError(f"{url} is read as a list of inputs, one a line. {error}") from None
+        self._list_id = outer
 
     def _stat_all(self, wanted: list[str]) -> dict[str, File]:
         found: dict[str, File] = {}
@@ -176,7 +227,7 @@ class _Lister:
         for url in wanted:
             if not urls.is_local(url):
                 remote.setdefault(urls.parent(url), set()).add(url)
-            elif file := self._storage.stat(url):
+            elif file := self._stat(url):
                 found[url] = file
         for folder, group in remote.items():
             if len(group) >= _LISTING_PAYS_FROM and not urls.is_web(folder):
@@ -186,7 +237,7 @@ class _Lister:
         rest = (url for group in remote.values() for url in group if url not in found)
         with ThreadPoolExecutor(32) as threads:
             while batch := list(itertools.islice(rest, 256)):
-                found.update((file.url, file) for file in threads.map(self._storage.stat, batch) if file)
+                found.update((file.url, file) for file in threads.map(self._stat, batch) if file)
         return found
 
 

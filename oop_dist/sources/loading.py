@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Generator, Iterator, Sequence
 
 from oop_dist.decoding import Bands, Content, Picture, RasterFile, WorkingSize, open_image
-from oop_dist.errors import ImageError
+from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors import budget
 from oop_dist.sources import file_kinds
+from oop_dist.sources.checksums import checksum_of
 from oop_dist.sources.fetching import fetch
 from oop_dist.sources.items import MISSING, Item
 from oop_dist.storage import Storage
@@ -14,8 +15,13 @@ from oop_dist.storage import Storage
 _MOST_FETCHED = 2**24  # a larger raster file is read in parts, as they are needed
 
 
-def fetch_images(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, Content | ImageError], None, None]:
-    """Like `fetch`, but a raster in a file of its own comes as a `RasterFile`, and a large one is not read."""
+def fetch_images(
+    storage: Storage, items: Sequence[Item]
+) -> Generator[tuple[Item, Content | ImageError | OneFileError], None, None]:
+    """Like `fetch`, but a raster in a file of its own comes as a `RasterFile`, and a large one is not read.
+
+    An item that carries a checksum must have that content.
+    """
 
     def is_raster_file(item: Item) -> bool:
         return not item.place and item.version != MISSING and file_kinds.is_raster(item.url)
@@ -26,11 +32,23 @@ def fetch_images(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Ite
     with contextlib.closing(fetch(storage, list(filter(is_fetched, items)))) as contents:
         for item in items:
             content = next(contents)[1] if is_fetched(item) else None
-            if isinstance(content, ImageError) or (content is not None and not is_raster_file(item)):
+            if isinstance(content, Exception):
                 yield item, content
+            elif content is not None and not is_raster_file(item):
+                yield item, _verified(item, content)
             else:
-                yield item, RasterFile(storage, item.url, item.size if content is None else len(content), content)
+                size = item.size if content is None else len(content)
+                yield item, _verified(item, RasterFile(storage, item.url, size, content))
         next(contents, None)  # lets it keep its place in an archive
+
+
+def _verified(item: Item, content: Content) -> Content | OneFileError:
+    try:
+        if item.checksum and checksum_of(content, like=item.checksum) != item.checksum:
+            raise OneFileError(f"{item.url} has changed since the run.")
+    except OneFileError as error:
+        return error
+    return content
 
 
 def load_images(
@@ -44,7 +62,7 @@ def load_images(
     """Each item with its pixels or its fault, in order. A picture's memory is reserved until the next is asked for."""
     for item, content in fetch_images(storage, items):
         try:
-            if isinstance(content, ImageError):
+            if isinstance(content, Exception):
                 raise content
             image = open_image(content, working_size, ignore_exif=ignore_exif, bands=bands)
             with budget.PIXELS.reserve(image.memory):

@@ -56,7 +56,7 @@ def address(url: str) -> str:
 
 def bare(url: str) -> str:
     """A URL without the hash that stands for its query."""
-    return url.partition("#")[0] if is_web(url) else url
+    return url.partition("#")[0] if "#" in url and is_web(url) else url
 
 
 def is_stripped(url: str) -> bool:

@@ -19,7 +19,7 @@ def load_settings(
         try:
             return None if location is None else storage.read(urls.absolute(location))
         except NotFoundError:
-            raise UsageError(f"The {name} file {location} does not exist.") from None
+            raise UsageError(f"The {name} file {urls.absolute(location or '')} does not exist.") from None
 
     chosen = str(model) if model in MODEL_NAMES else content("model", model)
     return Settings(weights=content("weights", weights), model=chosen, **options)

@@ -7,8 +7,17 @@ class Member(NamedTuple):
     name: str
     size: int
     checksum: int  # CRC-32 of the content
-    place: tuple[Any, ...]
+    place: tuple[Any, ...]  # empty for a file that is no image, which is only counted
     sample_key: str | None = None
+
+
+class Checkpoint(Protocol):
+    """Keeps the members that were found so far, so that indexing a long archive can resume."""
+
+    def load(self) -> list[Member]: ...
+
+    def offer(self, members: list[Member]) -> None:
+        """Indexing could resume after these."""
 
 
 class DamagedError(Exception):

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from oop_dist.sources import file_kinds
-from oop_dist.sources.archives.member import DamagedError, Member
+from oop_dist.sources.archives.member import Checkpoint, DamagedError, Member
 from oop_dist.storage import urls
 
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
@@ -19,21 +19,34 @@ _END = bytes(tarfile.BLOCKSIZE)
 _CHUNK = 2**20
 
 
-def members(file: BinaryIO) -> Iterator[Member]:
-    seen: dict[str, Member] = {}
+def members(file: BinaryIO, checkpoint: Checkpoint | None = None) -> Iterator[Member]:
+    """Every member, in order. Reading starts after those that `checkpoint` has kept."""
+    found = checkpoint.load() if checkpoint else []
+    images = {member.name: member for member in found if member.place}
+    yield from found
     try:
         stream = _uncompressed(file)
+        if found:
+            stream.seek(found[-1].place[0] + found[-1].size + -found[-1].size % tarfile.BLOCKSIZE)
         for entry in _entries(stream):
             name = urls.printable(posixpath.normpath(entry.name))
-            if not file_kinds.is_image(name):
-                continue
             folder, slash, base = name.rpartition("/")
             sample_key = folder + slash + base.partition(".")[0]
-            if entry.isfile():
-                seen[name] = Member(name, entry.size, _checksum(stream, entry), (entry.offset_data,), sample_key)
-                yield seen[name]
-            elif target := seen.get(posixpath.normpath(posixpath.join(folder * entry.issym(), entry.linkname))):
-                yield target._replace(name=name, sample_key=sample_key)
+            if not file_kinds.is_image(name):
+                if not entry.isfile():
+                    continue
+                member = Member(name, entry.size, 0, ())
+            elif entry.isfile():
+                member = Member(name, entry.size, _checksum(stream, entry), (entry.offset_data,), sample_key)
+                images[name] = member
+            elif target := images.get(posixpath.normpath(posixpath.join(folder * entry.issym(), entry.linkname))):
+                member = target._replace(name=name, sample_key=sample_key)
+            else:
+                continue
+            found.append(member)
+            yield member
+            if checkpoint and member.place and entry.isfile():
+                checkpoint.offer(found)
     except _FAULTS as error:
         raise DamagedError(str(error)) from None
 

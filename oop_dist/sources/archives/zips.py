@@ -26,6 +26,8 @@ def members(file: BinaryIO) -> Iterator[Member]:
         if file_kinds.is_image(entry.filename):
             place = (entry.header_offset, entry.compress_type, entry.compress_size, entry.CRC, entry.flag_bits)
             yield Member(_name(entry), entry.file_size, entry.CRC, place)
+        elif not entry.filename.endswith("/"):
+            yield Member(_name(entry), entry.file_size, 0, ())
 
 
 class Reader:

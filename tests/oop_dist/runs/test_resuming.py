@@ -8,7 +8,9 @@ import pytest
 import oop_kernels.settings
 from oop_dist.errors import IncompleteError
 from oop_dist.output import Output, Shard
-from oop_dist.runs import driver, searching
+from oop_dist.runs import batching, searching
+from oop_dist.runs.batching import Work
+from oop_dist.runs.planning import Part
 from oop_dist.storage import Storage
 from oop_dist.storage.disk import LocalBackend
 from oop_kernels.errors import UsageError
@@ -102,61 +104,6 @@ def test_rewritten_archive_costs_only_what_differs(tmp_path, out, pack):
     assert (outcome.computed, outcome.state.complete, found(out)) == (0, True, everything)
 
 
-def test_image_that_disappears_mid_run_is_not_recorded(folder, out, monkeypatch):
-    during_first_search(monkeypatch, lambda: (folder / "016.png").rename(folder / "016.away"))
-    outcome = run(folder, out, shard_size=4)
-    assert "016.png does not exist" in outcome.problem
-    assert (outcome.state.complete, found(out)) == (False, expected(4, 10))
-    assert (run(folder, out).state.complete, found(out)) == (True, expected(6, 10))
-    (folder / "016.away").rename(folder / "016.png")
-    assert (run(folder, out).computed, found(out)) == (1, expected(7, 10))
-
-
-@pytest.mark.parametrize("remote", [False, True])
-def test_unreadable_files_hold_up_only_their_own_shards(tmp_path, monkeypatch, remote):
-    folder, read = write(tmp_path / "in", shades(12)), LocalBackend.read
-    out = f"memory://{tmp_path.name}" if remote else tmp_path / "out"  # remote shards are worked on in batches
-
-    def refuse_some(self, url, *span):
-        if url.endswith(("000.png", "003.png", "006.png")):
-            raise PermissionError(13, "Permission denied")
-        return read(self, url, *span)
-
-    monkeypatch.setattr(LocalBackend, "read", refuse_some)
-    assert "Permission denied" in run(folder, out).problem
-    assert found(out) == expected(3, 9)
-    monkeypatch.undo()
-    assert (run(folder, out).computed, found(out)) == (9, expected(12))
-
-
-@pytest.mark.parametrize("files", [shades(2), {"a.tar": tar(shades(2))}])
-def test_moved_dataset_is_not_recorded_twice(tmp_path, out, files):
-    run(write(tmp_path / "old", files), out)
-    (tmp_path / "old").rename(tmp_path / "new")
-    with pytest.raises(UsageError, match="old path"):
-        run(tmp_path / "new", out)
-    (tmp_path / "old").symlink_to("new")
-    assert run(tmp_path / "old", out).computed == 0
-
-
-@pytest.mark.parametrize("files", [shades(4), {"a.tar": tar(shades(2))}])
-@pytest.mark.parametrize("place", ["new", "far/away/old", "old/deeper"])
-def test_copied_dataset_with_new_file_times_is_not_recorded_twice(tmp_path, out, files, place):
-    run(write(tmp_path / "old", files), out)
-    before = snapshot(out)
-    with pytest.raises(UsageError, match="moved or copied"):
-        run(write(tmp_path / place, files | shades(9, 100)), out)
-    assert snapshot(out) == before
-
-
-def test_a_file_moved_within_the_dataset_and_another_dataset_are_taken_in(folder, out, tmp_path):
-    run(folder, out)
-    (folder / "sorted").mkdir()
-    (folder / "010.png").rename(folder / "sorted/010.png")
-    assert run(folder, out).computed == 1
-    assert run(write(tmp_path / "other", shades(4, 16)), out).computed == 4  # one twin, by chance
-
-
 def test_dataset_downloaded_again_is_searched_only_where_it_differs(folder, out):
     run(folder, out)
     assert len(png(11)) == len(png(21))
@@ -169,8 +116,8 @@ def test_dataset_downloaded_again_is_searched_only_where_it_differs(folder, out)
 
 
 def test_every_shard_is_in_one_batch_and_the_last_batches_are_single_shards():
-    pending = [(Shard(number, 32, 0, *[""] * 5, 0, 0), False) for number in range(94)]
-    batches = driver._tapered(pending, slots=2)
+    pending = [Work(Shard(number, 32, 0, *[""] * 5, 0, 0), False, Part()) for number in range(94)]
+    batches = batching._tapered(pending, slots=2)
     assert [entry for batch in batches for entry in batch] == pending
     assert (len(batches[0]), [len(batch) for batch in batches[-4:]]) == (6, [1, 1, 1, 1])
 
@@ -199,8 +146,8 @@ def test_other_settings_are_refused_by_name(folder, out, monkeypatch):
 
 def test_newer_format_is_refused(folder, out):
     run(folder, out)
-    (out / "_run/run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(UsageError, match="format 2"):
+    (out / "_run/run.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(UsageError, match="format 3"):
         run(folder, out)
 
 

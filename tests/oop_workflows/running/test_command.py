@@ -41,7 +41,7 @@ def photos(tmp_path_factory):
         "coffee.png": encoded(Image.fromarray(COFFEE), "PNG"),
         "blank.png": png(0),
         "empty.jpg": b"",
-        "x.heic": b"?",
+        "x.dng": b"?",
     }
     files |= {f"more/{seed}.jpg": encoded(kit.photo(seed=seed), "JPEG") for seed in range(40)}
     return write(tmp_path_factory.mktemp("photos"), files)
@@ -61,7 +61,8 @@ def test_tables_have_the_documented_schema(out):
         "shard=*/*": {"image_id": "string", "proposal_rank": "int32"} | floats,
         "_images/shard=*/*": strings
         | dict.fromkeys(["width", "height", "n_proposals"], "int32")
-        | {"seconds": "float"},
+        | {"seconds": "float", "n_views": "int32", "bands": "list<element: int32>", "stretch": "list<element: double>"}
+        | {"unread_pages": "int32", "crs": "string", "transform": "list<element: double>"},
     }
     for pattern, schema in schemas.items():
         found = [[(field.name, str(field.type)) for field in pq.read_schema(path)] for path in out.glob(pattern)]
@@ -110,7 +111,7 @@ def test_rounding_keeps_the_invariants(width, height, seed):
 def test_summary_and_status(photos, out, capsys):
     assert invoke(["run", str(photos), "-o", str(out), *PAPER]) == 0
     summary = capsys.readouterr().out
-    assert all(part in summary for part in ("42 of 43", "1 (1 empty)", "1 HEIC", "nothing processed"))
+    assert all(part in summary for part in ("42 of 43", "1 (1 empty)", "1 .dng", "nothing processed"))
     assert invoke(["status", str(out), "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     wanted = {
@@ -131,7 +132,7 @@ def test_summary_and_status(photos, out, capsys):
         ("run {photos} -o {out} --preset paper --top-k 50 --max-failed 0", 1, "1 of 43 images failed"),
         ("run {photos} -o {out} --preset paper --top-k 50 --upright", 2, "upright was False and is now True"),
         ("run {photos}/empty.jpg -o {new} --preset paper --executor inline", 1, "1 of 1 images failed"),
-        ("run {photos}/x.heic -o {new} --preset paper", 2, "HEIC files are not supported"),
+        ("run {photos}/x.dng -o {new} --preset paper", 2, ".heic files are not supported"),
         ("run {photos} -o {photos} --preset paper", 2, "not empty"),
         ("run {photos} -o {photos}/blank.png --preset paper", 2, "is a file"),
         ("run {photos} -o {photos}/blank.png/out --preset paper", 1, "Not a directory"),
@@ -191,6 +192,7 @@ def test_interrupted_run_leaves_no_process_and_resumes(photos, out, tmp_path, st
             assert driver.poll() is None
             time.sleep(0.002)
         driver.send_signal(signal.SIGSTOP)
+        assert (live := status(tmp_path)).running and live.seconds_left > 0
         workers = psutil.Process(driver.pid).children()
         driver.send_signal(stop)
         driver.send_signal(signal.SIGCONT)
@@ -198,7 +200,8 @@ def test_interrupted_run_leaves_no_process_and_resumes(photos, out, tmp_path, st
     assert workers and "Traceback" not in errors
     assert driver.returncode == (-stop if stop == signal.SIGKILL else 1)
     midway = status(tmp_path)
-    assert not midway.complete and midway.total == 43 and midway.pending > 0 and midway.seconds_left > 0
+    assert not midway.complete and midway.total == 43 and midway.pending > 0
+    assert (midway.running, midway.seconds_left) == (False, None)
     assert invoke([*arguments, "--executor", "inline"]) == 0
     assert kit.table(tmp_path).drop(columns="shard").equals(kit.table(out).drop(columns="shard"))
 

@@ -14,10 +14,16 @@ Inputs = Annotated[
 RunOutput = Annotated[str, Argument(metavar="OUTPUT", help="The output folder of `oop run`.")]
 
 Preset = Annotated[str, Option("--preset", metavar="learned|paper", help="Which method proposes.")]
-TopK = Annotated[int, Option("--top-k", metavar="N", help="Proposals for each image, or each tile.")]
+TopK = Annotated[
+    int | None,
+    Option("--top-k", metavar="N", help="Proposals for each image or tile; by default 1,000, and more when zoomed."),
+]
+Zoom = Annotated[bool, Option("--zoom/--no-zoom", help="Look closer where objects are too small to be found.")]
 Upright = Annotated[bool, Option("--upright", help="Search with orientation ignored.")]
 Weights = Annotated[str | None, Option("--weights", metavar="FILE", help="Cue weights from `oop fit`.")]
-Model = Annotated[str | None, Option("--model", metavar="FILE", help="A model from `oop train`.")]
+Model = Annotated[
+    str | None, Option("--model", metavar="NAME|FILE", help="broad (the default), voc, or a file from `oop train`.")
+]
 Scale = Annotated[float | None, Option("--scale", metavar="F", help="Enlarge images first, for small objects.")]
 Tile = Annotated[int | None, Option("--tile", metavar="PX", help="Also search overlapping tiles of this side.")]
 Bands = Annotated[

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from oop_dist.output import Output, Shard, tables
+from oop_dist.output import Output, Shard, State, tables
 from oop_dist.output.totals import unfinished
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import UsageError
@@ -66,14 +66,15 @@ def read_proposals(
     state = opened.state()
     if lack := unfinished(opened, state):
         warnings.warn(lack, UnfinishedRunWarning, stacklevel=2)
-    return ProposalReader(opened, state.finished, best, [images] if isinstance(images, str) else images)
+    return ProposalReader(opened, state, best, [images] if isinstance(images, str) else images)
 
 
 class ProposalReader(Mapping[str, Proposals]):
     """A run's proposals by image id; a failed image has none. It holds no open file, so data loaders can share it."""
 
-    def __init__(self, output: Output, shards: list[Shard], best: Best, images: Iterable[str] | None = None) -> None:
-        self._opened, self._process, self._shards, self._best = output, os.getpid(), shards, best
+    def __init__(self, output: Output, state: State, best: Best, images: Iterable[str] | None = None) -> None:
+        self._opened, self._process, self._shards, self._best = output, os.getpid(), state.finished, best
+        self._count = state.done
         self._chosen = None if images is None else set(images)
         if self._chosen is not None:
             self._narrow_to(self._chosen)
@@ -92,7 +93,7 @@ class ProposalReader(Mapping[str, Proposals]):
         return (image_id for shard in self._shards for image_id in self._ids(shard) if self._is_chosen(image_id))
 
     def __len__(self) -> int:
-        return sum(shard.size for shard in self._shards) if self._chosen is None else len(self._chosen)
+        return self._count if self._chosen is None else len(self._chosen)
 
     def __repr__(self) -> str:
         return f"<proposals of {len(self):,} images at {self._output.url}>"

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ from oop_dist.decoding.options import parse_bands
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.executors.progress import duration
-from oop_dist.output.totals import Status
+from oop_dist.output.commits import GONE, NOT_NAMED
+from oop_dist.output.totals import Status, failed_shares, first_few
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_dist.sources.file_kinds import Selection
@@ -28,17 +30,29 @@ class Summary(Status):
     Attributes:
         processed: images that this run itself searched.
         seconds: how long it took.
-        unsupported: images among the inputs that were left out for their format, such as `{"HEIC": 12}`.
+        moved, renamed: files and archives that it recognised in new places. Renamed ones have new ids.
+        pruned: images that `prune` dropped.
+        pruned_ids: the ids of the first 1,000 of them.
     """
 
     processed: int
     seconds: float
-    unsupported: dict[str, int]
+    moved: int
+    renamed: int
+    pruned: int
+    pruned_ids: list[str]
 
     def _lines(self) -> list[tuple[str, str]]:
-        skipped = [("skipped", f"{count:,} {kind} (not supported)") for kind, count in self.unsupported.items()]
+        lines = super()._lines()
+        if self.moved:
+            lines.append(("moved", f"{self.moved:,} files, which keep their ids"))
+        if self.renamed:
+            lines.append(("renamed", f"{self.renamed:,} files, whose results now have their new ids"))
+        if self.pruned:
+            lines += [("pruned", f"{self.pruned:,} images:"), *first_few("", self.pruned_ids)]
         work = f"{self.processed:,} processed in {duration(self.seconds)}" if self.processed else "nothing processed"
-        return [*super()._lines(), *skipped, ("this run", work)]
+        retry = "; --retry-failed tries the failed images again" if self.failed else ""
+        return [*lines, ("this run", work + retry)]
 
 
 class RunError(IncompleteError):
@@ -57,22 +71,25 @@ def run(
     output: urls.Location,
     *,
     preset: str = "learned",
-    top_k: int = 1000,
+    top_k: int | None = None,
     upright: bool = False,
     weights: urls.Location | None = None,
     model: urls.Location | None = None,
     scale: float | None = None,
     tile: int | None = None,
+    zoom: bool = True,
     ignore_exif: bool = False,
     bands: str | Sequence[int] | None = None,
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
+    column: str | None = None,
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
     shard_size: int | None = None,
     overwrite: bool = False,
     retry_failed: bool = False,
+    prune: bool = False,
     max_failed: float = 0.5,
     image_timeout: float = 60,
     storage_options: Mapping[str, Any] | None = None,
@@ -84,7 +101,8 @@ def run(
 
     Raises:
         UsageError: for a wrong option, no images, or an output that holds something else.
-        RunError: if work is left over, or more than the share `max_failed` of the images failed.
+        RunError: if work is left over, or more than the share `max_failed` failed of the images that `inputs` hold,
+            or of the newest batch among them.
         OopError: if storage or the cluster cannot be reached.
     """
     began = time.monotonic()
@@ -97,22 +115,34 @@ def run(
         executor = "inline"  # no other process can see these files
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
     settings = load_settings(
-        storage, preset=preset, top_k=top_k, upright=upright, scale=scale, tile=tile, weights=weights, model=model
+        storage,
+        preset=preset,
+        top_k=top_k,
+        upright=upright,
+        scale=scale,
+        tile=tile,
+        zoom=zoom,
+        weights=weights,
+        model=model,
     )
     request = driver.Request(
         inputs=inputs,
         output=output,
         method=Method(settings, ignore_exif, image_timeout, bands=parse_bands(bands)),
         storage=storage,
-        selection=Selection(_several(include), _several(exclude)),
+        selection=Selection(_several(include), _several(exclude), column),
         shard_size=shard_size,
         overwrite=overwrite,
         retry_failed=retry_failed,
+        prune=prune,
     )
     outcome = driver.run(request, execution)
-    status, seconds = Status.of(outcome.output, outcome.state), time.monotonic() - began
-    summary = Summary(**vars(status), processed=outcome.computed, seconds=seconds, unsupported=outcome.unsupported)
-    if complaint := _complaint(summary, outcome.problem, max_failed):
+    status = vars(Status.of(outcome.output, outcome.state))
+    status["skipped"] = dict((Counter(status["skipped"]) + Counter(outcome.plan.skipped)).most_common())
+    summary = Summary(
+        **status, **vars(outcome.plan.changes), processed=outcome.computed, seconds=time.monotonic() - began
+    )
+    if complaint := _what_is_left(summary, outcome) or _too_many_failed(outcome, max_failed):
         raise RunError(complaint, summary)
     return summary
 
@@ -121,12 +151,51 @@ def _several(values: Any) -> tuple[Any, ...]:
     return (values,) if isinstance(values, str | os.PathLike) else tuple(values)
 
 
-def _complaint(summary: Summary, problem: str, max_failed: float) -> str | None:
-    if summary.shards_done < summary.shards or summary.planning:
-        return f"{problem or 'The output changed during the run.'} Repeat the command to finish the run."
+def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:
+    """Why the run is incomplete, and how to go on."""
+    if summary.complete:
+        return None
+    if outcome.problem:
+        return f"{outcome.problem} Repeat the command to finish the run."
+    causes, reasons = summary.pending_by_cause, []
+    if summary.blocked:
+        count = sum(count for cause, count in causes.items() if cause not in (GONE, NOT_NAMED))
+        image_id, cause = next(iter(summary.blocked.items()))
+        reasons.append(
+            f"{count:,} of its images cannot be read, such as {image_id} ({cause}); repeat the command when they can, "
+            "or give them up with --exclude and --prune"
+        )
+    if GONE in causes:
+        reasons.append(
+            f"{causes[GONE]:,} of its images were never searched and are no longer there; "
+            "bring them back and repeat the command, or add --prune to drop them"
+        )
+    others = [shard for shard in outcome.state.pending if shard.number not in outcome.plan.parts]
+    if others or summary.pending > sum(causes.values()) - causes.get(NOT_NAMED, 0):
+        example = f", such as {others[0].last}" if others else ""
+        reasons.append(
+            f"it has pending images that this command did not name{example}; run it on their inputs too, "
+            "with --prune if they are gone or excluded"
+        )
+    if summary.unread_archives:
+        url, cause = next(iter(summary.unread_archives.items()))
+        reasons.append(
+            f"{len(summary.unread_archives):,} of its archives are unread, such as {url} ({cause}); "
+            "run it on them when they can be read, or with --prune if they are gone or excluded"
+        )
     if damaged := list(summary.damaged_archives):
         which = f"{damaged[0]} is" if len(damaged) == 1 else f"{len(damaged):,} archives are"
-        return f"The run is incomplete because {which} cut off or damaged; replace or remove, then repeat the command."
-    if summary.failed > max_failed * summary.total:
-        return f"{summary.failed:,} of {summary.total:,} images failed, more than --max-failed {max_failed:g} allows."
+        reasons.append(f"{which} cut off or damaged; replace or remove, then repeat the command")
+    return f"The run is incomplete: {'. Also, '.join(reasons) or 'the output changed meanwhile; repeat the command'}."
+
+
+def _too_many_failed(outcome: driver.Outcome, max_failed: float) -> str | None:
+    unnamed = {number: part.unnamed for number, part in outcome.plan.parts.items()}
+    shares = failed_shares(outcome.output, outcome.state, unnamed)
+    for (failed, images), which in zip(shares, ("", " in the newest batch"), strict=True):
+        if failed > max_failed * images:
+            return (
+                f"{failed:,} of {images:,} images failed{which}, more than --max-failed {max_failed:g} allows; "
+                "mend or remove them, or use --retry-failed."
+            )
     return None

@@ -19,6 +19,8 @@ from oop_dist.sources import list_images
 from oop_dist.sources.file_kinds import is_image
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError, UsageError
+from oop_kernels.settings import USUAL_TOP_K
+from oop_kernels.shipped_models import name_of_model
 from oop_workflows.destinations import file_destination, folder_destination, safe_path, write_file, write_folder
 from oop_workflows.labelled.georeference import geo_images_of_inputs, geo_images_of_runs
 from oop_workflows.selection import Best
@@ -82,6 +84,7 @@ def show(
     upright: bool = False,
     scale: float | None = None,
     tile: int | None = None,
+    zoom: bool = True,
     weights: urls.Location | None = None,
     model: urls.Location | None = None,
     overwrite: bool = False,
@@ -106,12 +109,21 @@ def show(
     output = Output.open_if_present(urls.absolute(source), storage)
     url, files = urls.absolute(target), {"weights": weights, "model": model}
     ignore_exif = ignores_exif(output, ignore_exif)
-    if output and (preset or upright or scale or tile):
-        raise UsageError("A run is drawn as it was searched, so preset, upright, scale and tile apply only to images.")
+    if output and (preset or upright or scale or tile or not zoom):
+        raise UsageError(
+            "A run is drawn as it was searched, so preset, upright, scale, tile and zoom apply only to images."
+        )
     if output:
         subject = _of_run(output, named, limit, best, files)
     else:
-        options = {"preset": preset or "learned", "upright": upright, "scale": scale, "tile": tile, **files}
+        options = {
+            "preset": preset or "learned",
+            "upright": upright,
+            "scale": scale,
+            "tile": tile,
+            "zoom": zoom,
+            **files,
+        }
         subject = _of_images(source, storage, ignore_exif, named, limit, best, options)
     if storage.stat(url) and any(url == photo for _, photo in subject.everything()):
         raise UsageError(f"{url} is one of the images; write the picture elsewhere.")
@@ -221,7 +233,10 @@ def _proposer_of(output: Output, files: dict[str, Any]) -> Proposer | None:
     from oop_kernels.proposer import Proposer
 
     fields = {name: output.settings[name] for name in ("preset", "top_k", "upright", "scale", "tile")}
-    settings = load_settings(output.storage, **fields, **files)
+    if zoom := output.settings.get("zoom", False):
+        fields["scale"] = None  # It is recorded as 1, and any scale would switch zoom off.
+    files = files | {"model": files["model"] or name_of_model(output.settings["model"])}
+    settings = load_settings(output.storage, **fields, **files, zoom=zoom)
     if other := [name for name in files if settings.describe()[name] != output.settings[name]]:
         _log.warning(f"The maps are left out; to see them, give the run's own --{' and --'.join(other)}.")
         return None
@@ -244,7 +259,9 @@ def _of_images(
         raise UsageError(f"There is no image {min(missing)!r}; ids look like {every[0].image_id!r}.")
     wanted = set(named)
     items = [item for item in every if item.image_id in wanted] if named else every[: limit or None]
-    proposer = Proposer(load_settings(storage, top_k=max(best.top_k or 1, 1000), **options))
+    proposer = Proposer(
+        load_settings(storage, top_k=best.top_k if (best.top_k or 0) > USUAL_TOP_K else None, **options)
+    )
     scenes = functools.partial(
         searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture[:2]))
     )

@@ -1,7 +1,9 @@
+import json
 from typing import Annotated
 
 from typer import Option
 
+from oop_kernels.errors import OopError
 from oop_workflows.cli import options
 
 
@@ -9,16 +11,21 @@ def command(
     inputs: options.Inputs,
     output: Annotated[str, Option("--output", "-o", metavar="OUTPUT", help="A folder for the tables, on any URL.")],
     preset: options.Preset = "learned",
-    top_k: options.TopK = 1000,
+    top_k: options.TopK = None,
     upright: options.Upright = False,
     weights: options.Weights = None,
     model: options.Model = None,
     scale: options.Scale = None,
     tile: options.Tile = None,
+    zoom: options.Zoom = True,
     ignore_exif: options.IgnoreExif = False,
     bands: options.Bands = None,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Take only such images. Repeatable.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out such images. Repeatable.")] = None,
+    column: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The column of Parquet files that holds the images; usually recognised."),
+    ] = None,
     executor: options.Executor = "auto",
     workers: options.Workers = None,
     address: options.Address = None,
@@ -27,18 +34,28 @@ def command(
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Remove the run at OUTPUT and start again.")] = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed images again.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Drop the images that are gone from these inputs, with their results.")
+    ] = False,
     max_failed: Annotated[float, Option(metavar="SHARE", help="Exit 1 if a larger share of images fails.")] = 0.5,
     image_timeout: Annotated[
         float, Option(metavar="SECONDS", help="Fail an image after this long; huge ones get more.")
     ] = 60,
     storage_option: options.StorageOptions = None,
+    as_json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> None:
     """Propose boxes for every image, into Parquet.
 
     Repeating the command does only what is missing, so it resumes a run and takes in new or changed images.
     """
-    from oop_workflows.running.run import RunError, run
+    from oop_workflows.running.run import RunError, Summary, run
+
+    def report(summary: Summary | None, error: str | None) -> None:
+        if as_json:
+            print(json.dumps({**(vars(summary) if summary else {}), "error": error}, indent=2), flush=True)
+        elif summary:
+            print(summary, flush=True)
 
     try:
         summary = run(
@@ -51,22 +68,25 @@ def command(
             model=model,
             scale=scale,
             tile=tile,
+            zoom=zoom,
             ignore_exif=ignore_exif,
             bands=bands,
             include=include or (),
             exclude=exclude or (),
+            column=column,
             executor=executor,
             workers=workers,
             address=address,
             shard_size=shard_size,
             overwrite=overwrite,
             retry_failed=retry_failed,
+            prune=prune,
             max_failed=max_failed,
             image_timeout=image_timeout,
             storage_options=options.storage_options(storage_option),
             progress=not quiet,
         )
-    except RunError as error:
-        print(error.summary, flush=True)
+    except OopError as error:
+        report(error.summary if isinstance(error, RunError) else None, str(error))
         raise
-    print(summary)
+    report(summary, None)

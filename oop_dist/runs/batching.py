@@ -1,0 +1,60 @@
+"""Grouping a run's pending shards into tasks."""
+
+import math
+from typing import NamedTuple
+
+from oop_dist.output import Output, Shard, State
+from oop_dist.runs.planning import Part
+from oop_dist.storage import urls
+
+_IMAGES_PER_LOCAL_TASK, _IMAGES_PER_REMOTE_TASK = 192, 384
+
+
+class Work(NamedTuple):
+    shard: Shard
+    has_files: bool
+    part: Part
+
+
+Batch = list[Work]
+
+
+def pending_work(output: Output, state: State, parts: dict[int, Part]) -> list[Work]:
+    """The command's pending shards, without those that have neither an image to read nor a file to bring up to date."""
+    works = (
+        Work(shard, output.layout.images(shard.number) in state.files, parts[shard.number])
+        for shard in state.pending
+        if shard.number in parts
+    )
+    return [work for work in works if work.has_files or size([work]) > 0]
+
+
+def batches(output: Output, state: State, pending: list[Work], slots: int) -> list[Batch]:
+    """Several shards to a task, which hides the waits for storage at the start and end of each.
+
+    Tiled images take so long that there is nothing to hide.
+    """
+    if output.settings["tile"]:
+        return [[entry] for entry in pending]
+    if all(map(urls.is_local, (output.url, *state.manifest.roots))):
+        return _tapered(pending, slots)
+    count = min(len(pending), slots * math.ceil(size(pending) / _IMAGES_PER_REMOTE_TASK / slots) or 1)
+    return [pending[len(pending) * part // count : len(pending) * (part + 1) // count] for part in range(count)]
+
+
+def _tapered(pending: Batch, slots: int) -> list[Batch]:
+    """Batches that shrink to single shards, so that the workers finish together."""
+    tapered: list[Batch] = []
+    left, room = size(pending), 0.0
+    for entry in pending:
+        if (count := size([entry])) >= room:
+            tapered.append([])
+            room = min(_IMAGES_PER_LOCAL_TASK + 1, left / (2 * slots))
+        tapered[-1].append(entry)
+        left, room = left - count, room - count
+    return tapered
+
+
+def size(batch: Batch) -> int:
+    """How many of the images were named, and are there."""
+    return sum(shard.size - shard.gone - shard.left_out - len(part.unnamed) for shard, _, part in batch)
