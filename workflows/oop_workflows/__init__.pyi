@@ -16,6 +16,6 @@ from .running.status import Status as Status
 from .running.status import status as status
 from .showing.show import Shown as Shown
 from .showing.show import show as show
-from .training.train import TrainResult as TrainResult
 from .training.train import train as train
+from .training.train_result import TrainResult as TrainResult
 from .truth import read_truth as read_truth

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -35,14 +37,14 @@ def dataset(tmp_path):
 
 
 def fine_tune(folder, name, **options):
-    options = {"batch_size": 2, "holdout": 0.25, "checkpoints": folder / f"{name}-checkpoints"} | options
+    options = {"batch_size": 2, "holdout": 0.25, "workers": 1, "checkpoints": folder / f"{name}-checkpoints"} | options
     return train(folder / "images", folder / "labels", folder / f"{name}.npz", **options)
 
 
-def test_the_torch_twins_agree_with_the_kernels():
+def test_the_differentiable_functions_agree_with_the_compiled_ones():
     import torch
 
-    from oop_workflows.training import differentiable, packing
+    from oop_workflows.training import differentiable, onnx_export
 
     stages, rgb = Proposer(Settings()).stages, skimage.data.coffee()[:320, :448].copy()
     maps = stages.maps(rgb)
@@ -56,11 +58,11 @@ def test_the_torch_twins_agree_with_the_kernels():
         return torch.tensor(array)[None]
 
     with torch.no_grad():
-        twin_maps = packing.unpack(ModelFile.from_bytes(Settings().model_bytes())).eval().maps(one(rgb))
-        kernels = differentiable.climb(twin_maps.fine, one(seeds[climbed.seed, layout.KERNEL]), one(queries))
-        twin_frames = differentiable.boxes_from_kernels(kernels)[0].numpy()
-        features = differentiable.box_features(twin_maps, one(frames), one(queries))[0]
-    assert np.quantile(iou_matrix(twin_frames, frames).diagonal(), 0.05) > 0.98
+        torch_maps = onnx_export.import_model(ModelFile.from_bytes(Settings().model_bytes())).eval().maps(one(rgb))
+        kernels = differentiable.climb(torch_maps.fine, one(seeds[climbed.seed, layout.KERNEL]), one(queries))
+        torch_frames = differentiable.boxes_from_kernels(kernels)[0].numpy()
+        features = differentiable.box_features(torch_maps, one(frames), one(queries))[0]
+    assert np.quantile(iou_matrix(torch_frames, frames).diagonal(), 0.05) > 0.98
     np.testing.assert_allclose(features, box_features(maps, frames, queries), atol=0.03)
     overlaps = differentiable.oriented_iou(one(frames)[0, :, None], one(frames))
     np.testing.assert_allclose(overlaps, iou_matrix(frames, frames), atol=0.01)
@@ -74,19 +76,19 @@ def test_fine_tuning_learns_the_labels_and_writes_a_model_that_runs(dataset):
 
 
 def test_an_interrupted_training_ends_as_an_undisturbed_one(dataset, monkeypatch):
-    from oop_workflows.training import descent
+    from oop_workflows.training import training_loop
 
     fine_tune(dataset, "whole", steps=4)
-    steps, backpropagate = [], descent._backpropagate
+    steps, backpropagate = [], training_loop._backpropagate
 
-    def interrupting(model, batch):
+    def interrupting(*arguments):
         steps.append(1)
         if len(steps) == 3:
             raise KeyboardInterrupt
-        backpropagate(model, batch)
+        backpropagate(*arguments)
 
-    monkeypatch.setattr(descent, "_SECONDS_A_CHECKPOINT", 0)
-    monkeypatch.setattr(descent, "_backpropagate", interrupting)
+    monkeypatch.setattr(training_loop, "_SECONDS_A_CHECKPOINT", 0)
+    monkeypatch.setattr(training_loop, "_backpropagate", interrupting)
     with pytest.raises(KeyboardInterrupt):
         fine_tune(dataset, "resumed", steps=4)
     fine_tune(dataset, "resumed", steps=4)
@@ -98,3 +100,90 @@ def test_an_interrupted_training_ends_as_an_undisturbed_one(dataset, monkeypatch
 def test_labels_are_never_overwritten(dataset):
     with pytest.raises(UsageError, match="not an earlier model"):
         train(dataset / "images", dataset / "labels", dataset / "labels/0.txt")
+
+
+def density_of(model, rgb):
+    return Proposer(Settings(model=model)).stages.maps(rgb).density
+
+
+def test_an_exported_model_predicts_the_same_density_as_the_shipped_one():
+    from oop_workflows.training.onnx_export import export_model, import_model
+
+    model, rgb = import_model(ModelFile.from_bytes(Settings().model_bytes())), skimage.data.coffee()[:320, :448].copy()
+    exported = export_model(model, "", with_density=True).to_bytes()
+    np.testing.assert_allclose(density_of(exported, rgb), density_of("broad", rgb), rtol=1e-3, atol=1e-9)
+
+
+def test_fine_tuning_keeps_the_density_however_hard_and_often(dataset):
+    stars = skimage.data.hubble_deep_field()[:448, :448].copy()
+    once = fine_tune(dataset, "once", steps=2, learning_rate=0.003)
+    twice = fine_tune(dataset, "twice", steps=2, learning_rate=0.003, model=once.output)
+    maps = [Proposer(Settings(model=model)).stages.maps(stars) for model in ("broad", Path(twice.output).read_bytes())]
+    assert twice.density == "kept" and maps[0].density.sum() > 1
+    np.testing.assert_allclose(maps[1].density, maps[0].density, rtol=1e-3, atol=1e-7)
+    assert np.abs(maps[1].fine - maps[0].fine).mean() > 0.01
+
+
+@pytest.mark.parametrize("options", [{"model": "voc"}, {"train_backbone": True}])
+def test_a_short_training_writes_no_density_that_it_could_not_keep(dataset, options):
+    result = fine_tune(dataset, "model", steps=1, **options)
+    assert density_of((dataset / "model.npz").read_bytes(), np.zeros((64, 64, 3), np.uint8)) is None
+    assert "does not predict where objects are too small" in str(result)
+
+
+def test_several_sets_teach_a_density_to_a_model_without_one(dataset, monkeypatch):
+    import torch
+
+    from oop_workflows.training import model_training
+
+    (dataset / "large").mkdir()
+    rgb = np.full((1500, 1500, 3), 90, np.uint8)
+    dots = geometry.corners([(x, y, 30, 20, 0.3) for x in range(50, 1500, 100) for y in range(50, 1500, 100)])
+    cv2.imwrite(str(dataset / "large/scene.png"), cv2.fillPoly(rgb, dots.astype(np.int32), (250, 250, 250)))
+    (dataset / "large/scene.txt").write_text("\n".join(" ".join(map(str, ring.ravel())) + " dot 0" for ring in dots))
+    (dataset / "images/3.png").write_bytes(b"damaged")
+    (dataset / "held.txt").write_text("0.png\n1.png\n")
+    (dataset / "sets.toml").write_text("""
+        bars = {images = "images", gt = "labels", holdout_list = "held.txt", share = 1}
+        dots = {images = "large", gt = "large", holdout = 0, labels = "complete", share = 3}
+    """)
+    monkeypatch.setattr(model_training, "LEAST_VIEWS", 6)
+    monkeypatch.setattr(model_training, "LEAST_SMALL_OBJECTS", 200)
+    random_state = torch.get_rng_state()
+    options = {"model": "voc", "train_backbone": True, "steps": 3, "batch_size": 2, "workers": 1}
+    result = train(sets=dataset / "sets.toml", output=dataset / "model.npz", checkpoints=dataset / "kept", **options)
+    assert result.density == "learned" and result.after.objects == 12
+    assert "1 image could not be read (3.png)" in str(result)
+    # It starts at the same value everywhere, and dense labels must raise it.
+    density = density_of((dataset / "model.npz").read_bytes(), cv2.resize(rgb, (448, 448)))
+    assert density.mean() > 1 / (1 + np.exp(-layout.DENSITY_BIAS))
+    assert [path.suffix for path in (dataset / "kept").iterdir()] == [".pt"]
+    assert torch.equal(random_state, torch.get_rng_state()) and not torch.backends.cudnn.benchmark
+
+
+@pytest.mark.parametrize(
+    ("unknown", "taught"),
+    [({}, [True, True]), ({"searched": False}, [True, False]), ({"has_labels": False}, [False, True])],
+)
+def test_a_box_is_background_only_where_all_objects_are_known(unknown, taught):
+    import torch
+
+    from oop_workflows.training.losses import _score_loss
+    from oop_workflows.training.view_targets import Batch
+
+    crowd = np.zeros((2, 104, 104), bool)
+    crowd[:, 10, 50] = True
+    fields = dict.fromkeys(Batch._fields, 0) | {"has_labels": True, "searched": True, "crowd": crowd} | unknown
+    batch = Batch(**{name: torch.tensor(value)[None] for name, value in fields.items()})
+    logits, centres = torch.zeros(1, 2, 2, requires_grad=True), torch.tensor([[[42.0, 202.0], [202.0, 42.0]]])
+    _score_loss(logits, torch.zeros(1, 2, 2), centres, batch, focus=False).backward()
+    assert (logits.grad[0] > 0).tolist() == [taught, [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({}, "Name the images and their labels"), ({"sets": "sets.toml", "gt": "labels"}, "in that file")],
+)
+def test_images_are_named_in_exactly_one_way(tmp_path, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        train(output=tmp_path / "model.npz", **arguments)

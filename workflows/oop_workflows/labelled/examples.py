@@ -37,7 +37,11 @@ def find_examples(
     inputs: Location | Sequence[Location], truth: GroundTruth, storage: Storage
 ) -> tuple[Examples, Coverage]:
     """The labelled images among the inputs, and a count of what found no partner."""
-    items = list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage)
+    return pair_examples(list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage), truth)
+
+
+def pair_examples(items: list[Item], truth: GroundTruth) -> tuple[Examples, Coverage]:
+    """As `find_examples`, for images that are listed already."""
     pairing = pair(truth, [item.image_id for item in items], [item.url for item in items])
     unlabelled = Counted.of([items[image].image_id for image in pairing.unlabelled])
     coverage = Coverage.of(truth, pairing, Counted(), unlabelled, "the input")

@@ -1,6 +1,7 @@
-"""The kernels' search, sampling and overlap again in torch, because gradients cannot pass through Numba.
+"""The search, feature sampling and IoU of `oop_kernels` in PyTorch, because gradients cannot pass through Numba.
 
-Patterns and constants are the kernels' own, and tests hold each function here to its twin.
+The constants are shared, and tests check that both versions give the same results. A "kernel" here is a Gaussian:
+centre x, centre y, and the covariance's xx, xy and yy.
 """
 
 from functools import cache
@@ -69,7 +70,7 @@ def climb(fine: Tensor, kernels: Tensor, queries: Tensor) -> Tensor:
         xs, ys = kernel_points(kernels)
         cells = sample(fine, layout.FINE_STRIDE, xs, ys)
         weights = (cells[:, :3] * cue_weights).sum(1) * _affinity(membership_logits(cells, queries))
-        # The kernels drop a seed that finds no weight. Here it stays, so that its gradient stays finite.
+        # The compiled search drops a seed that finds no weight. Here it stays, so that its gradient stays finite.
         shares = (weights + 1e-4) / (weights + 1e-4).sum(-1, keepdim=True)
         dx, dy = xs - kernels[..., :1], ys - kernels[..., 1:2]
         mx, my, mxx, mxy, myy = (torch.stack([dx, dy, dx * dx, dx * dy, dy * dy]) * shares).sum(-1)

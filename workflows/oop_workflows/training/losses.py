@@ -1,4 +1,4 @@
-"""What training minimises: the whole pipeline, from pixels through the search to the ranker, on one batch."""
+"""The training losses. They cover the whole pipeline, from pixels through the search to the ranker."""
 
 import math
 
@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from oop_kernels.learned import layout
-from oop_workflows.training import differentiable as twin
-from oop_workflows.training.batches import MEMBER_STRIDE, MOST_OBJECTS, Batch
+from oop_workflows.training import differentiable
+from oop_workflows.training.augmentation import SIDE
 from oop_workflows.training.network import Maps, Model, Ranked, directions
-from oop_workflows.training.outlines import Kind
-from oop_workflows.training.views import SIDE
+from oop_workflows.training.object_outlines import Kind
+from oop_workflows.training.view_targets import MEMBER_STRIDE, MOST_OBJECTS, Batch
 
 _CELLS_AN_OBJECT = 6
 _LEVEL_SIZES = (40.0, 96.0, 224.0)
@@ -19,11 +19,14 @@ _ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 80, 24
 _ROUND_SEED_LOGIT = -6.0
 
 
-def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
+def losses(model: Model, batch: Batch, with_density: bool) -> dict[str, Tensor]:
+    """Return each weighted loss term for one batch, by name. Training minimises their sum."""
     with torch.autocast("cuda", torch.bfloat16, enabled=batch.rgb.is_cuda, cache_enabled=False):
         maps: Maps = model.maps(batch.rgb)
     owner, assigned = _assign(batch)
     terms = {"cues": _cue_loss(maps, batch), **_seed_losses(maps.seeds, batch, owner, assigned)}
+    if with_density:
+        terms["density"] = _density_loss(maps.density_logits, batch.density)
 
     # The search is trained on seeds that belong to an object. The ranker also sees the seeds that would be chosen.
     weight = assigned * _importance(batch).gather(1, owner)
@@ -31,8 +34,8 @@ def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
     confident = _draw(1.5 * maps.seeds[..., layout.LOGITS].detach().sigmoid().sum(-1).log(), _CONFIDENT)
     bottom_up, below, on_object = _bottom_up_seeds(maps, batch)
     seeds = torch.cat([bottom_up, _rows(maps.seeds, torch.cat([own, confident], 1)), _stray_seeds(maps)], 1)
-    start, queries = _shaken(seeds[..., layout.KERNEL].detach()), seeds[..., layout.QUERY]
-    climbed = twin.climb(maps.fine, start, queries)
+    start, queries = _jittered(seeds[..., layout.KERNEL].detach()), seeds[..., layout.QUERY]
+    climbed = differentiable.climb(maps.fine, start, queries)
     objects = torch.cat([below, owner.gather(1, own)], 1)
     weight = torch.cat([0.5 * on_object, weight.gather(1, own)], 1)
     taught = objects.shape[1]
@@ -44,7 +47,9 @@ def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
     kernels = torch.cat([seeds[..., layout.KERNEL], climbed], 1).detach()
     kernels[:, ::12, 3].zero_()  # as with `--upright`
     seeds = seeds.repeat(1, 2, 1)
-    first, terms["tighten"], terms["rank"] = _rank(model, maps, batch, twin.boxes_from_kernels(kernels), seeds, 0)
+    first, terms["tighten"], terms["rank"] = _rank(
+        model, maps, batch, differentiable.boxes_from_kernels(kernels), seeds, 0
+    )
     best = _draw(first.logits.detach().sigmoid().sum(-1).log(), 96)
     frames = _rows(first.boxes.detach(), best)
     frames[:, ::4, 4] += 0.4 * torch.randn_like(frames[:, ::4, 4])
@@ -53,7 +58,7 @@ def losses(model: Model, batch: Batch) -> dict[str, Tensor]:
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
-    """For each image, the rows of its table that its indices name."""
+    """Gather rows: (batch, rows, ...) indexed by (batch, n) gives (batch, n, ...)."""
     return (
         table.flatten(2).gather(1, index[..., None].expand(-1, -1, table[0, 0].numel())).unflatten(2, table.shape[2:])
     )
@@ -77,16 +82,25 @@ def _importance(batch: Batch) -> Tensor:
     return _by_kind(batch, 1.0, 0.45, 0.15)
 
 
-def _worth(batch: Batch) -> Tensor:
-    """(batch, objects, 2): each object's value to the two scores. Unlabelled objects are never background to both."""
+def _perfect_scores(batch: Batch) -> Tensor:
+    """(batch, objects, 2): the target of each of the two scores for a perfect box on each object."""
     return torch.stack([_by_kind(batch, 1, 0, 0), _by_kind(batch, 1, 1, 0.4)], -1)
 
 
-def _score_loss(logits: Tensor, target: Tensor, batch: Batch, focus: bool) -> Tensor:
+def _in_crowd(batch: Batch, centres: Tensor) -> Tensor:
+    """(batch, boxes, 2): whether each centre lies on a labelled object, and on any object, that has no row."""
+    cells = batch.crowd.shape[-1]
+    columns, rows = (centres.detach() / layout.FINE_STRIDE).long().clamp(0, cells - 1).unbind(-1)
+    return _rows(batch.crowd.flatten(2).mT, rows * cells + columns)
+
+
+def _score_loss(logits: Tensor, target: Tensor, centres: Tensor, batch: Batch, focus: bool) -> Tensor:
+    """Cross-entropy of both scores. A box on no known object is background only where the objects are all known."""
     error = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
     if focus:
         error = error * (logits.sigmoid() - target).square()
-    known = torch.stack([batch.has_labels, torch.ones_like(batch.has_labels)], -1)[:, None]
+    complete = torch.stack([batch.has_labels, batch.searched], -1)[:, None] & ~_in_crowd(batch, centres)
+    known = complete | (target > 0)
     return ((error * known).sum((0, 1)) / target.sum((0, 1)).clamp(min=len(target))).sum()
 
 
@@ -119,10 +133,10 @@ def _assign(batch: Batch) -> tuple[Tensor, Tensor]:
 
 def _seed_losses(seeds: Tensor, batch: Batch, owner: Tensor, assigned: Tensor) -> dict[str, Tensor]:
     distance = _distance(seeds[..., layout.KERNEL], _rows(batch.kernels, owner))
-    target = (assigned * (1 - distance.detach()).clamp(min=0.05))[..., None] * _rows(_worth(batch), owner)
+    target = (assigned * (1 - distance.detach()).clamp(min=0.05))[..., None] * _rows(_perfect_scores(batch), owner)
     return {
         "seed shape": 4 * _mean(distance, assigned * _importance(batch).gather(1, owner)),
-        "seed score": _score_loss(seeds[..., layout.LOGITS], target, batch, focus=True),
+        "seed score": _score_loss(seeds[..., layout.LOGITS], target, seeds[..., :2], batch, focus=True),
     }
 
 
@@ -137,8 +151,16 @@ def _cue_loss(maps: Maps, batch: Batch) -> Tensor:
     edge = (padded[:, 1:-1, 2:] != padded[:, 1:-1, :-2]) | (padded[:, 2:, 1:-1] != padded[:, :-2, 1:-1])
     target = torch.stack([labelled != 0, whole != 0, ~edge], 1).float()
     target = functional.avg_pool2d(target, layout.FINE_STRIDE // MEMBER_STRIDE)
-    error = functional.binary_cross_entropy_with_logits(maps.cue_logits, target, reduction="none").mean((2, 3))
+    error = functional.binary_cross_entropy_with_logits(maps.cue_logits, target, reduction="none")
+    error = (error * ~torch.cat([batch.crowd, batch.crowd[:, 1:]], 1)).mean((2, 3))
     return (error[:, 0] * batch.has_labels + 0.5 * error[:, 1] + 2 * error[:, 2]).mean()
+
+
+def _density_loss(logits: Tensor, target: Tensor) -> Tensor:
+    """Cross-entropy between the predicted and the labelled number of too-small objects in each cell."""
+    error = functional.binary_cross_entropy_with_logits(logits, target, reduction="none").sum((1, 2))
+    # The square root keeps a view with a thousand objects from drowning those with a few.
+    return 0.05 * (error * (4 + target.sum((1, 2))).rsqrt()).mean()
 
 
 def _is_member(batch: Batch, objects: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
@@ -171,10 +193,10 @@ def _stray_seeds(maps: Maps) -> Tensor:
 def _round_seeds(maps: Maps, xs: Tensor, ys: Tensor, variance: Tensor) -> Tensor:
     logit = torch.full_like(xs, _ROUND_SEED_LOGIT)
     columns = torch.stack([xs, ys, variance, torch.zeros_like(xs), variance, logit, logit], -1)
-    return torch.cat([columns, twin.pixel_queries(maps.fine, xs, ys)], -1)
+    return torch.cat([columns, differentiable.pixel_queries(maps.fine, xs, ys)], -1)
 
 
-def _shaken(kernels: Tensor) -> Tensor:
+def _jittered(kernels: Tensor) -> Tensor:
     """Seeds are better on training photos than on new ones, so the search learns from slightly worse ones."""
     noise = torch.randn_like(kernels[..., :3])
     centre = kernels[..., :2] + 0.12 * noise[..., :2] * kernels[..., 2::2].sqrt()
@@ -182,8 +204,8 @@ def _shaken(kernels: Tensor) -> Tensor:
 
 
 def _locality_loss(maps: Maps, batch: Batch, queries: Tensor, objects: Tensor, weight: Tensor) -> Tensor:
-    xs, ys = twin.kernel_points(_shaken(_rows(batch.kernels, objects)), spread=1.4)
-    logits = twin.membership_logits(twin.sample(maps.fine, layout.FINE_STRIDE, xs, ys), queries)
+    xs, ys = differentiable.kernel_points(_jittered(_rows(batch.kernels, objects)), spread=1.4)
+    logits = differentiable.membership_logits(differentiable.sample(maps.fine, layout.FINE_STRIDE, xs, ys), queries)
     target = _is_member(batch, objects, xs, ys).float()
     inside = (torch.minimum(xs, ys) > 0) & (torch.maximum(xs, ys) < SIDE)
     error = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
@@ -194,25 +216,29 @@ def _rank(
     model: Model, maps: Maps, batch: Batch, frames: Tensor, seeds: Tensor, again: int
 ) -> tuple[Ranked, Tensor, Tensor]:
     """The ranker's answer for some boxes, the loss on its corrections and the loss on its scores."""
-    features = twin.box_features(maps, frames, seeds[..., layout.QUERY])
+    features = differentiable.box_features(maps, frames, seeds[..., layout.QUERY])
     flag = torch.full_like(frames[..., :1], again)
     ranked: Ranked = model.ranker(features, frames, seeds[..., : layout.LOGITS.stop].detach(), flag, model.head)
     upright = torch.cat([batch.extremes.amin(2), batch.extremes.amax(2)], -1)
     with torch.no_grad():
-        before = twin.oriented_iou(frames[:, :, None], batch.boxes[:, None])
+        before = differentiable.oriented_iou(frames[:, :, None], batch.boxes[:, None])
         objects = (before * _by_kind(batch, 1.35, 1, 0.85)[:, None]).argmax(-1)
         overlap = before.gather(2, objects[..., None])[..., 0]
         weight = (overlap * 5 - 1.5).clamp(0, 1) * _importance(batch).gather(1, objects)
         poor, perfect = layout.WORTHWHILE_IOU
-        after = twin.oriented_iou(ranked.boxes[:, :, None], batch.boxes[:, None])
-        after = (after + twin.upright_iou(ranked.upright[:, :, None], upright[:, None])) / 2
-        target = (((after - poor) / (perfect - poor)).clamp(0, 1)[..., None] * _worth(batch)[:, None]).amax(2)
+        after = differentiable.oriented_iou(ranked.boxes[:, :, None], batch.boxes[:, None])
+        after = (after + differentiable.upright_iou(ranked.upright[:, :, None], upright[:, None])) / 2
+        target = (((after - poor) / (perfect - poor)).clamp(0, 1)[..., None] * _perfect_scores(batch)[:, None]).amax(2)
         truth = _rows(batch.boxes, objects)
         wanted = _corrections(frames, truth, _rows(batch.extremes, objects))
     error = (ranked.outputs[..., 2:] - wanted).abs()
-    misfit = 2 - twin.oriented_iou(truth, ranked.boxes) - twin.upright_iou(ranked.upright, _rows(upright, objects))
+    misfit = (
+        2
+        - differentiable.oriented_iou(truth, ranked.boxes)
+        - differentiable.upright_iou(ranked.upright, _rows(upright, objects))
+    )
     tighten = _mean(2 * misfit + 0.4 * error[..., :5].sum(-1) + error[..., 5:].mean(-1), weight)
-    return ranked, tighten, 0.6 * _score_loss(ranked.logits, target, batch, focus=False)
+    return ranked, tighten, 0.6 * _score_loss(ranked.logits, target, ranked.boxes[..., :2], batch, focus=False)
 
 
 def _corrections(frames: Tensor, boxes: Tensor, extremes: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The two networks of the `learned` preset: one makes the maps and seeds, one tightens and scores a box."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ class Maps(NamedTuple):
     context: Tensor
     seeds: Tensor
     cue_logits: Tensor
+    density_logits: Tensor  # (batch, rows, columns)
 
 
 def _conv(inputs: int, outputs: int, size: int = 1, groups: int = 1) -> nn.Sequential:
@@ -93,22 +95,52 @@ class MapNetwork(nn.Module):
         self.context = _conv(96, 2 * layout.LANES)
 
     def forward(self, rgb: Tensor) -> Maps:
+        return self.from_features(self.features(rgb))
+
+    def features(self, rgb: Tensor) -> list[Tensor]:
+        """Return the normalised image, and then the backbone's features at strides 4, 8, 16 and 32."""
         features = [(rgb.permute(0, 3, 1, 2).float() - 115) * (1 / 58)]
         for stage in self.backbone:
             features.append(stage(features[-1]))
-        level32 = self.level32(features[4])
-        level16 = self.level16(features[3], level32)
-        level8 = self.level8(features[2], level16)
-        level4 = self.level4(features[1], level8)
+        return features
+
+    def from_features(self, features: list[Tensor]) -> Maps:
+        level4, level8, level16, level32 = _pyramid(self, features)
         seeds = [head(level) for head, level in zip(self.heads, (level8, level16, level32), strict=True)]
         textures = [head(level).float() for head, level in zip(self.textures, (level4, level8, level16), strict=True)]
-        cue_logits, inside, embedding = self.fine(level4).float().split([3, 1, layout.LANES - layout.EMBEDDING], 1)
+        cue_logits, density, embedding = self.fine(level4).float().split([3, 1, layout.LANES - layout.EMBEDDING], 1)
         embedding = embedding * (embedding * embedding).sum(1, keepdim=True).add(1e-6).rsqrt()
-        fine = torch.cat([cue_logits.sigmoid(), torch.ones_like(inside), embedding], 1)
+        fine = torch.cat([cue_logits.sigmoid(), torch.ones_like(density), embedding], 1)
         context = self.context(level16).float()
-        return Maps(
-            fine, textures[0], textures[1], textures[2], context, torch.cat(seeds, 2).transpose(1, 2), cue_logits
-        )
+        all_seeds, density_logits = torch.cat(seeds, 2).transpose(1, 2), density[:, 0] + layout.DENSITY_BIAS
+        return Maps(fine, textures[0], textures[1], textures[2], context, all_seeds, cue_logits, density_logits)
+
+    def reset_density(self) -> None:
+        """Predict almost no too-small objects anywhere, which is where learning the density should start."""
+        self.fine.weight.data[layout.INSIDE] = 0
+        self.fine.get_parameter("bias").data[layout.INSIDE] = 0
+
+
+class KeptDensity(nn.Module):
+    """A frozen copy of the layers between a map network's backbone and its density."""
+
+    def __init__(self, maps: MapNetwork) -> None:
+        super().__init__()
+        layers = copy.deepcopy((maps.level4, maps.level8, maps.level16, maps.level32, maps.fine))
+        self.level4, self.level8, self.level16, self.level32, self.fine = layers
+        self.requires_grad_(False)
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        """Return the density's logits, (batch, rows, columns)."""
+        return self.fine(_pyramid(self, features)[0])[:, layout.INSIDE] + layout.DENSITY_BIAS
+
+
+def _pyramid(network: MapNetwork | KeptDensity, features: list[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the feature pyramid's levels at strides 4, 8, 16 and 32."""
+    level32 = network.level32(features[4])
+    level16 = network.level16(features[3], level32)
+    level8 = network.level8(features[2], level16)
+    return network.level4(features[1], level8), level8, level16, level32
 
 
 class Ranked(NamedTuple):
@@ -173,7 +205,11 @@ def _interpolated_reach(reach: Tensor, u: Tensor, v: Tensor) -> Tensor:
 
 
 class Model(nn.Module):
-    """Everything that training changes."""
+    """The map network, the ranker and the ranker's last layer.
+
+    Attributes:
+        kept_density: If set, it gives the density, and the map network's own is out of date.
+    """
 
     def __init__(self, pretrained: bool = True) -> None:
         super().__init__()
@@ -182,3 +218,11 @@ class Model(nn.Module):
         head = torch.randn(layout.HIDDEN + 1, layout.OUTPUTS) * 0.002
         head[-1, :2] = _PRIOR_LOGIT / 2
         self.head = nn.Parameter(head)
+        self.kept_density: KeptDensity | None = None
+
+    def freeze_backbone(self) -> None:
+        """Fix the backbone's weights and every batch statistic, so that a narrow set cannot overwrite them."""
+        self.maps.backbone.eval().requires_grad_(False)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()

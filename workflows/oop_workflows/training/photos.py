@@ -1,92 +1,174 @@
-"""From labelled images to training photos: one for each view that a run would search, with its outlines."""
+"""Cut labelled images of any size into training photos of bounded size."""
 
-import hashlib
-import json
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from oop_dist.decoding import Picture
-from oop_dist.storage import Storage
 from oop_kernels import geometry
-from oop_kernels.proposer import Proposer
-from oop_kernels.settings import Settings
-from oop_kernels.views import View
-from oop_workflows.training.outlines import Kind, Outline, inside_box, trace
-from oop_workflows.training.views import ZOOM, Photo, visible_part
+from oop_kernels.learned import layout
+from oop_kernels.settings import MAX_WORKING_SIDE
+from oop_kernels.tiling import tile_regions
+from oop_kernels.views import ImageSource, Region
+from oop_workflows.training.object_outlines import Outline, centres_and_sides, trace, upright_boxes, visible_part
 from oop_workflows.truth import Objects
-from oop_workflows.truth.outlines import Polygons
+from oop_workflows.truth.outlines import Polygons, Runs
 
-# From an image and its labelled upright boxes, to an outline for each box and then those of the other objects.
-Labeller = Callable[[np.ndarray, np.ndarray], list[Outline]]
-
-_SURE = 0.5
-
-
-def viewer(settings: Settings) -> Proposer:
-    """A proposer whose views are a little larger than a run's, so that training can enlarge them and stay sharp."""
-    return Proposer(replace(settings, scale=settings.effective_scale / ZOOM))
-
-
-def photos_of(proposer: Proposer, picture: Picture, objects: Objects | None, label: Labeller) -> Iterator[Photo]:
-    """`objects` is None for an image without ground truth."""
-    given = [] if objects is None else [_outline(objects, row, picture.size) for row in range(len(objects))]
-    shape_known = [] if objects is None else objects.oriented.tolist()
-    for view in proposer.views(picture.rgb, picture.size):
-        seen = [(part, known) for one, known in zip(given, shape_known, strict=True) if (part := _in_view(one, view))]
-        points = [np.concatenate(part.rings) for part, _ in seen]
-        guessed = label(view.rgb, geometry.as_rows([[*ring.min(0), *ring.max(0)] for ring in points], 4))
-        outlines = [
-            part if known else replace(guess, kind=part.kind)
-            for (part, known), guess in zip(seen, guessed, strict=False)
-        ]
-        shapeless = [not (known or outline.masked) for (_, known), outline in zip(seen, outlines, strict=True)]
-        encoded = cv2.imencode(".jpg", view.rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes()
-        turnable = 2 * sum(shapeless) <= len(shapeless)
-        yield Photo(encoded, outlines + guessed[len(seen) :], objects is not None, turnable)
+# Photos are stored a little larger than a run sees them, so that views can enlarge them and stay sharp.
+_HEADROOM = 500 / layout.WORKING_SIDE
+LARGEST_SIDE = 1280
+_TILE_SIDE = 1024
+# An image whose median object is smaller than this, in working pixels, is zoomed by its objects' size.
+_SMALL_OBJECT = 64
+_STORED_OBJECT_SIDE = 30
+_LEVEL_RATIO = 3
+# The "grayscale" flags hold only the reduction; the colour flag is added to them.
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
 
 
-def self_labeller(settings: Settings) -> Labeller:
-    """What the starting model is sure of, and nobody labelled, stays an object instead of becoming background."""
-    proposer = Proposer(Settings(top_k=30, model=settings.model))
+@dataclass(eq=False)
+class Photo:
+    """An image, or a tile of one, as training stores it. All lengths are in its own pixels.
 
-    def label(rgb: np.ndarray, boxes: np.ndarray) -> list[Outline]:
-        found = proposer(rgb)
-        is_new = geometry.upright_iou_matrix(found.upright, boxes).max(1, initial=0) < 0.3
-        rings = geometry.corners(found.boxes[is_new & (found.scores > _SURE)])
-        return [*map(inside_box, boxes), *(Outline((ring,), Kind.FOUND, masked=False) for ring in rings)]
+    Attributes:
+        encoded: The pixels, as a JPEG.
+        size: Width and height.
+        outlines: Its objects, the labelled ones first.
+        counted: (objects, 3) centre and mean side of each labelled object, however small, for the density.
+        zoom: Working pixels for each of its pixels, when a run searches it.
+        object_side: The median side of the image's objects if views should zoom in on them, else 0.
+        has_labels: Every object of the labelled kinds is outlined, so the rest is background to the first score.
+        searched: Objects of other kinds are outlined too, so the rest is background to the second score.
+        turnable: Most objects' orientations are known, so views may rotate it.
+    """
 
-    return label
+    encoded: bytes
+    size: tuple[int, int]
+    outlines: list[Outline]
+    counted: np.ndarray
+    zoom: float
+    object_side: float = 0
+    has_labels: bool = True
+    searched: bool = True
+    turnable: bool = True
+    bounds: np.ndarray = field(init=False)  # each outline's upright box
+    sides: np.ndarray = field(init=False)  # and its mean side
+
+    def __post_init__(self) -> None:
+        self.bounds, self.sides = upright_boxes(self.outlines), centres_and_sides(self.outlines)[:, 2]
+
+    def rgb(self, reduction: int = 1) -> np.ndarray:
+        """Decode the pixels, smaller by a factor of 1, 2, 4 or 8."""
+        flags = cv2.IMREAD_COLOR_RGB | _REDUCED[reduction]
+        return np.asarray(cv2.imdecode(np.frombuffer(self.encoded, np.uint8), flags))
 
 
-def remembering(label: Labeller, folder: Path) -> Labeller:
-    """`label` with its answers kept in a folder, because a teacher is slow and training may start again."""
+class _Level(NamedTuple):
+    """One resolution at which an image is stored. Both zooms are from the full-size image."""
 
-    def remembered(rgb: np.ndarray, boxes: np.ndarray) -> list[Outline]:
-        path = folder / f"{hashlib.sha256(rgb.tobytes() + boxes.tobytes()).hexdigest()}.json"
-        if not path.exists():
-            rows = [([ring.tolist() for ring in one.rings], one.kind, one.masked) for one in label(rgb, boxes)]
-            Storage().write(str(path), json.dumps(rows).encode())
-        rows = json.loads(path.read_bytes())
-        return [
-            Outline(tuple(geometry.as_rows(ring, 2) for ring in rings), Kind(kind), masked)
-            for rings, kind, masked in rows
-        ]
-
-    return remembered
+    stored_zoom: float
+    working_zoom: float | None  # None: each photo is seen whole
 
 
-def _outline(objects: Objects, row: int, size: tuple[int, int]) -> Outline:
-    shape = objects.outlines[row]
-    if shape is None:
-        return Outline((geometry.corners(objects.boxes[row])[0],), masked=False)
-    return Outline(shape.parts if isinstance(shape, Polygons) else trace(shape.mask(*size)))
+@dataclass(frozen=True)
+class Cutter:
+    """How the images of one set become photos.
+
+    Attributes:
+        scale, tile: Train for runs with these options, and not for automatic zoom.
+        zoom_to_objects: Whether views follow the size of the objects. None decides by that size, for each image.
+        exact_boxes: Take an upright box as the object's true shape.
+    """
+
+    scale: float | None = None
+    tile: int | None = None
+    zoom_to_objects: bool | None = None
+    exact_boxes: bool = False
+
+    def decoded_size(self, size: tuple[int, int], objects: Objects | None) -> tuple[int, int]:
+        """Return the least width and height at which an image of this size may be decoded."""
+        zoom = max(level.stored_zoom for level in self._levels(size, self._object_side(size, objects)))
+        return max(round(size[0] * zoom), 1), max(round(size[1] * zoom), 1)
+
+    def photos(self, image: ImageSource, objects: Objects | None) -> list[Photo]:
+        """Cut an image into photos that hold its labelled objects. `objects` is None for an unlabelled image."""
+        rows = range(0 if objects is None else len(objects))
+        outlines = [one for row in rows if objects and (one := self._outline(objects, row)).rings]
+        bounds, counted = upright_boxes(outlines), centres_and_sides(outlines)
+        object_side, photos = self._object_side(image.size, objects), []
+        for level in self._levels(image.size, object_side):
+            for region in _regions(image.size, level.stored_zoom, counted[:, :2]):
+                view = image.view(region, level.stored_zoom)
+                size, zooms, corner = view.rgb.shape[1::-1], np.array(view.zoom), np.array(view.region[:2])
+                frame = geometry.corners([size[0] / 2, size[1] / 2, *size, 0])[0]
+                near = np.flatnonzero(((bounds[:, 2:] > corner) & (bounds[:, :2] < view.region[2:])).all(1))
+                parts = (visible_part(outlines[row].moved(np.diag(zooms), -corner * zooms), frame, 2) for row in near)
+                centred = counted[_within(counted[:, :2], view.region)]
+                photo = Photo(
+                    cv2.imencode(".jpg", view.rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 92])[1].tobytes(),
+                    (size[0], size[1]),
+                    [part for part in parts if part],
+                    ((centred - [*corner, 0]) * [*zooms, level.stored_zoom]).astype(np.float32),
+                    level.working_zoom / level.stored_zoom if level.working_zoom else layout.WORKING_SIDE / max(size),
+                    object_side * level.stored_zoom,
+                    has_labels=objects is not None,
+                )
+                photos.append(photo)
+        return photos
+
+    def _object_side(self, size: tuple[int, int], objects: Objects | None) -> float:
+        """Return the median side of the objects in full-size pixels if views should follow it, else 0."""
+        if not objects or self.scale or self.tile or self.zoom_to_objects is False:
+            return 0
+        side = max(float(np.median(np.sqrt(objects.boxes[:, 2] * objects.boxes[:, 3]))), 1)
+        return side if self.zoom_to_objects or side * layout.WORKING_SIDE / max(size) < _SMALL_OBJECT else 0
+
+    def _levels(self, size: tuple[int, int], object_side: float) -> Iterator[_Level]:
+        """Yield the resolutions to store: a pyramid from the objects' own size up to the whole image."""
+        whole = min(layout.WORKING_SIDE * (self.scale or 1), MAX_WORKING_SIDE) / max(size)
+        if self.scale or self.tile:
+            for zoom in dict.fromkeys([whole, self.scale or 1] if self.tile else [whole]):
+                yield _Level(min(zoom * _HEADROOM, 1), zoom)
+            return
+        zoom = min(max(whole * _HEADROOM, _STORED_OBJECT_SIDE / object_side if object_side else 0), 1)
+        while zoom * max(size) > LARGEST_SIDE:
+            yield _Level(zoom, None)
+            zoom = max(zoom / _LEVEL_RATIO, _TILE_SIDE / max(size))
+        yield _Level(zoom, None)
+
+    def _outline(self, objects: Objects, row: int) -> Outline:
+        shape = objects.outlines[row]
+        if shape is None:
+            known = bool(objects.oriented[row]) or self.exact_boxes
+            return Outline((geometry.corners(objects.boxes[row])[0],), masked=known, upright_only=not known)
+        return Outline(shape.parts) if isinstance(shape, Polygons) else _traced(shape)
 
 
-def _in_view(outline: Outline, view: View) -> Outline | None:
-    height, width = view.rgb.shape[:2]
-    frame = np.array([[0, 0], [width, 0], [width, height], [0, height]], np.float32)
-    return visible_part(outline, [view.points_to_working(ring) for ring in outline.rings], frame)
+def _traced(mask: Runs) -> Outline:
+    """Trace a mask within its own columns, because a bitmap of a large image for each object would be slow."""
+    left, right = int(mask.starts.min()) // mask.height, (int(mask.stops.max()) - 1) // mask.height + 1
+    shifted = Runs(mask.starts - left * mask.height, mask.stops - left * mask.height, mask.height)
+    return Outline(trace(shifted.mask(right - left, mask.height))).moved(1, np.array([left, 0]))
+
+
+def _regions(size: tuple[int, int], zoom: float, centres: np.ndarray) -> list[Region]:
+    """Return the whole image if it is small at this zoom; else its tiles with objects, and at most as many without."""
+    if zoom * max(size) <= LARGEST_SIDE:
+        return [(0, 0, *size)]
+    occupied: list[Region] = []
+    empty: list[Region] = []
+    for region in tile_regions(*size, round(_TILE_SIDE / zoom)):
+        (occupied if _within(centres, region).any() else empty).append(region)
+    kept = min(len(occupied) or len(empty), len(empty))
+    return occupied + [empty[index * len(empty) // kept] for index in range(kept)]
+
+
+def _within(points: np.ndarray, region: Region) -> np.ndarray:
+    return np.all((points >= region[:2]) & (points < region[2:]), axis=1)

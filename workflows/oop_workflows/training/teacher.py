@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 from transformers import Sam2Model
 
-from oop_workflows.training.outlines import Kind, Outline, inside_box, reaching_box, trace
+from oop_workflows.training.object_outlines import Kind, Outline, inside_box, reaching_box, trace
 
 TEACHER = "facebook/sam2.1-hiera-tiny"
 _SIDE = 1024
@@ -16,7 +16,7 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Teacher:
-    """A promptable segmenter, asked about each labelled box and about a grid of points."""
+    """SAM 2.1, prompted with each labelled box and with a grid of points."""
 
     def __init__(self, device: torch.device, name: str = TEACHER) -> None:
         self.device = device
@@ -26,15 +26,15 @@ class Teacher:
         self.grid = torch.cartesian_prod(steps, steps)[None, :, None]
 
     @torch.inference_mode()
-    def __call__(self, rgb: np.ndarray, boxes: np.ndarray) -> list[Outline]:
-        """An outline for each upright box, in order, and then those of the other objects."""
+    def __call__(self, rgb: np.ndarray, boxes: np.ndarray, search: bool) -> list[Outline]:
+        """Return an outline for each (n, 4) upright box, in order, and then, if `search`, those of other objects."""
         height, width = rgb.shape[:2]
         pixels = torch.from_numpy(rgb).to(self.device).permute(2, 0, 1)[None] / 255
         pixels = functional.interpolate(pixels, (_SIDE, _SIDE), mode="bilinear", antialias=True)
         pixels = (pixels - pixels.new_tensor(_MEAN)[:, None, None]) / pixels.new_tensor(_DEVIATION)[:, None, None]
         features = self.model.get_image_embeddings(pixels.to(self.dtype))
         labelled = self._boxed(features, boxes * _SIDE / np.array([width, height] * 2))
-        found, kinds = self._found(features, labelled)
+        found, kinds = self._found(features, labelled) if search else (labelled[:0], [])
         logits = torch.cat([labelled, found])[:, None].float()
         if not len(logits):
             return []

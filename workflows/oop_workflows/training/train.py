@@ -1,67 +1,42 @@
-"""`train`: gather the photos, descend, calibrate on held-out images and write the model file."""
+"""`train`: prepare the photos, train the network, calibrate it on held-out images and write the model file."""
 
-import hashlib
 import importlib.util
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
-
-from oop_dist.decoding import Picture
-from oop_dist.errors import ImageError
-from oop_dist.executors.progress import Progress
-from oop_dist.sources import list_images
-from oop_dist.sources.items import Item
-from oop_dist.sources.loading import load_images
+from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location, absolute
+from oop_dist.storage.urls import Location
 from oop_kernels.errors import OopError, UsageError
-from oop_kernels.learned.adapting import label_overlaps
 from oop_kernels.learned.model import ModelFile
-from oop_kernels.matching import RecallStats
-from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
-from oop_workflows.destinations import replaceable
-from oop_workflows.labelled.coverage import Counted, Coverage
-from oop_workflows.labelled.examples import Examples, find_examples, split
-from oop_workflows.labelled.recall_tables import HEADLINE, mean_ar, recall_of, recall_table
-from oop_workflows.labelled.text_tables import render
+from oop_workflows.destinations import file_destination
 from oop_workflows.settings import load_settings
-from oop_workflows.training.calibration import calibrate, first_covers
-from oop_workflows.training.photos import photos_of, remembering, self_labeller, viewer
-from oop_workflows.training.recipe import Recipe
-from oop_workflows.truth import GroundTruth, Objects, read_truth
+from oop_workflows.training.calibration import calibrate
+from oop_workflows.training.held_out import Comparison, compare
+from oop_workflows.training.hyperparameters import Hyperparameters
+from oop_workflows.training.image_sets import ImageSet, read_sets
+from oop_workflows.training.labelling import Labeller, PhotoLabeller, cached
+from oop_workflows.training.photo_store import PhotoStore
+from oop_workflows.training.set_loading import LoadedSet, load_set, total_coverage
+from oop_workflows.training.train_result import TrainResult
 
 _LEAST_CALIBRATION_HITS = 100
 
 
-@dataclass(frozen=True, repr=False)
-class TrainResult:
-    """Recall on the held-out images, of the model that a run would have used `before` and of the new one."""
-
-    output: str
-    before: RecallStats
-    after: RecallStats
-    coverage: Coverage
-
-    def __repr__(self) -> str:
-        table = recall_table({"before": self.before, "after": self.after}, HEADLINE)
-        notes = [*self.coverage.notes(), f"Wrote {self.output}, for `oop run --model`."]
-        if mean_ar(self.after, tile=None) < mean_ar(self.before, tile=None):
-            notes.append("The new model is worse than the one before it on these images.")
-        return render(f"Recall of {self.after.objects:,} held-out objects", [table], notes)
-
-
 def train(
-    inputs: Location | Sequence[Location],
-    gt: Location,
-    output: Location,
+    inputs: Location | Sequence[Location] = (),
+    gt: Location | None = None,
+    output: Location | None = None,
     *,
+    sets: Location | None = None,
     model: Location | None = None,
     from_backbone: bool = False,
+    train_backbone: bool = False,
     teacher: bool = False,
     unlabelled: Sequence[Location] = (),
     steps: int = 1000,
@@ -77,103 +52,136 @@ def train(
     gt_format: str | None = None,
     image_list: Location | None = None,
     angle: str | None = None,
+    trust_labels: bool = False,
     ignore_exif: bool = False,
+    workers: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> TrainResult:
-    """Train the `learned` preset on labelled images, and write the file that `run` takes as `model`.
+    """Train the `learned` preset on labelled images, and write a model file for `run` and `propose`.
 
     Args:
-        model: The model to go on from; by default the shipped one.
-        from_backbone: Start from the ImageNet backbone instead.
-        teacher: Have a segmentation model outline the labelled boxes and the objects that nobody labelled.
-        unlabelled: More images, without ground truth, for the teacher to label.
+        inputs: The images, as for `run`.
+        gt: Their labels. `gt_format`, `image_list` and `angle` are as for `read_truth`.
+        output: The `.npz` file to write. Only an earlier model file is replaced.
+        sets: A TOML file that names several image sets and their shares, in place of `inputs` and `gt`.
+        model: The model to start from: `broad` (the default), `voc` or a file.
+        from_backbone: Start from the ImageNet backbone instead, and train all of it.
+        train_backbone: Train the whole network. This suits large, varied data; the density must be learned anew.
+        teacher: Have SAM 2.1 outline the labelled boxes, and find the objects that nobody labelled.
+        unlabelled: More images, without labels, for the teacher.
+        steps, batch_size, learning_rate, seed: The optimiser's steps, views in a step, and peak rate; the random seed.
+        scale, tile: Train for runs with these options, and not for automatic zoom.
         holdout: The share of the images that only calibrate and judge the model, unless `holdout_list` names them.
-        checkpoints: A local folder. The same call goes on from what it finds there.
+        checkpoints: A local folder for checkpoints and scratch data. The same call resumes from it.
         data_name: What the model, and every run that uses it, records as its training data.
+        trust_labels: Train even if the labels do not seem to belong to the images.
+        workers: Processes that decode and search images; by default one for each core.
+
+    Returns:
+        Recall on the held-out images, before and after.
+
+    Raises:
+        UsageError: For wrong or conflicting arguments, before any work.
+        OopError: If the train extra is missing, the labels do not fit the images, or training diverges.
     """
     if not all(map(importlib.util.find_spec, ("torch", "timm", "onnx", "transformers"))):
         raise OopError('Training needs the train extra: run `pip install ".[train]"` in the project\'s folder.')
+    if output is None:
+        raise UsageError("Name the model file to write, with `output`.")
     if from_backbone and model:
         raise UsageError("Start from either --model or --from-backbone, not both.")
-    if (unlabelled or from_backbone) and not teacher:
-        raise UsageError("--unlabelled and --from-backbone need --teacher, to find the objects that nobody labelled.")
-    recipe, storage = Recipe(steps, batch_size, learning_rate, seed), Storage(storage_options)
-    target = replaceable(storage, absolute(output), ModelFile.from_bytes, "model")
-    folder = Path(checkpoints).expanduser().absolute()
+    plan = Hyperparameters(steps, batch_size, learning_rate, seed, train_backbone or from_backbone)
+    storage, execution = Storage(storage_options), Execution("local", workers, progress=progress)
+    labelling = {"gt_format": gt_format, "image_list": image_list, "angle": angle, "holdout_list": holdout_list}
+    image_sets = _image_sets(sets, inputs, gt, unlabelled, labelling, storage, holdout, ignore_exif)
+    if not teacher and (from_backbone or any(one.gt is None for one in image_sets)):
+        raise UsageError("Unlabelled images and --from-backbone need --teacher, to find the objects without labels.")
+    target = file_destination(storage, output, "model", ModelFile.from_bytes)
     settings = load_settings(storage, model=model, scale=scale, tile=tile)
     start = ModelFile.from_bytes(settings.model_bytes())
-    truth_of = partial(read_truth, gt, format=gt_format, angle=angle, outlines=True, storage_options=storage_options)
-    examples, coverage = find_examples(inputs, truth_of(image_list=image_list), storage)
-    if holdout_list:
-        held_out, _ = find_examples(inputs, truth_of(image_list=holdout_list), storage)
-        kept_back = {item.image_id for item in held_out.items}
-        training = examples.select(np.flatnonzero([item.image_id not in kept_back for item in examples.items]))
-    else:
-        training, held_out = split(examples, holdout)
+    loaded = [load_set(one, storage, storage_options) for one in image_sets]
+    if not any(one.held_out for one in loaded):
+        raise UsageError("No set holds out any images, and the model needs some to be calibrated and judged.")
+    folder = Path(checkpoints).expanduser().absolute()
+    with _scratch_file(folder) as file:
+        with Workers(execution) as pool:
+            for one in () if trust_labels else loaded:
+                one.check_labels(settings, pool)
+            stores, shares = _prepare(loaded, settings, _teacher(folder) if teacher else None, file, pool)
+        # PyTorch takes seconds to load, so wrong usage is refused first.
+        from oop_workflows.training.model_training import train_model
 
-    # Torch takes seconds to load, so wrong usage is refused first.
-    from oop_workflows.training import descent, packing
-
-    if teacher:
-        from oop_workflows.training.teacher import Teacher
-
-        label = remembering(Teacher(descent.best_device()), folder / "outlines")
-    else:
-        label = self_labeller(settings)
-    reader, views = _Reader(storage, ignore_exif, progress), viewer(settings)
-    sources = [(training.items, training.truth), (list_images(unlabelled, storage) if unlabelled else [], None)]
-    photos = [
-        photo
-        for items, truth in sources
-        for picture, objects in reader.read(items, truth, views, "Preparing")
-        for photo in photos_of(views, picture, objects, label)
-    ]
-    if not any(photo.has_labels for photo in photos):
-        raise OopError("No labelled image is left to train on: all are held out or cannot be decoded.")
-
-    # A checkpoint is named for all that decides it, so a changed command never goes on from another's work.
-    digest = hashlib.sha256(repr((recipe, from_backbone or settings.model_hash())).encode())
-    for photo in photos:
-        digest.update(b"".join([photo.encoded, *(ring.tobytes() for one in photo.outlines for ring in one.rings)]))
-    network = descent.fresh_model(seed) if from_backbone else packing.unpack(start)
-    descent.descend(network, photos, recipe, folder / f"{digest.hexdigest()[:16]}.pt", progress)
-
-    trained = packing.pack(network, data_name if from_backbone else f"{start.trained_on}; then {data_name}")
-    before, _, _ = _judge(reader, held_out, settings)
-    after, merits, hits = _judge(reader, held_out, replace(settings, model=trained.to_bytes()))
-    calibration = calibrate(merits, hits) if hits.sum() >= _LEAST_CALIBRATION_HITS else start.calibration
+        trained, density = train_model(
+            None if from_backbone else start,
+            stores,
+            shares,
+            plan,
+            trained_on=data_name if from_backbone else f"{start.trained_on}; then {data_name}",
+            checkpoints=folder,
+            progress=progress,
+        )
+    with Workers(execution) as pool:
+        by_set = compare(loaded, settings, replace(settings, model=trained.to_bytes()), pool)
+    before, after, scores, hits = Comparison.total(list(by_set.values()))
+    calibration = calibrate(scores, hits) if hits.sum() >= _LEAST_CALIBRATION_HITS else start.calibration
     storage.write(target, replace(trained, calibration=calibration).to_bytes())
-    return TrainResult(target, before, after, replace(coverage, failed=Counted.of(sorted(reader.failed))))
+    recalls = {name: (one.before, one.after) for name, one in by_set.items()}
+    return TrainResult(target, before, after, recalls, density, total_coverage(loaded))
 
 
-class _Reader:
-    """Decodes images with their objects, and remembers those that cannot be decoded."""
+def _image_sets(
+    sets: Location | None,
+    inputs: Location | Sequence[Location],
+    gt: Location | None,
+    unlabelled: Sequence[Location],
+    labelling: dict[str, Any],
+    storage: Storage,
+    holdout: float,
+    ignore_exif: bool,
+) -> list[ImageSet]:
+    """Return the sets in the sets file, or else those that the other arguments describe."""
+    if not 0 < holdout < 1:
+        raise UsageError(f"--holdout must be a share between 0 and 1, not {holdout:g}.")
+    if sets:
+        if inputs or gt or unlabelled or any(labelling.values()):
+            raise UsageError("With --sets, name each set's images, labels, lists, format and angle in that file.")
+        return read_sets(sets, storage, holdout=holdout, ignore_exif=ignore_exif)
+    if not (inputs and gt):
+        raise UsageError("Name the images and their labels (--gt), or a file of several sets (--sets).")
+    images = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    labelled = ImageSet("labelled images", images, gt, holdout=holdout, ignore_exif=ignore_exif, **labelling)
+    return [labelled, ImageSet("unlabelled images", unlabelled, ignore_exif=ignore_exif)] if unlabelled else [labelled]
 
-    def __init__(self, storage: Storage, ignore_exif: bool, progress: bool) -> None:
-        self._load, self._progress = partial(load_images, storage, ignore_exif=ignore_exif), progress
-        self.failed: set[str] = set()
 
-    def read(
-        self, items: list[Item], truth: GroundTruth | None, proposer: Proposer, label: str
-    ) -> Iterator[tuple[Picture, Objects | None]]:
-        with Progress(label, len(items), self._progress) as bar:
-            for row, (item, picture) in enumerate(self._load(items, proposer.working_size)):
-                if isinstance(picture, ImageError):
-                    self.failed.add(item.image_id)
-                else:
-                    yield picture, None if truth is None else truth.objects_of(row, picture.size)
-                bar.advance()
+def _scratch_file(folder: Path) -> IO[bytes]:
+    """Open a file without a name, so that no copy of the user's images outlives the process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=folder)
+    except OSError as error:
+        raise UsageError(f"Cannot write to the checkpoints folder {folder}: {error.strerror}.") from None
 
 
-def _judge(reader: _Reader, held_out: Examples, settings: Settings) -> tuple[RecallStats, np.ndarray, np.ndarray]:
-    """Recall, every proposal's score, and whether each was the first to cover an object."""
-    proposer, form = Proposer(settings), held_out.truth.geometry
-    stats, scores, hits = RecallStats.empty(), [np.empty(0)], [np.empty(0, bool)]
-    for picture, objects in reader.read(held_out.items, held_out.truth, proposer, "Measuring"):
-        assert objects is not None
-        found = proposer(picture.rgb, picture.size)
-        stats += recall_of(found, objects, form)
-        scores.append(found.scores)
-        hits.append(first_covers(label_overlaps(found, objects.boxes, objects.upright, objects.oriented)))
-    return stats, np.concatenate(scores), np.concatenate(hits)
+def _teacher(checkpoints: Path) -> Labeller:
+    from oop_workflows.training.teacher import Teacher
+    from oop_workflows.training.training_loop import best_device
+
+    return cached(Teacher(best_device()), checkpoints / "outlines")
+
+
+def _prepare(
+    sets: Iterable[LoadedSet], settings: Settings, teacher: Labeller | None, file: IO[bytes], workers: Workers
+) -> tuple[list[PhotoStore], list[float]]:
+    """Cut and label each set's photos into `file`. Return them with the sets' shares."""
+    label, stores, shares = PhotoLabeller(settings, teacher), [], []
+    for one in sets:
+        store = PhotoStore(file)
+        for photos in one.photos(workers, settings.scale, settings.tile):
+            for photo in photos:
+                store.append(label(photo, one.options))
+        if not store:
+            raise OopError(f"No image to train on can be decoded ({one.options.name}, such as {one.failed[0]}).")
+        stores.append(store)
+        shares.append(one.options.share or len(store))
+    return stores, shares

@@ -1,10 +1,10 @@
-"""Made-up objects pasted on a view. Photos have few exact rectangles or crowded rows, and aerial images have many."""
+"""Synthetic objects pasted on a view. Photos have few exact rectangles or crowded rows; aerial images have many."""
 
 import cv2
 import numpy as np
 
 from oop_kernels.pixels import resize
-from oop_workflows.training.outlines import Kind, Outline
+from oop_workflows.training.object_outlines import Kind, Outline
 from oop_workflows.truth.outlines import Polygons
 
 _AROUND = np.linspace(0, 2 * np.pi, 32, endpoint=False)

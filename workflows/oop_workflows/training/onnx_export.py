@@ -1,4 +1,4 @@
-"""Between a torch model and the model file that runs without torch."""
+"""Convert between a PyTorch model and the model file, which runs without PyTorch."""
 
 import io
 import warnings
@@ -12,22 +12,26 @@ from torch.nn import functional
 
 from oop_kernels.learned import layout
 from oop_kernels.learned.model import ModelFile
-from oop_workflows.training.network import Model
+from oop_workflows.training.network import KeptDensity, Maps, Model
 
 UNCALIBRATED = np.array([[0, 1], [0, 1]], np.float32)
 _HALF = ".half"
 
 
 class _Maps(nn.Module):
-    """The map network with its outputs laid out as the kernels read them."""
+    """The map network with its outputs laid out as `oop_kernels` reads them."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, with_density: bool) -> None:
         super().__init__()
-        self.maps = model.maps
+        self.maps, self.kept_density, self.with_density = model.maps, model.kept_density, with_density
 
     def forward(self, rgb: Tensor) -> tuple[Tensor, ...]:
-        *maps, seeds, _ = self.maps(rgb)
-        return *(functional.pad(cells, (1, 1, 1, 1)).permute(0, 2, 3, 1) for cells in maps), seeds
+        features = self.maps.features(rgb)
+        *maps, seeds, _, density_logits = self.maps.from_features(features)
+        if self.kept_density:
+            density_logits = self.kept_density(features)
+        outputs = *(functional.pad(cells, (1, 1, 1, 1)).permute(0, 2, 3, 1) for cells in maps), seeds
+        return (*outputs, density_logits.sigmoid()) if self.with_density else outputs
 
 
 class _Ranker(nn.Module):
@@ -40,9 +44,11 @@ class _Ranker(nn.Module):
         return boxes, upright, logits, hidden
 
 
-def pack(model: Model, trained_on: str) -> ModelFile:
+def export_model(model: Model, trained_on: str, with_density: bool) -> ModelFile:
+    """Export an uncalibrated model. A run zooms by the density exactly if the file has it."""
     rgb = torch.zeros(1, 64, 96, 3, dtype=torch.uint8)
-    network = _graph(_Maps(model), {"rgb": rgb}, {"rgb": {1: "height", 2: "width"}})
+    outputs = [*Maps._fields[:6], "density"] if with_density else [*Maps._fields[:6]]
+    network = _graph(_Maps(model, with_density), {"rgb": rgb}, {"rgb": {1: "height", 2: "width"}}, outputs)
     widths = {"features": layout.FEATURES, "frames": 5, "seeds": layout.LOGITS.stop, "again": 1}
     rows = {name: torch.ones(3, width) for name, width in widths.items()}
     head = model.head.detach()
@@ -50,19 +56,28 @@ def pack(model: Model, trained_on: str) -> ModelFile:
     return ModelFile(network, ranker, head.numpy(), UNCALIBRATED, trained_on)
 
 
-def unpack(file: ModelFile) -> Model:
-    """The model to train further. Its graphs keep every tensor under its torch name, batch statistics too."""
+def has_density(file: ModelFile) -> bool:
+    """Whether the model has learned the density of too-small objects."""
+    return onnx.load_from_string(file.network).graph.output[-1].name == "density"
+
+
+def import_model(file: ModelFile) -> Model:
+    """Load a model to train further. Its graphs keep every tensor under its PyTorch name, batch statistics too."""
     model = Model(pretrained=False)
     tensors = {
         tensor.name.removesuffix(_HALF): torch.tensor(numpy_helper.to_array(tensor))
         for graph in (file.network, file.ranker)
         for tensor in onnx.load_from_string(graph).graph.initializer
     }
+    if any(name.startswith("kept_density.") for name in tensors):
+        model.kept_density = KeptDensity(model.maps)
     model.load_state_dict(tensors | {"head": torch.tensor(file.head)})
     return model
 
 
-def _graph(module: nn.Module, inputs: dict[str, Tensor], free_axes: dict[str, dict[int, str]]) -> bytes:
+def _graph(
+    module: nn.Module, inputs: dict[str, Tensor], free_axes: dict[str, dict[int, str]], outputs: list[str] | None = None
+) -> bytes:
     content = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
@@ -70,6 +85,7 @@ def _graph(module: nn.Module, inputs: dict[str, Tensor], free_axes: dict[str, di
             tuple(inputs.values()),
             content,  # type: ignore[arg-type]
             input_names=list(inputs),
+            output_names=outputs,
             dynamic_axes=free_axes,
             opset_version=17,
             # ONNX Runtime folds on loading. Folding here would lose what training needs to go on.

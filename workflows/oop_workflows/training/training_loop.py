@@ -4,7 +4,8 @@ import io
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +16,10 @@ from torch.utils.data import DataLoader
 from oop_dist.executors.progress import Progress
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError
-from oop_workflows.training.batches import Batch, Views
+from oop_workflows.training.hyperparameters import Hyperparameters
 from oop_workflows.training.losses import losses
 from oop_workflows.training.network import Model
-from oop_workflows.training.recipe import Recipe
-from oop_workflows.training.views import Photo
+from oop_workflows.training.view_targets import Batch, ViewStream
 
 _SECONDS_A_CHECKPOINT = 60
 
@@ -28,16 +28,31 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def fresh_model(seed: int) -> Model:
-    torch.manual_seed(seed)
-    return Model(pretrained=True)
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """Seed PyTorch and allow its fast GPU routines, and restore the caller's settings afterwards."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.benchmark, matmul.allow_tf32
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        cudnn.benchmark = matmul.allow_tf32 = True
+        try:
+            yield
+        finally:
+            cudnn.benchmark, matmul.allow_tf32 = before
 
 
-def descend(model: Model, photos: Sequence[Photo], recipe: Recipe, checkpoint: Path, progress: bool) -> None:
-    """Train `model` in place, going on from `checkpoint` if it exists."""
+def optimise(
+    model: Model,
+    views: ViewStream,
+    with_density: bool,
+    plan: Hyperparameters,
+    checkpoint: Path,
+    progress: bool,
+) -> None:
+    """Train `model` in place, resuming from `checkpoint` if it exists. Call it within `seeded_torch`."""
     device = best_device()
-    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
-    model.to(device).to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    model.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = _optimiser(model)
     done = 0
     if checkpoint.exists():
@@ -45,27 +60,31 @@ def descend(model: Model, photos: Sequence[Photo], recipe: Recipe, checkpoint: P
         model.load_state_dict(state["model"])
         optimiser.load_state_dict(state["optimiser"])
         done = state["done"]
-    loader = DataLoader(
-        Views(photos, recipe.seed),
-        recipe.batch_size,
-        sampler=range(done * recipe.batch_size, recipe.steps * recipe.batch_size),
-        num_workers=max(len(os.sched_getaffinity(0)) - 2, 0) if device.type == "cuda" else 0,
+    workers = max(len(os.sched_getaffinity(0)) - 2, 0) if device.type == "cuda" else 0
+    loader: DataLoader[Batch] = DataLoader(
+        views,  # type: ignore[arg-type]
+        plan.batch_size,
+        sampler=range(done * plan.batch_size, plan.steps * plan.batch_size),
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,  # they share the open file of photos
         pin_memory=device.type == "cuda",
         worker_init_fn=lambda _: cv2.setNumThreads(0),
     )
-    backpropagate = _Replay(model) if device.type == "cuda" else partial(_backpropagate, model)
+    backpropagate: Callable[[Batch], None] = partial(_backpropagate, model, with_density)
+    if device.type == "cuda":
+        backpropagate = _Replay(backpropagate)
     saved = time.monotonic()
-    with Progress("Training", recipe.steps - done, progress) as bar:
+    with Progress("Training", plan.steps - done, progress) as bar:
         for step, batch in enumerate(loader, done + 1):
-            torch.manual_seed(recipe.seed * recipe.steps + step)
+            torch.manual_seed(plan.seed * plan.steps + step)
             for group in optimiser.param_groups:
-                group["lr"] = recipe.learning_rate * group["pace"] * _rate(step / recipe.steps)
+                group["lr"] = plan.learning_rate * group["pace"] * _rate(step / plan.steps)
             backpropagate(batch)
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
             # The fused optimiser skips a step whose gradient is not finite, without waiting for the device.
             optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
             optimiser.step()
-            if time.monotonic() - saved > _SECONDS_A_CHECKPOINT or step == recipe.steps:
+            if time.monotonic() - saved > _SECONDS_A_CHECKPOINT or step == plan.steps:
                 _save(model, optimiser, step, checkpoint)
                 saved = time.monotonic()
             bar.advance()
@@ -80,16 +99,16 @@ def _save(model: Model, optimiser: torch.optim.AdamW, step: int, checkpoint: Pat
     Storage().write(str(checkpoint), content.getvalue())
 
 
-def _backpropagate(model: Model, batch: Batch) -> None:
+def _backpropagate(model: Model, with_density: bool, batch: Batch) -> None:
     model.zero_grad()
-    torch.stack(list(losses(model, batch).values())).sum().backward()
+    torch.stack(list(losses(model, batch, with_density).values())).sum().backward()
 
 
 class _Replay:
     """`_backpropagate` as a CUDA graph, because launching its thousands of small kernels takes longer than they run."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.graph = model, torch.cuda.CUDAGraph()
+    def __init__(self, backpropagate: Callable[[Batch], None]) -> None:
+        self.backpropagate, self.graph = backpropagate, torch.cuda.CUDAGraph()
         self.batch: Batch | None = None
 
     def __call__(self, batch: Batch) -> None:
@@ -97,9 +116,9 @@ class _Replay:
             self.batch, stream = Batch(*(field.cuda() for field in batch)), torch.cuda.Stream()
             torch.cuda.synchronize()
             with torch.cuda.stream(stream):
-                _backpropagate(self.model, self.batch)  # cuDNN chooses its algorithms on a first call
+                self.backpropagate(self.batch)  # cuDNN chooses its algorithms on a first call
             with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
-                _backpropagate(self.model, self.batch)
+                self.backpropagate(self.batch)
         for field, new in zip(self.batch, batch, strict=True):
             field.copy_(new, non_blocking=True)
         self.graph.replay()
@@ -115,4 +134,5 @@ def _optimiser(model: Model) -> torch.optim.AdamW:
 
 
 def _rate(progress: float) -> float:
+    """The share of the peak learning rate: a short linear warm-up, then a cosine decay."""
     return min(progress / 0.03, 0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)

@@ -1,0 +1,62 @@
+"""What `train` returns and prints."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from oop_kernels.matching import RecallStats
+from oop_workflows.labelled.coverage import Counted, Coverage
+from oop_workflows.labelled.recall_tables import HEADLINE, mean_ar, recall_table
+from oop_workflows.labelled.text_tables import Table, render
+
+# A density is learned anew only from this much. The shipped one has seen about a million views.
+LEAST_VIEWS, LEAST_SMALL_OBJECTS = 500_000, 1000
+
+
+class Density(StrEnum):
+    """Where a trained model's density of too-small objects comes from."""
+
+    KEPT = "kept"  # from the starting model
+    LEARNED = "learned"  # from the labels
+    NONE = "none"
+
+
+@dataclass(frozen=True, repr=False)
+class TrainResult:
+    """Recall on the held-out images. Print it for a table.
+
+    Attributes:
+        output: The model file's URL.
+        before: Recall of the starting model, or with `from_backbone` of the default one.
+        after: Recall of the new model.
+        by_set: Recall before and after, for each set that has held-out images.
+        density: Whether the model `kept` its density, `learned` one, or has `none`.
+        coverage: The images that could not be read, and the images and labels that found no partner.
+    """
+
+    output: str
+    before: RecallStats
+    after: RecallStats
+    by_set: dict[str, tuple[RecallStats, RecallStats]]
+    density: Density
+    coverage: Coverage
+
+    def __repr__(self) -> str:
+        tables = [recall_table({"before": self.before, "after": self.after}, HEADLINE)]
+        if len(self.by_set) > 1:
+            rows = [
+                [name, f"{after.objects:,}", f"{before.ar(100):.3f}", f"{after.ar(100):.3f}"]
+                for name, (before, after) in self.by_set.items()
+            ]
+            tables.append(Table("Sets", ["Set", "Objects", "AR at 100 before", "after"], rows))
+        notes = replace(self.coverage, failed=Counted()).notes()
+        if self.coverage.failed.count:
+            notes.append(self.coverage.failed.describe("image could not be read", "images could not be read"))
+        notes.append(f"Wrote {self.output}, for `oop run --model`.")
+        if self.density == Density.NONE:
+            notes.append(
+                "It does not predict where objects are too small, so runs zoom by a simpler rule. Learning that takes "
+                f"{LEAST_VIEWS:,} views (steps × batch size) and {LEAST_SMALL_OBJECTS:,} labelled objects that small."
+            )
+        if mean_ar(self.after, tile=None) < mean_ar(self.before, tile=None):
+            notes.append("The new model is worse than the one before it on these images.")
+        return render(f"Recall of {self.after.objects:,} held-out objects", tables, notes)
