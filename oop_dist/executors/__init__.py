@@ -3,9 +3,10 @@
 import os
 import sys
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from oop_dist.storage import urls
 from oop_kernels.errors import UsageError
 
 EXECUTORS = ("auto", "local", "ray", "dask", "inline")
@@ -59,6 +60,11 @@ class Execution:
     def joins_cluster(self) -> bool:
         """`ray job submit` names its cluster in the environment."""
         return bool(self.address or (self.executor in ("auto", "ray") and (os.getenv("RAY_ADDRESS") or ray_is_up())))
+
+    def able_to_reach(self, *locations: urls.Location) -> "Execution":
+        """This, or inline if the choice is open and no other process could see these files."""
+        is_in_memory = any(urls.protocol(os.fspath(location)) == "memory" for location in locations)
+        return replace(self, executor="inline") if self.executor == "auto" and is_in_memory else self
 
     def start(self) -> Executor:
         if self.kind == "ray":

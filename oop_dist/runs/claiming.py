@@ -1,10 +1,8 @@
 """Taking an output for a run. There is no lock, so a dead run blocks nobody."""
 
 import contextlib
-import os
 import secrets
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 from oop_dist.errors import RefusedError
@@ -61,29 +59,19 @@ def replace(output: Output, keep: set[str]) -> None:
 def abandon(url: str, storage: Storage) -> None:
     """Remove a run that has no images, so that the folder is as it was."""
     _erase(storage, layout := Layout(url), lambda url: False)
-    remove(storage, layout, [layout.record])
+    storage.remove_all([layout.record], layout.url)
 
 
 def _erase(storage: Storage, layout: Layout, is_kept: Callable[[str], bool]) -> None:
     """Remove our own files but the record, in an order that leaves a run that can be resumed if this is interrupted."""
     ours = [file.url for file in storage.walk(layout.url) if layout.is_ours(file.url) and not is_kept(file.url)]
     manifests = sorted((file for file in ours if urls.parent(file) == urls.parent(layout.manifest(0))), reverse=True)
-    remove(storage, layout, (file for file in ours if layout.shard_of(file) is not None or file == layout.snapshot))
+    storage.remove_all(
+        (file for file in ours if layout.shard_of(file) is not None or file == layout.snapshot), layout.url
+    )
     for file in manifests:
         storage.remove(file)
-    remove(storage, layout, (file for file in ours if layout.shard_of(file) is None and file != layout.record))
-
-
-def remove(storage: Storage, layout: Layout, files: Iterable[str]) -> None:
-    """Remove files, and the local folders that this leaves empty."""
-    files = list(files)
-    with ThreadPoolExecutor(16) as threads:
-        list(threads.map(storage.remove, files))
-    for folder in filter(urls.is_local, set(map(urls.parent, files))):
-        with contextlib.suppress(OSError):
-            while folder != layout.url:
-                os.rmdir(folder)
-                folder = urls.parent(folder)
+    storage.remove_all((file for file in ours if layout.shard_of(file) is None and file != layout.record), layout.url)
 
 
 def _require_same(recorded: dict[str, Any], asked: dict[str, Any], url: str) -> None:

@@ -130,9 +130,7 @@ def _plan_addition(request: Request, output: Output, listing: Listing, workers: 
         raise_format()
         # Files go first, since nothing would show that those of a removed shard are still there.
         emptied = [shard.number for shard in changes.shards if not shard.size]
-        claiming.remove(
-            output.storage, layout, [name(n) for n in emptied for name in (layout.images, layout.proposals)]
-        )
+        output.storage.remove_all([name(n) for n in emptied for name in (layout.images, layout.proposals)], layout.url)
         _append(output, state.manifest.generation + 1, changes)
 
     try:
@@ -194,7 +192,7 @@ def _remove_leftovers(output: Output, state: State) -> None:
     dead = [url for url, is_alive in heartbeat.drivers(storage, layout, state.files).items() if not is_alive]
     is_indexed = state.manifest.archives and not state.unread_archives
     checkpoints = [file.url for file in storage.walk(layout.checkpoints.rstrip("/"))] if is_indexed else []
-    claiming.remove(storage, layout, [*filter(is_temporary, state.files), *unplanned, *dead, *checkpoints])
+    storage.remove_all([*filter(is_temporary, state.files), *unplanned, *dead, *checkpoints], layout.url)
 
 
 def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:

@@ -116,9 +116,8 @@ class ShardWorker:
             fault = error if isinstance(error, ImageError) else ImageError("unsupported", str(error))
             row = ImageRow(*names, "failed", urls.printable(str(fault)), 0, 0, 0, time.perf_counter() - began)
             return row, Proposals.empty()
-        facts = found.facts._asdict() | {"n_views": found.n_views}
         counts = found.width, found.height, len(found.proposals)
-        row = ImageRow(*names, "ok", None, *counts, time.perf_counter() - began, **facts)
+        row = ImageRow(*names, "ok", None, *counts, time.perf_counter() - began, found.n_views, **found.facts._asdict())
         return row, found.proposals
 
     def _publish(self, draft: _Draft) -> Commit:

@@ -1,9 +1,11 @@
 """Files on any fsspec URL: literal names, atomic writes, retries with backoff, and no secret in any message."""
 
+import contextlib
 import copy
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -106,6 +108,17 @@ class Storage:
 
     def remove(self, url: str) -> None:
         self._do("remove", url, lambda backend: backend.remove(url))
+
+    def remove_all(self, files: Iterable[str], root: str) -> None:
+        """Remove files, and the local folders below `root` that this leaves empty."""
+        files = list(files)
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(self.remove, files))
+        for folder in filter(urls.is_local, set(map(urls.parent, files))):
+            with contextlib.suppress(OSError):
+                while folder != root:
+                    os.rmdir(folder)
+                    folder = urls.parent(folder)
 
     def _backend(self, url: str, afresh: bool = False) -> Backend:
         origin = urls.origin(url)

@@ -1,11 +1,12 @@
 """Local disks and mounts."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from oop_dist.storage.backend import File, Page, temporary_beside
@@ -60,6 +61,28 @@ class LocalBackend:
 
     def remove(self, url: str) -> None:
         Path(url).unlink(missing_ok=True)
+
+
+def write_in_bulk(root: str, files: Iterable[tuple[str, bytes]]) -> None:
+    """Write many small files below `root`, and flush them all at the end, which is far quicker than one by one.
+
+    An interruption can leave a short file, so nothing may vouch for them before this returns.
+    """
+    folder = ""
+    for url, content in files:
+        if folder != (folder := os.path.dirname(url)):
+            os.makedirs(folder, exist_ok=True)
+        with open(url, "wb") as file:
+            file.write(content)
+    descriptor = os.open(root, os.O_RDONLY)
+    try:
+        libc = ctypes.CDLL(None, use_errno=True)
+        if not hasattr(libc, "syncfs"):  # Only Linux can flush a single file system.
+            os.sync()
+        elif libc.syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), root)
+    finally:
+        os.close(descriptor)
 
 
 def _file(url: str, found: os.stat_result) -> File:

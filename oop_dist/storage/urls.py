@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from oop_kernels.errors import UsageError
 
@@ -47,6 +48,11 @@ def absolute(location: Location) -> str:
         return private
     text = text.removeprefix("file://").removeprefix("local://")
     return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+
+
+def several(values: Any) -> tuple[Any, ...]:
+    """One location or pattern, or any number of them, as a tuple."""
+    return (values,) if isinstance(values, str | os.PathLike) else tuple(values)
 
 
 def address(url: str) -> str:

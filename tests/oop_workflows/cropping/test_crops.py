@@ -168,7 +168,64 @@ def test_a_deleted_photo_names_the_way_on(bars, tmp_path):
     bars.search(photos, tmp_path / "out")
     (photos / "a.png").unlink()
     options = {"top_k": 1, "executor": "inline"}
-    with pytest.raises(OopError, match=r"a\.png does not exist\. Wrote 2 crops.*after `oop run`"):
+    with pytest.raises(OopError, match=r"a\.png does not exist\. Wrote 3 crops.*after `oop run`"):
         crops(tmp_path / "out", tmp_path / "crops", **options)
     bars.search(photos, tmp_path / "out")
-    assert crops(tmp_path / "out", tmp_path / "crops", **options).crops == 1
+    assert crops(tmp_path / "out", tmp_path / "crops", **options).unreadable == ["a.png"]
+
+
+@pytest.mark.parametrize("tar", [False, True])
+@pytest.mark.parametrize("source", ["run", "run with labels", "photos with labels"])
+def test_crops_outlive_their_sources(bars, tmp_path, tar, source):
+    photos, output = shutil.copytree(bars.photos, tmp_path / "photos"), tmp_path / "out"
+    options = {"tar": tar, "executor": "inline"} | ({"gt": bars.coco} if "labels" in source else {"top_k": 2})
+
+    def cut():
+        bars.search(photos, output, shard_size=9)
+        crops(photos if "photos" in source else output, tmp_path / "crops", **options)
+        index = pd.read_parquet(tmp_path / "crops/_index").set_index(["image_id", "number"])
+        if not tar:
+            return {name: (tmp_path / "crops" / file).read_bytes() for name, file in index.file.items()}
+        with tarfile.open(tmp_path / "crops/000000.tar") as archive:
+            return {name: archive.extractfile(f"{key}.jpg").read() for name, key in index.key.items()}
+
+    before = cut()
+    for name in "a.png", "=1+1.png":
+        (photos / name).unlink()
+    (photos / "b.v2.png").touch()
+    assert cut() == before and len(before) >= 4
+
+
+def test_crops_follow_a_renamed_image_and_go_with_a_pruned_one(bars, tmp_path):
+    photos, output = shutil.copytree(bars.photos, tmp_path / "photos"), tmp_path / "out"
+    bars.search(photos, output)
+    crops(output, tmp_path / "crops", top_k=1, executor="inline")
+    (photos / "deep").rename(photos / "other")
+    (photos / "a.png").unlink()
+    bars.search(photos, output, prune=True)
+    for name in "crops", "fresh":
+        crops(output, tmp_path / name, top_k=1, executor="inline")
+    assert contents(tmp_path / "crops") == contents(tmp_path / "fresh")
+    assert {path.name for path in (tmp_path / "crops").glob("[!_]*")} == {"=1+1.png", "b.v2.png", "other"}
+
+
+def test_crops_says_how_much_it_is_about_to_write(bars, tmp_path, oop):
+    status, said = oop("crops", bars.output, "-o", tmp_path, "--executor", "inline")
+    assert status == 0 and f"About to write {len(list(tmp_path.rglob('*.jpg')))} files" in said
+    assert "About" not in oop("crops", bars.output, "-o", tmp_path, "--executor", "inline")[1]
+
+
+def test_crops_survives_an_image_that_crashes_the_decoder(bars, tmp_path, monkeypatch):
+    """Workers import `sitecustomize`, which here makes opening one photo fatal."""
+    (tmp_path / "sitecustomize.py").write_text(f"""
+import os
+from oop_dist import decoding
+def open_image(content, *arguments, real=decoding.open_image, **options):
+    if content == {(bars.photos / "a.png").read_bytes()!r}:
+        os.abort()
+    return real(content, *arguments, **options)
+decoding.open_image = open_image
+""")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    cut = crops(bars.output, tmp_path / "crops", top_k=1, workers=1)
+    assert (cut.crops, cut.unreadable) == (3, ["a.png"])

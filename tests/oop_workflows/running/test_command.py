@@ -132,7 +132,7 @@ def test_summary_and_status(photos, out, capsys):
         ("run {photos} -o {out} --preset paper --top-k 50 --max-failed 0", 1, "1 of 43 images failed"),
         ("run {photos} -o {out} --preset paper --top-k 50 --upright", 2, "upright was False and is now True"),
         ("run {photos}/empty.jpg -o {new} --preset paper --executor inline", 1, "1 of 1 images failed"),
-        ("run {photos}/x.dng -o {new} --preset paper", 2, ".heic files are not supported"),
+        ("run {photos}/x.dng -o {new} --preset paper", 2, ".dng files are not supported"),
         ("run {photos} -o {photos} --preset paper", 2, "not empty"),
         ("run {photos} -o {photos}/blank.png --preset paper", 2, "is a file"),
         ("run {photos} -o {photos}/blank.png/out --preset paper", 1, "Not a directory"),

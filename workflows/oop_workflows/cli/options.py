@@ -11,6 +11,14 @@ Inputs = Annotated[
     list[str],
     Argument(metavar="INPUT...", help="Folders, globs, images, list files, tars, zips or Parquet files, on any URL."),
 ]
+InputsAgain = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        metavar="INPUT",
+        help="The run's inputs again, if they have moved or are web URLs with a user part or query. Repeatable.",
+    ),
+]
 RunOutput = Annotated[str, Argument(metavar="OUTPUT", help="The output folder of `oop run`.")]
 
 Preset = Annotated[str, Option("--preset", metavar="learned|paper", help="Which method proposes.")]

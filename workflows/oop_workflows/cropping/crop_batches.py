@@ -2,73 +2,140 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from oop_dist.output import Output, Shard, manifest
+from oop_dist.runs.locating import located
 from oop_dist.sources.items import Item
+from oop_dist.storage import File
 from oop_kernels.errors import OopError
 from oop_workflows.selection import Best
 
 if TYPE_CHECKING:
     from oop_workflows.truth import GroundTruth
 
-# In a batch. It is fixed, so that images added at the end leave the earlier batches done.
-_LABELLED_IMAGES = 128
+_LABELLED_IMAGES = 128  # in a new batch
 
 
 class Boxes(NamedTuple):
-    boxes: np.ndarray
+    boxes: np.ndarray  # (N, 5)
+    numbers: list[int]  # a proposal's rank in the run, or a label's position
     scores: list[float] | list[None]
     classes: list[str] | list[None]
 
 
+class Subject(NamedTuple):
+    """An image to cut."""
+
+    item: Item
+    key: str  # changes whenever its crops would
+    boxes: Callable[[tuple[int, int]], Boxes]  # given the image's size
+
+
+# A batch's images by id. None stands for one that cannot be cut just now, whose earlier crops are kept.
+Subjects = dict[str, Subject | None]
+
+
 @dataclass
 class ProposalBatch:
+    """
+    Attributes:
+        size: how many of the shard's images have a result.
+        places: where those files are now that `--input` found.
+    """
+
     output: Output
     shard: Shard
+    size: int
     best: Best
+    places: dict[str, File]
 
     def __post_init__(self) -> None:
-        self.number, self.size, self.digest = self.shard.number, self.shard.size, self.shard.digest
+        self.number, self.digest = self.shard.number, self.shard.digest
+        self.is_whole = self.size == self.shard.size
 
-    def items(self) -> list[Item]:
-        """The images that have boxes to cut. Call it before `boxes`."""
-        self._found = {row.image_id: (row, self.best.of(found)) for row, found in self.output.by_image(self.shard)}
-        return [item for item in self.output.items(self.shard) if len(self._found[item.image_id][1])]
-
-    def boxes(self, item: Item, size: tuple[int, int]) -> Boxes:
-        row, found = self._found[item.image_id]
-        if size != (row.width, row.height):
-            raise OopError(f"{item.image_id} has changed since the run; repeat `oop run` first.")
-        return Boxes(found.boxes, found.scores.tolist(), [None] * len(found))
+    def subjects(self) -> Subjects:
+        found = {row.image_id: (row, all_) for row, all_ in self.output.by_image(self.shard)} if self.size else {}
+        subjects: Subjects = {}
+        for item in self.output.searched_items(self.shard):
+            if item.image_id not in found:
+                subjects[item.image_id] = None
+                continue
+            row, proposals = found[item.image_id]
+            if len(chosen := proposals[ranks := self.best.ranks(proposals)]):
+                boxes = Boxes(chosen.boxes, ranks.tolist(), chosen.scores.tolist(), [None] * len(chosen))
+                of_size = functools.partial(_searched_boxes, boxes, item.image_id, (row.width, row.height))
+                key = _digest(item.checksum.encode(), chosen.boxes.tobytes())
+                subjects[item.image_id] = Subject(located(item, self.places), key, of_size)
+        return subjects
 
 
 class LabelBatch:
-    def __init__(self, number: int, items: list[Item], truth: GroundTruth) -> None:
-        self.number, self.size, self._items, self._truth = number, len(items), items, truth
-        self._rows = {item.image_id: row for row, item in enumerate(items)}
-        images = [(item.image_id, item.version, item.gone) for item in items]
-        boxes = hashlib.sha256(truth.objects.boxes.tobytes()).hexdigest()
-        self.digest = manifest.digest([images, boxes, truth.offsets.tolist(), truth.objects.classes.tolist()])
+    """Images with the labels at the same positions in `truth`, and `absent` ones whose earlier crops are kept."""
 
-    def items(self) -> list[Item]:
-        return [item for item, count in zip(self._items, self._truth.counts, strict=True) if count]
+    is_whole = True
 
-    def boxes(self, item: Item, size: tuple[int, int]) -> Boxes:
-        objects = self._truth.objects_of(self._rows[item.image_id], size)
-        return Boxes(objects.boxes, [None] * len(objects), objects.classes.tolist())
+    def __init__(self, number: int, items: list[Item], truth: GroundTruth, absent: list[str]) -> None:
+        self.number, self.size, self._items, self._truth, self._absent = number, len(items), items, truth, absent
+        self.digest = manifest.digest([[item.image_id, self._key(row)] for row, item in enumerate(items)] + [absent])
+
+    def subjects(self) -> Subjects:
+        subjects: Subjects = {
+            item.image_id: Subject(item, self._key(row), functools.partial(_labelled_boxes, self._truth, row))
+            for row, item in enumerate(self._items)
+        }
+        return subjects | dict.fromkeys(self._absent)
+
+    def _key(self, row: int) -> str:
+        objects, rows = self._truth.objects, slice(*self._truth.offsets[row : row + 2])
+        return _digest(
+            ascii([self._items[row].version, *objects.classes[rows]]).encode(), objects.boxes[rows].tobytes()
+        )
 
 
 Batch = ProposalBatch | LabelBatch
 
 
-def label_batches(items: list[Item], truth: GroundTruth) -> Iterator[LabelBatch]:
-    """Batches of images, each of which has the labels at its own position in `truth`."""
-    for number, start in enumerate(range(0, len(items), _LABELLED_IMAGES)):
-        run = items[start : start + _LABELLED_IMAGES]
-        yield LabelBatch(number, run, truth.select(np.arange(start, start + len(run))))
+def label_batches(
+    items: list[Item], truth: GroundTruth, earlier: dict[str, int], is_absent: Callable[[str], bool]
+) -> Iterator[LabelBatch]:
+    """Batches of images, each of which has the labels at its own position in `truth`.
+
+    Args:
+        earlier: the batch of each image that has crops. It stays there, so that other batches stay done.
+        is_absent: whether such an image, if not among `items`, is only missing and keeps its crops.
+    """
+    rows, new = dict[int, list[int]](), list[int]()
+    for row in np.flatnonzero(truth.counts).tolist():
+        number = earlier.get(items[row].image_id)
+        (new if number is None else rows.setdefault(number, [])).append(row)
+    absent: dict[int, list[str]] = {}
+    for image_id in sorted(filter(is_absent, earlier.keys() - {item.image_id for item in items})):
+        absent.setdefault(earlier[image_id], []).append(image_id)
+    for number, start in enumerate(range(0, len(new), _LABELLED_IMAGES), max(earlier.values(), default=-1) + 1):
+        rows[number] = new[start : start + _LABELLED_IMAGES]
+    for number in sorted(rows.keys() | absent.keys()):
+        chosen = rows.get(number, [])
+        labels = truth.select(np.array(chosen, np.int64))
+        yield LabelBatch(number, [items[row] for row in chosen], labels, absent.get(number, []))
+
+
+def _searched_boxes(boxes: Boxes, image_id: str, searched_size: tuple[int, int], size: tuple[int, int]) -> Boxes:
+    if size != searched_size:
+        raise OopError(f"{image_id} now decodes at another size than in the run; search it again with --overwrite.")
+    return boxes
+
+
+def _labelled_boxes(truth: GroundTruth, row: int, size: tuple[int, int]) -> Boxes:
+    objects = truth.objects_of(row, size)
+    return Boxes(objects.boxes, list(range(len(objects))), [None] * len(objects), objects.classes.tolist())
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

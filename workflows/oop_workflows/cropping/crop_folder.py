@@ -1,25 +1,63 @@
 """The folder of crops: its names, its record of settings, and which shards in it are done.
 
 A shard's index is written last and is its commit. Its name holds a digest of what was cut, so one listing tells the
-finished shards from those whose images or boxes have since changed.
+finished shards from the others. Its footer holds a key for each image, so that unchanged images keep their crops.
 """
 
 import io
 import json
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from oop_dist.output import tables
 from oop_dist.sources.own_files import CROPS_RECORD
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
+from oop_dist.storage.disk import write_in_bulk
 from oop_kernels.errors import UsageError
-from oop_workflows.destinations import safe_name, safe_path
+from oop_workflows.destinations import safe_name, safe_path, write_files
 
 FORMAT = 1
 _RECORD, _INDEX = CROPS_RECORD, "_index"
+PARTIAL = "partial"  # in the place of the digest, while some of a shard's images are still to be cut
+_KEYS = b"oop.images"
+
+Row = dict[str, Any]
+
+
+class Index(NamedTuple):
+    """A shard's crops."""
+
+    rows: dict[str, list[Row]]  # by image id
+    keys: dict[str, str]  # of each image that was cut. 0.1.0 stored none
+
+    def encode(self) -> bytes:
+        """A label has no score, which is stored as NaN."""
+        rows = [row for of_image in self.rows.values() for row in of_image]
+        columns = {
+            name: tables.string_array([row.get(name) for row in rows]) for name in ("file", "key", "image_id", "class")
+        }
+        for name in ("number", "score", *tables.ORIENTED, "turn"):
+            columns[name] = tables.number_array(
+                np.array([row[name] for row in rows], "i4" if name == "number" else "f4")
+            )
+        table = pa.Table.from_arrays(list(columns.values()), list(columns), metadata={_KEYS: json.dumps(self.keys)})
+        pq.write_table(table, content := io.BytesIO(), compression="zstd")
+        return content.getvalue()
+
+    def only(self, image_ids: Container[str]) -> "Index":
+        rows = {name: rows for name, rows in self.rows.items() if name in image_ids}
+        return Index(rows, {name: key for name, key in self.keys.items() if name in image_ids})
+
+    @property
+    def files(self) -> set[str]:
+        return {row["file"] for of_image in self.rows.values() for row in of_image}
 
 
 @dataclass(frozen=True)
@@ -56,19 +94,50 @@ class CropFolder:
         self.discard(self.indexes())
         self.storage.write(url, wanted)
 
-    def indexes(self) -> set[str]:
-        return {file.url for file in self.storage.walk(f"{self.url}/{_INDEX}") if file.url.endswith(".parquet")}
+    def indexes(self) -> dict[int, list[str]]:
+        """The URLs of each shard's index. An interruption can leave two."""
+        found: dict[int, list[str]] = {}
+        for file in self.storage.walk(f"{self.url}/{_INDEX}"):
+            if name := re.fullmatch(r"(\d+)-\w+\.parquet", urls.name(file.url)):
+                found.setdefault(int(name[1]), []).append(file.url)
+        return found
 
-    def discard(self, indexes: Iterable[str]) -> None:
+    def read_index(self, indexes: Iterable[str]) -> Index:
+        merged = Index({}, {})
+        for url in indexes:
+            file, rows = pq.ParquetFile(io.BytesIO(self.storage.read(url))), dict[str, list[Row]]()
+            for row in file.read(use_threads=False).to_pylist():
+                rows.setdefault(row["image_id"], []).append(row)
+            merged.rows.update(rows)
+            merged.keys.update(dict.fromkeys(rows, "") | json.loads((file.metadata.metadata or {}).get(_KEYS, "{}")))
+        return merged
+
+    def commit(self, url: str, index: Index, earlier: Iterable[str]) -> None:
+        """Write a shard's index in the place of its earlier ones."""
+        self.storage.write(url, index.encode())
+        for other in set(earlier) - {url}:
+            self.storage.remove(other)
+
+    def write_crops(self, crops: Iterable[tuple[str, bytes]]) -> None:
+        """Write files by relative path. They survive power loss once this returns, so an index can vouch for them."""
+        files = ((f"{self.url}/{name}", content) for name, content in crops)
+        if urls.is_local(self.url):
+            write_in_bulk(self.url, files)
+        else:
+            write_files(self.storage, files)
+
+    def remove_crops(self, names: Iterable[str]) -> None:
+        files = [f"{self.url}/{name}" for name in names if ".." not in name.split("/")]
+        self.storage.remove_all(files, self.url)
+
+    def discard(self, indexes: dict[int, list[str]]) -> None:
         """Remove these shards' crops, and nothing else."""
-        with ThreadPoolExecutor(16) as threads:
-            for index in indexes:
-                names = tables.read(io.BytesIO(self.storage.read(index)), ["file"])["file"].to_pylist()
-                # The index goes first: crops that outlive an interruption are harmless, and a false commit is not.
-                self.storage.remove(index)
-                ours = {name for name in names if ".." not in name.split("/")}
-                ours.add(self.tar_name(int(urls.name(index).partition("-")[0])))
-                list(threads.map(self.storage.remove, (f"{self.url}/{name}" for name in ours)))
+        for number, of_shard in indexes.items():
+            names = self.read_index(of_shard).files | {self.tar_name(number)}
+            # The index goes first: crops that outlive an interruption are harmless, and a false commit is not.
+            for url in of_shard:
+                self.storage.remove(url)
+            self.remove_crops(names)
 
 
 def _difference(content: bytes, wanted: bytes) -> str:

@@ -1,23 +1,25 @@
 """Planning the crops that are missing, and running them on an executor."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from oop_dist.errors import IncompleteError
-from oop_dist.executors.jobs import Execution, run_job
-from oop_dist.output import Output
+from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.output import Output, State
 from oop_dist.output.totals import unfinished
+from oop_dist.runs.locating import locate, located
 from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
-from oop_dist.storage import Storage, urls
+from oop_dist.storage import File, Storage, urls
 from oop_kernels.cropping import Align, Framing
 from oop_kernels.errors import UsageError
 from oop_workflows.cropping.crop_batches import Batch, ProposalBatch, label_batches
-from oop_workflows.cropping.crop_folder import CropFolder
-from oop_workflows.cropping.cutting import ENCODINGS, Job, cut_batch
+from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder
+from oop_workflows.cropping.cutting import ENCODINGS, Cut, Job, Unit, cut_batch, trim_batch
 from oop_workflows.destinations import folder_destination
+from oop_workflows.labelled.georeference import geo_images_of_items
 from oop_workflows.selection import Best
 from oop_workflows.settings import ignores_exif
 
@@ -43,6 +45,7 @@ def crops(
     source: urls.Location,
     target: urls.Location,
     *,
+    inputs: urls.Location | Sequence[urls.Location] = (),
     gt: urls.Location | None = None,
     top_k: int | None = None,
     min_score: float | None = None,
@@ -72,35 +75,30 @@ def crops(
     Args:
         source: the output of `run`; with `gt`, also any input that `run` takes.
         target: a folder.
+        inputs: the run's inputs again, if they have moved, or are web URLs with a user part or query.
         gt: cut these labels' boxes instead of the proposals.
         top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         format: `jpg`, `png` or `webp`.
         tar: write a WebDataset tar for each shard instead of a file for each crop.
         overwrite: replace crops that were cut with other settings.
+
+    Raises:
+        OopError: after cutting the others, if some images cannot be read or have changed since the run.
     """
     best, framing = Best(top_k, min_score, nms, min_size, max_size), Framing(align, padding, size)
-    storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
+    storage, inputs = Storage(storage_options), urls.several(inputs)
+    execution = Execution(executor, workers, address, progress).able_to_reach(source, target, *inputs)
     if format not in ENCODINGS:
         raise UsageError(f"The format must be jpg, png or webp, not {format!r}; add --tar for WebDataset.")
     if gt and best != Best():
         raise UsageError("With --gt every label is cut; top-k, min-score, nms and the sizes choose among proposals.")
     output = Output.open_if_present(urls.absolute(source), storage) if gt else Output.open(source, storage)
     folder = CropFolder(folder_destination(storage, target), storage)
-    batches: Sequence[Batch] = []
-    if gt:
-        items = _items_of(output) if output else list_images([source], storage)
-        items = [item for item in items if not item.url.startswith(f"{folder.url}/")]
-        batches = _labelled(
-            items, gt, format=gt_format, image_list=image_list, angle=angle, storage_options=storage_options
-        )
-    elif output:
-        if lack := unfinished(output, state := output.state()):
-            _log.warning(f"{lack} Repeat this command once it is finished.")
-        batches = [ProposalBatch(output, shard, best) for shard in state.finished]
-
+    if inputs and not output:
+        raise UsageError("--input says where a run's images are, so it needs a run as the source.")
     ignore_exif = ignores_exif(output, ignore_exif)
     named = {"source": output.url if output else source, "gt": gt, "image_list": image_list}
-    origin = {name: urls.absolute(location) if location else None for name, location in named.items()}
+    origin = {name: urls.bare(urls.absolute(location)) if location else None for name, location in named.items()}
     cut_with = {
         "top_k": None,
         "min_score": None,
@@ -110,47 +108,104 @@ def crops(
         "format": format,
         "tar": tar,
     }
-    folder.claim({**origin, **cut_with, "ignore_exif": ignore_exif}, overwrite)
-    pending = _pending(folder, batches, tar)
-    if len(pending) == 1 and executor == "auto" and execution.kind == "local":
-        execution = Execution("inline", progress=progress)  # A worker would only add its start.
-    job, count, unreadable = Job(folder, framing, format, tar, ignore_exif), 0, []
+    job = Job(folder, framing, format, tar, output.decoding if output else {"ignore_exif": ignore_exif})
+    with Workers(execution) as pool:
+        state = output.state() if output else None
+        places = locate(output, state, inputs, pool) if output and state and inputs else {}
+        if gt:
+            items = _items_of(output, places) if output else list_images([source], storage)
+            items = [item for item in items if not item.url.startswith(f"{folder.url}/")]
+            on_map = geo_images_of_items(items, storage, ignore_exif)
+            reading = {"format": gt_format, "image_list": image_list, "angle": angle, "geo_images": on_map}
+            batches_for = _labelled(items, gt, storage_options=storage_options, **reading)
+        folder.claim({**origin, **cut_with, "ignore_exif": ignore_exif}, overwrite)
+        indexes = folder.indexes()
+        if gt:
+            batches = batches_for({name: n for n, files in indexes.items() for name in folder.read_index(files).keys})
+        else:
+            assert output and state
+            batches = _proposal_batches(output, state, best, places)
+        units = _outdated(folder, batches, indexes, tar)
+        if state and not gt and top_k is None:
+            _announce(state, units, job, is_exact=best == Best())
+        cut = _cut(pool, job, units, is_run=bool(output))
+    images = sum(unit.batch.size for unit in units)
+    return Cropped(folder.url, cut.crops, images, sum(batch.size for batch in batches) - images, sorted(cut.unreadable))
+
+
+def _items_of(output: Output, places: dict[str, File]) -> list[Item]:
+    shards = sorted(output.state().manifest.shards.values())
+    return [located(item, places) for shard in shards for item in output.items(shard)]
+
+
+def _proposal_batches(output: Output, state: State, best: Best, places: dict[str, File]) -> Sequence[Batch]:
+    if lack := unfinished(output, state):
+        _log.warning(f"{lack} Repeat this command once it is finished.")
+    batches = []
+    for shard in sorted(state.manifest.shards.values()):
+        own = {item.url: places[item.url] for item in output.items(shard) if item.url in places} if places else {}
+        batches.append(ProposalBatch(output, shard, state.rows(shard), best, own))
+    return batches
+
+
+def _labelled(items: list[Item], gt: urls.Location, **reading: Any) -> Callable[[dict[str, int]], Sequence[Batch]]:
+    """Read and pair the labels. The function returned makes batches, given the batch of each image with crops."""
+    from oop_workflows.truth import pair_some, read_truth
+    from oop_workflows.truth.names import stem_of
+
+    truth = read_truth(gt, **reading)
+    pairing = pair_some(truth, [item.image_id for item in items], [urls.bare(item.url) for item in items])
+    if len(absent := pairing.absent):
+        _log.warning(f"{len(absent):,} labelled images, such as {truth.names[absent[0]]}, are not among the images.")
+    paired, stems = [items[image] for image in pairing.images], set(map(stem_of, truth.names[absent].tolist()))
+    labels = truth.select(pairing.labels)
+    return lambda earlier: list(label_batches(paired, labels, earlier, lambda name: stem_of(name) in stems))
+
+
+def _outdated(folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, list[str]], tar: bool) -> list[Unit]:
+    """The batches whose crops are missing or out of date. Those of batches that no longer exist are removed."""
+    numbers = {batch.number for batch in batches}
+    folder.discard({number: files for number, files in indexes.items() if number not in numbers})
+    tars = {urls.name(file.url) for file in folder.storage.walk(folder.url)} if tar else set()
+    return [
+        Unit(batch, indexes.get(batch.number, []))
+        for batch in batches
+        if indexes.get(batch.number) != [folder.index(batch.number, batch.digest)]
+        or (tar and folder.tar_name(batch.number) not in tars)
+    ]
+
+
+def _announce(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
+    """Every proposal of every image is seldom what is wanted."""
+    receipts = [receipt for unit in units if (receipt := state.receipt(state.manifest.shards[unit.batch.number]))]
+    if count := sum(receipt.proposals for receipt in receipts):
+        bound = "" if is_exact and not any(unit.indexes for unit in units) else "up to "
+        _log.warning(
+            f"About to write {bound}{count:,} {'crops into tars' if job.tar else 'files'} for "
+            f"{sum(receipt.ok for receipt in receipts):,} images; --top-k N cuts only each image's best N."
+        )
+
+
+def _cut(pool: Workers, job: Job, units: list[Unit], *, is_run: bool) -> Cut:
+    total, folder = Cut(), job.folder
+    trimmed = [Unit(batch, indexes and [folder.index(batch.number, PARTIAL)]) for batch, indexes in units if batch.size]
     try:
-        for _, cut in run_job(cut_batch, pending, job, execution, label="Cropping", size=lambda batch: batch.size):
-            count += cut.crops
-            unreadable += cut.unreadable
+        # Every batch is trimmed before any is cut, so that no crop is removed after another batch has taken its name.
+        list(pool.map(trim_batch, [unit for unit in units if unit.indexes], job, label="Comparing"))
+        for _, cut in pool.map(cut_batch, trimmed, job, label="Cropping", size=lambda unit: unit.batch.size):
+            total.crops += cut.crops
+            total.unreadable += cut.unreadable
+            total.problems |= cut.problems
     except IncompleteError as error:
-        first = " (after `oop run`, if its images have changed)" if output else ""
-        raise IncompleteError(f"{error} Wrote {count:,} crops; repeat this command for the rest{first}.") from None
-    if unreadable:
+        raise IncompleteError(f"{error} Wrote {total.crops:,} crops; repeat this command for the rest.") from None
+    if unreadable := total.unreadable:
         _log.warning(
             f"{len(unreadable):,} images, such as {min(unreadable)}, are gone or unreadable, and have no crops."
         )
-    images = sum(batch.size for batch in pending)
-    return Cropped(folder.url, count, images, sum(batch.size for batch in batches) - images, sorted(unreadable))
-
-
-def _items_of(output: Output) -> list[Item]:
-    return [item for _, shard in sorted(output.state().manifest.shards.items()) for item in output.items(shard)]
-
-
-def _labelled(items: list[Item], gt: urls.Location, **reading: Any) -> Sequence[Batch]:
-    from oop_workflows.truth import pair_some, read_truth
-
-    truth = read_truth(gt, **reading)
-    pairing = pair_some(truth, [item.image_id for item in items], [item.url for item in items])
-    if len(absent := pairing.absent):
-        _log.warning(f"{len(absent):,} labelled images, such as {truth.names[absent[0]]}, are not among the images.")
-    return list(label_batches([items[image] for image in pairing.images], truth.select(pairing.labels)))
-
-
-def _pending(folder: CropFolder, batches: Sequence[Batch], tar: bool) -> list[Batch]:
-    """The batches still to cut. Out-of-date crops go first, so that none is removed after being cut again."""
-    present, wanted = folder.indexes(), {folder.index(batch.number, batch.digest): batch for batch in batches}
-    folder.discard(present - wanted.keys())
-    tars = {urls.name(file.url) for file in folder.storage.walk(folder.url)} if tar else set()
-    return [
-        batch
-        for index, batch in wanted.items()
-        if index not in present or (tar and folder.tar_name(batch.number) not in tars)
-    ]
+    if total.problems:
+        advice = ": after `oop run` if they have changed, or with --input if they have moved" if is_run else ""
+        raise IncompleteError(
+            f"{total.problems[min(total.problems)]} Wrote {total.crops:,} crops, but none for "
+            f"{len(total.problems):,} of the images; repeat this command for those{advice}."
+        )
+    return total

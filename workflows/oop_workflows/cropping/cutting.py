@@ -1,29 +1,29 @@
-"""The task that cuts, encodes and commits one batch."""
+"""The tasks that remove a batch's outdated crops, and that cut, encode and commit the missing ones."""
 
+import contextlib
 import io
 import json
 import math
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cv2
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from oop_dist.errors import ImageError
+from oop_dist.decoding import Picture
+from oop_dist.errors import ImageError, NotFoundError, OneFileError
 from oop_dist.output import tables
-from oop_dist.sources.loading import load_images
+from oop_dist.sources.processing import ImageProcessor
 from oop_kernels.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
-from oop_workflows.cropping.crop_batches import Batch
-from oop_workflows.cropping.crop_folder import CropFolder
-from oop_workflows.destinations import streamed, write_files
+from oop_workflows.cropping.crop_batches import Batch, Boxes, Subject
+from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder, Index, Row
+from oop_workflows.destinations import streamed
 
 ENCODINGS = {"jpg": [cv2.IMWRITE_JPEG_QUALITY, 95], "png": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, 90]}
 
-Row = dict[str, Any]
+_Crop = tuple[Row, bytes | None]  # None for a file that is already there
 
 
 class Job(NamedTuple):
@@ -31,66 +31,138 @@ class Job(NamedTuple):
     framing: Framing
     extension: str
     tar: bool
-    ignore_exif: bool
+    decoding: dict[str, Any]
 
 
-class Cut(NamedTuple):
-    crops: int
-    unreadable: list[str]
+class Unit(NamedTuple):
+    batch: Batch
+    indexes: list[str]  # its earlier ones
 
 
-def cut_batch(job: Job, batch: Batch) -> Cut:
-    folder, rows, unreadable = job.folder, list[Row](), list[str]()
+@dataclass
+class Cut:
+    crops: int = 0
+    unreadable: list[str] = field(default_factory=list)  # images that the run knows are gone, or that do not decode
+    problems: dict[str, str] = field(default_factory=dict)  # why each other image could not be read
+
+
+def trim_batch(job: Job, unit: Unit) -> None:
+    """Remove the crops of images that have changed, or have left the batch."""
+    folder, subjects, earlier = job.folder, unit.batch.subjects(), job.folder.read_index(unit.indexes)
+    kept = earlier.only(
+        {name for name, subject in subjects.items() if not subject or earlier.keys.get(name) in ("", subject.key)}
+    )
+    folder.commit(folder.index(unit.batch.number, PARTIAL), kept, unit.indexes)
+    if not job.tar:
+        folder.remove_crops(earlier.files - kept.files)
+
+
+def cut_batch(job: Job, unit: Unit) -> Cut:
+    """Cut the images of a trimmed batch that have no crops yet."""
+    folder, batch, cut, index = job.folder, unit.batch, Cut(), Index({}, {})
+    earlier, subjects, tar_name = folder.read_index(unit.indexes), batch.subjects(), folder.tar_name(batch.number)
+    kept = _TarCrops(folder, tar_name) if job.tar else None
+    earlier = earlier.only({name for name in earlier.keys if not kept or name not in earlier.rows or kept.holds(name)})
+    wanted = {name: s for name, s in subjects.items() if s and earlier.keys.get(name) != s.key}
+    processor = ImageProcessor(folder.storage, lambda: _Decoding(job.framing), **job.decoding)
+    pictures = processor([subject.item for subject in wanted.values()], [subject.boxes for subject in wanted.values()])
+    is_whole = batch.is_whole
+
+    def crops_of(image_id: str) -> Iterator[_Crop]:
+        nonlocal is_whole
+        picture = next(pictures) if (subject := wanted.get(image_id)) else None
+        if subject and isinstance(picture, Picture):
+            index.keys[image_id] = subject.key
+            for crop in _encoded_crops(job, subject, picture):
+                cut.crops += 1
+                yield crop
+        elif image_id in earlier.keys:
+            index.keys[image_id] = earlier.keys[image_id]
+            yield from kept.crops(image_id) if kept else ((row, None) for row in earlier.rows.get(image_id, ()))
+        elif subject and isinstance(picture, ImageError):
+            index.keys[image_id] = subject.key
+            cut.unreadable.append(image_id)
+        elif subject and isinstance(picture, OneFileError):
+            is_whole = False
+            if subject.item.gone:
+                cut.unreadable.append(image_id)
+            else:
+                cut.problems[image_id] = str(picture)
 
     def indexed() -> Iterator[tuple[Row, bytes]]:
-        for row, content in _encoded_crops(job, batch, unreadable):
+        crops = (crop for image_id in subjects for crop in crops_of(image_id))
+        for position, (row, content) in enumerate(crops):
             if job.tar:
                 # WebDataset splits a name at its first dot, so a key cannot hold the image's id.
-                row |= {"file": folder.tar_name(batch.number), "key": f"{batch.number:06d}{len(rows):07d}"}
-            else:
+                row |= {"file": tar_name, "key": f"{batch.number:06d}{position:07d}"}
+            elif content is not None:
                 row["file"] = folder.file_name(row["image_id"], row["number"], row["class"], job.extension)
-            rows.append(row)
-            yield row, content
+            index.rows.setdefault(row["image_id"], []).append(row)
+            if content is not None:
+                yield row, content
 
     if job.tar:
-        _write_tar(job, f"{folder.url}/{folder.tar_name(batch.number)}", indexed())
+        _write_tar(job, f"{folder.url}/{tar_name}", indexed())
     else:
-        files = ((f"{folder.url}/{row['file']}", content) for row, content in indexed())
-        write_files(folder.storage, files, durable=True)  # The index will vouch for them.
-    folder.storage.write(folder.index(batch.number, batch.digest), _encode_index(rows))
-    return Cut(len(rows), unreadable)
+        folder.write_crops((row["file"], content) for row, content in indexed())
+    folder.commit(folder.index(batch.number, batch.digest if is_whole else PARTIAL), index, unit.indexes)
+    if not job.tar:
+        folder.remove_crops(earlier.files - index.files)
+    return cut
 
 
-def _encoded_crops(job: Job, batch: Batch, unreadable: list[str]) -> Iterator[tuple[Row, bytes]]:
-    items = batch.items()
-    unreadable += [item.image_id for item in items if item.gone]
-    items = [item for item in items if not item.gone]
-    position = 0
+class _Decoding:
+    """Only decoding is isolated: an image's crops, unlike its pixels, may be too many to hold."""
 
-    def needed_size(width: int, height: int) -> tuple[int, int]:
+    def __init__(self, framing: Framing) -> None:
+        self._framing = framing
+
+    def working_size(self, boxes: Callable[[tuple[int, int]], Boxes], width: int, height: int) -> tuple[int, int]:
         """Small crops of big photos need only a reduced decode."""
-        if job.framing.size is None:
-            return width, height
-        try:
-            detail = job.framing.detail(job.framing.frames(batch.boxes(items[position], (width, height)).boxes))
-        except OopError:  # Raised again below, where it is not taken for a fault of the image.
-            detail = 1
+        detail = 1.0
+        # An error here would be taken for a fault of the image. It is raised again when the boxes are cut.
+        with contextlib.suppress(OopError):
+            if self._framing.size is not None:
+                detail = self._framing.detail(self._framing.frames(boxes((width, height)).boxes))
         return math.ceil(width * detail), math.ceil(height * detail)
 
-    for item, picture in load_images(job.folder.storage, items, needed_size, ignore_exif=job.ignore_exif):
-        position += 1
-        if isinstance(picture, ImageError):
-            unreadable.append(item.image_id)
-            continue
-        boxes, scores, classes = batch.boxes(item, picture.size)
-        cropper = Cropper(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGR), job.framing, picture.size)
-        for number, (frame, box) in enumerate(zip(job.framing.frames(boxes), boxes.tolist(), strict=True)):
-            row = {"image_id": item.image_id, "class": classes[number], "number": number, "score": scores[number]}
-            row |= zip((*tables.ORIENTED, "turn"), (*box, float(frame[4])), strict=True)
-            is_encoded, content = cv2.imencode(f".{job.extension}", cropper(frame), ENCODINGS[job.extension])
-            if not is_encoded:
-                raise OopError(f"A crop of {item.image_id} is too large for {job.extension}; give a --size.")
-            yield row, content.tobytes()
+    def __call__(self, boxes: object, picture: Picture) -> Picture:
+        return picture
+
+
+def _encoded_crops(job: Job, subject: Subject, picture: Picture) -> Iterator[_Crop]:
+    image_id, (boxes, numbers, scores, classes) = subject.item.image_id, subject.boxes(picture.size)
+    cropper = Cropper(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGR), job.framing, picture.size)
+    for at, (frame, box) in enumerate(zip(job.framing.frames(boxes), boxes.tolist(), strict=True)):
+        row = {"image_id": image_id, "class": classes[at], "number": numbers[at], "score": scores[at]}
+        row |= zip((*tables.ORIENTED, "turn"), (*box, float(frame[4])), strict=True)
+        is_encoded, content = cv2.imencode(f".{job.extension}", cropper(frame), ENCODINGS[job.extension])
+        if not is_encoded:
+            raise OopError(f"A crop of {image_id} is too large for {job.extension}; give a --size.")
+        yield row, content.tobytes()
+
+
+class _TarCrops:
+    """The crops in a batch's earlier tar, if there is one."""
+
+    def __init__(self, folder: CropFolder, name: str) -> None:
+        self._entries: dict[str, list[tuple[Row, tarfile.TarInfo]]] = {}
+        with contextlib.suppress(NotFoundError, tarfile.TarError, ValueError):
+            self._file = folder.storage.open(f"{folder.url}/{name}")
+            members = iter(tarfile.TarFile(fileobj=self._file))
+            found = [(json.loads(self._read(about)), crop) for crop, about in zip(members, members, strict=True)]
+            for row, crop in found:
+                self._entries.setdefault(row["image_id"], []).append((row, crop))
+
+    def holds(self, image_id: str) -> bool:
+        return image_id in self._entries
+
+    def crops(self, image_id: str) -> Iterator[_Crop]:
+        return ((row, self._read(member)) for row, member in self._entries.get(image_id, ()))
+
+    def _read(self, member: tarfile.TarInfo) -> bytes:
+        self._file.seek(member.offset_data)
+        return self._file.read(member.size)
 
 
 def _write_tar(job: Job, url: str, crops: Iterable[tuple[Row, bytes]]) -> None:
@@ -100,16 +172,3 @@ def _write_tar(job: Job, url: str, crops: Iterable[tuple[Row, bytes]]) -> None:
                 member = tarfile.TarInfo(f"{row['key']}.{extension}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
-
-
-def _encode_index(rows: list[Row]) -> bytes:
-    """A label has no score, which is stored as NaN."""
-    columns = {
-        name: tables.string_array([row.get(name) for row in rows]) for name in ("file", "key", "image_id", "class")
-    }
-    for name in ("number", "score", *tables.ORIENTED, "turn"):
-        columns[name] = tables.number_array(np.array([row[name] for row in rows], "i4" if name == "number" else "f4"))
-    pq.write_table(
-        pa.Table.from_arrays(list(columns.values()), list(columns)), content := io.BytesIO(), compression="zstd"
-    )
-    return content.getvalue()

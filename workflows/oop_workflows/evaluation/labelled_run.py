@@ -74,9 +74,9 @@ class LabelledRun:
     def picture(self, label: int) -> Picture | None:
         """The pixels of a labelled image, or None if the run lacks it."""
         for image in np.flatnonzero(self.labels == label):
-            items = self.output.items(self._shards[self._owners[image]])
+            items = self.output.searched_items(self._shards[self._owners[image]])
             [item] = (item for item in items if item.image_id == self.image_ids[image])
-            return load_image(self.output.storage, item, ignore_exif=self.output.settings["ignore_exif"])
+            return load_image(self.output.storage, item, **self.output.decoding)
         return None
 
 

@@ -37,7 +37,7 @@ def geo_images_of_inputs(
 def geo_images_of_items(items: Sequence[Item], storage: Storage, ignore_exif: bool) -> Iterator[GeoImage]:
     """The georeferenced images among these, from their headers."""
     for item, content in fetch_images(storage, items):
-        if not isinstance(content, ImageError):
+        if not isinstance(content, Exception):
             with suppress(ImageError), closing(open_image(content, ignore_exif=ignore_exif)) as image:
                 if image.facts.transform:
                     yield GeoImage(item.image_id, image.size, image.facts.crs, image.facts.transform)

@@ -1,6 +1,5 @@
 """The main job: images in, proposals in Parquet out."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -110,10 +109,11 @@ def run(
         raise UsageError("max-failed is a share, from 0 to 1.")
     if not 0 < image_timeout <= _MAX_TIMEOUT:
         raise UsageError(f"image-timeout must be above 0 and at most {_MAX_TIMEOUT:,} seconds.")
-    inputs, output = _several(inputs), urls.absolute(output)
-    if executor == "auto" and any(urls.protocol(os.fspath(url)) == "memory" for url in (*inputs, output)):
-        executor = "inline"  # no other process can see these files
-    storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
+    inputs, output = urls.several(inputs), urls.absolute(output)
+    storage, execution = (
+        Storage(storage_options),
+        Execution(executor, workers, address, progress).able_to_reach(*inputs, output),
+    )
     settings = load_settings(
         storage,
         preset=preset,
@@ -130,7 +130,7 @@ def run(
         output=output,
         method=Method(settings, ignore_exif, image_timeout, bands=parse_bands(bands)),
         storage=storage,
-        selection=Selection(_several(include), _several(exclude), column),
+        selection=Selection(urls.several(include), urls.several(exclude), column),
         shard_size=shard_size,
         overwrite=overwrite,
         retry_failed=retry_failed,
@@ -145,10 +145,6 @@ def run(
     if complaint := _what_is_left(summary, outcome) or _too_many_failed(outcome, max_failed):
         raise RunError(complaint, summary)
     return summary
-
-
-def _several(values: Any) -> tuple[Any, ...]:
-    return (values,) if isinstance(values, str | os.PathLike) else tuple(values)
 
 
 def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:

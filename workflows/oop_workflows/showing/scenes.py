@@ -8,9 +8,10 @@ import numpy as np
 from oop_dist.decoding import Picture, WorkingSize
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.output import Output, Shard
+from oop_dist.runs.locating import located
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import load_images
-from oop_dist.storage import Storage, urls
+from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import OopError
 from oop_kernels.proposals import Proposals
 from oop_workflows.selection import Best
@@ -33,13 +34,13 @@ class Scene(NamedTuple):
 
 
 def stored_scenes(
-    output: Output, shards: Sequence[Shard], chosen: set[str], best: Best, needed: WorkingSize
+    output: Output, shards: Sequence[Shard], chosen: set[str], best: Best, places: dict[str, File], needed: WorkingSize
 ) -> Iterator[Scene]:
     """The chosen images of a run."""
     for shard in shards:
         found = {row.image_id: (row, best.of(all_)) for row, all_ in output.by_image(shard) if row.image_id in chosen}
-        items = [item for item in output.items(shard) if item.image_id in found]
-        for item, picture in _pictures(output.storage, items, needed, output.settings["ignore_exif"]):
+        items = [located(item, places) for item in output.searched_items(shard) if item.image_id in found]
+        for item, picture in _pictures(output.storage, items, needed, output.decoding):
             row, proposals = found[item.image_id]
             if row.error or isinstance(picture, OopError):
                 yield Scene(item.image_id, None, proposals[:0], row.error or str(picture))
@@ -52,7 +53,7 @@ def stored_scenes(
 def searched_scenes(
     storage: Storage, items: list[Item], ignore_exif: bool, search: Callable[[Picture], Proposals], needed: WorkingSize
 ) -> Iterator[Scene]:
-    for item, picture in _pictures(storage, items, needed, ignore_exif):
+    for item, picture in _pictures(storage, items, needed, {"ignore_exif": ignore_exif}):
         if isinstance(picture, OopError):
             yield Scene(item.image_id, None, Proposals.empty(), str(picture))
         else:
@@ -77,13 +78,13 @@ def labeller(gt: urls.Location, image_ids: list[str], sources: list[str], **read
 
 
 def _pictures(
-    storage: Storage, items: list[Item], needed: WorkingSize, ignore_exif: bool
+    storage: Storage, items: list[Item], needed: WorkingSize, decoding: dict[str, Any]
 ) -> Iterator[tuple[Item, Picture | ImageError | OneFileError]]:
     """An image that has been moved, changed or deleted costs only its own picture."""
     done = 0
     while done < len(items):
         try:
-            for loaded in load_images(storage, items[done:], needed, ignore_exif=ignore_exif):
+            for loaded in load_images(storage, items[done:], needed, **decoding):
                 done += 1
                 yield loaded
         except OneFileError as error:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from oop_dist.decoding import WorkingSize
+from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.executors.progress import Progress
 from oop_dist.output import Output, tables
 from oop_dist.output.totals import unfinished
+from oop_dist.runs.locating import locate
 from oop_dist.sources import list_images
 from oop_dist.sources.file_kinds import is_image
 from oop_dist.storage import Storage, urls
@@ -66,6 +69,7 @@ def show(
     source: urls.Location,
     target: urls.Location,
     *,
+    inputs: urls.Location | Sequence[urls.Location] = (),
     images: str | Iterable[str] | None = None,
     top_k: int = 10,
     min_score: float | None = None,
@@ -96,11 +100,15 @@ def show(
     Args:
         source: the output of `run`; or images, which are searched now with `preset` and the options after it.
         target: a folder for a PNG an image, a `.html` gallery, or a `.png` for a single image.
+        inputs: the run's inputs again, if they have moved, or are web URLs with a user part or query.
         images: the ids to draw; by default the first `limit`, or all if that is 0.
         top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         size: the longest side of a picture.
         maps: for a single image, add the cue maps, the likelihood and some kernels' paths.
         overwrite: replace files that `show` did not write.
+
+    Raises:
+        OopError: if none of the images can be read.
     """
     best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
     if limit < 0 or not 16 <= (_PNG_SIDE if size is None else size) <= _MAX_SIDE:
@@ -113,8 +121,10 @@ def show(
         raise UsageError(
             "A run is drawn as it was searched, so preset, upright, scale, tile and zoom apply only to images."
         )
+    if inputs and not output:
+        raise UsageError("--input says where a run's images are, so it needs a run as the source.")
     if output:
-        subject = _of_run(output, named, limit, best, files)
+        subject = _of_run(output, named, limit, best, files, urls.several(inputs))
     else:
         options = {
             "preset": preset or "learned",
@@ -153,13 +163,14 @@ def show(
         return figure(scene.picture, scene.proposals, scene.labels, proposer, size or _PANEL_SIDE)
 
     def draw(scene: Scene) -> np.ndarray:
-        if scene.picture is None:
-            raise OopError(f"Cannot draw {scene.image_id}: {scene.problem.rstrip('.')}.")
+        assert scene.picture is not None
         if (sheet := steps(scene)) is not None:
             return sheet
         return Canvas(scene.picture, shown_size(*scene.picture.size, long_side)).boxes(scene.proposals, scene.labels)
 
-    scenes = _counted(subject.scenes(needed), count, progress)
+    undrawn: list[str] = []
+    advice = "; if the images have moved, name their new place with --input" if output else ""
+    scenes = _starting_with_a_picture(_counted(subject.scenes(needed), count, progress, undrawn), advice)
     if gt:
         reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
         image_ids, sources = map(list, zip(*subject.everything(), strict=True))
@@ -170,38 +181,38 @@ def show(
 
         summary = f"{count:,} of {subject.total:,} images"
         heading = {"title": urls.name(urls.absolute(source)), "summary": summary, "top_k": top_k, "labelled": bool(gt)}
-        return Shown(url, write_gallery(storage, url, scenes, count, long_side, steps, overwrite, **heading), count)
-    if is_picture:
+        written = write_gallery(storage, url, scenes, count, long_side, steps, overwrite, **heading)
+    elif is_picture:
         (content,) = (encode(draw(scene), "png" if extension == "png" else "jpg") for scene in scenes)
         write_file(storage, url, content)
         return Shown(url, [url], 1, content if extension == "png" else None)
-    return _write_pngs(storage, url, scenes, draw, overwrite)
+    else:
+        written = _write_pngs(storage, url, scenes, draw, overwrite)
+    if undrawn:
+        _log.warning(f"{len(undrawn):,} of the images cannot be drawn, such as {undrawn[0]}.")
+    return Shown(url, written, count - len(undrawn))
 
 
 def _write_pngs(
     storage: Storage, url: str, scenes: Iterable[Scene], draw: Callable[[Scene], np.ndarray], overwrite: bool
-) -> Shown:
-    written, undrawn = [], []
+) -> list[str]:
+    written = []
 
     def pictures() -> Iterator[tuple[str, bytes]]:
         for scene in scenes:
-            if scene.picture is None:
-                undrawn.append(f"{scene.image_id} ({scene.problem.rstrip('.')})")
-            else:
+            if scene.picture is not None:
                 # The image's own extension stays, so that no picture takes the place of a photo.
                 path = f"{safe_path(scene.image_id)}.png"
                 written.append(f"{url}/{path}")
                 yield path, encode(draw(scene), "png")
 
     write_folder(storage, url, pictures(), shared=True, overwrite=overwrite)
-    if undrawn and not written:
-        raise OopError(f"Cannot draw any image, such as {undrawn[0]}.")
-    if undrawn:
-        _log.warning(f"{len(undrawn):,} of the images cannot be drawn, such as {undrawn[0]}.")
-    return Shown(url, written, len(written))
+    return written
 
 
-def _of_run(output: Output, named: list[str], limit: int, best: Best, files: dict[str, Any]) -> _Subject:
+def _of_run(
+    output: Output, named: list[str], limit: int, best: Best, files: dict[str, Any], inputs: Sequence[urls.Location]
+) -> _Subject:
     state = output.state()
     if lack := unfinished(output, state):
         if not state.done:
@@ -224,7 +235,9 @@ def _of_run(output: Output, named: list[str], limit: int, best: Best, files: dic
     def everything() -> Iterator[tuple[str, str]]:
         return (row[:2] for shard in state.finished for row in tables.image_rows(output.images(shard)))
 
-    scenes = functools.partial(stored_scenes, output, shards, set(chosen), best)
+    with Workers(Execution("inline")) as workers:
+        places = locate(output, state, inputs, workers) if inputs else {}
+    scenes = functools.partial(stored_scenes, output, shards, set(chosen), best, places)
     return _Subject(chosen, scenes, everything, state.done, functools.partial(_proposer_of, output, files))
 
 
@@ -263,14 +276,28 @@ def _of_images(
         load_settings(storage, top_k=best.top_k if (best.top_k or 0) > USUAL_TOP_K else None, **options)
     )
     scenes = functools.partial(
-        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture[:2]))
+        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture))
     )
     image_ids = [item.image_id for item in items]
     return _Subject(image_ids, scenes, lambda: [item[:2] for item in every], len(every), lambda: proposer)
 
 
-def _counted(scenes: Iterator[Scene], count: int, shown: bool) -> Iterator[Scene]:
+def _counted(scenes: Iterator[Scene], count: int, shown: bool, undrawn: list[str]) -> Iterator[Scene]:
+    """Shows progress, and adds each scene without a picture to `undrawn`."""
     with Progress("Drawing", count, shown) as bar:
         for scene in scenes:
+            if scene.picture is None:
+                undrawn.append(f"{scene.image_id} ({scene.problem.rstrip('.')})")
             yield scene
             bar.advance()
+
+
+def _starting_with_a_picture(scenes: Iterator[Scene], advice: str) -> Iterator[Scene]:
+    """The same scenes, once one is known to have a picture, so that nothing is written if none has."""
+    first: list[Scene] = []
+    for scene in scenes:
+        first.append(scene)
+        if scene.picture is not None:
+            return itertools.chain(first, scenes)
+    which = first[0].image_id if len(first) == 1 else f"any of {len(first):,} images, such as {first[0].image_id}"
+    raise OopError(f"Cannot draw {which}: {first[0].problem.rstrip('.')}{advice}.")

@@ -10,6 +10,7 @@ from oop_workflows.cli import options, selection_options, truth_options
 def command(
     source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`; with --gt, the images will do.")],
     target: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="Where the crops go.")],
+    inputs: options.InputsAgain = None,
     gt: Annotated[str | None, Option(metavar="PATH", help="Cut these labels' boxes instead of the proposals.")] = None,
     top_k: selection_options.TopK = None,
     min_score: selection_options.MinScore = None,
@@ -40,6 +41,7 @@ def command(
     cropped = crops(
         source,
         target,
+        inputs=inputs or (),
         gt=gt,
         top_k=top_k,
         min_score=min_score,
