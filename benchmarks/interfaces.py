@@ -244,7 +244,7 @@ class Bench:
         reading = cpu(pq.read_table, output, use_threads=False)
         stream = oop_workflows.read_proposals(output).values()
         yield ["`read_proposals`, streamed", cpu(sum, map(len, stream)), "–", "–", reading]
-        for format in "detectron2", "mmdet", "coco", "dota", "yolo-obb", "csv":
+        for format in "detectron2", "mmdet", "coco", "dota", "yolo-obb", "csv", "mat", "cvat", "ultralytics":
             yield [f"`export` {format}", *both("export", "", format=format, gt=dataset), reading]
         yield ["`show`, PNGs", *both("show", "", limit=0), recoding(".png", lambda rgb: [rgb])]
         yield ["`show`, gallery", *both("show", ".html", limit=0), recoding(".jpg", lambda rgb: [rgb])]

@@ -16,12 +16,19 @@ from scipy.io import loadmat
 from oop_dist.output.image_rows import ImageRow
 from oop_kernels import OopError, Proposals, UsageError, geometry
 from oop_workflows import evaluate, export
-from oop_workflows.exporting import lines, to_label_studio, to_yolo
+from oop_workflows.exporting import entries, lines, to_label_studio, to_yolo
 from oop_workflows.exporting.entries import Entry, Options
 
 CLASS = 'größe <"&">: 1'
 FOLDERS = {"cvat": "images", "label-studio": "images", "coco-dataset": "data", "ultralytics": "images"}
 OPTIONS = Options(True, "object", None, {}, "")
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """Every image is then written in parts, as a scene is."""
+    monkeypatch.setattr(entries, "_BLOCK_ROWS", 17)
+    monkeypatch.setattr(lines, "_ROWS_AT_ONCE", 7)
 
 
 def region_corners(region):
@@ -57,8 +64,7 @@ def test_label_studio(album, tmp_path, caplog):
     assert '"/static/deep/caf%C3%A9%20%26%20%22co%22.png"' in (tmp_path / "tasks.json").read_text()
 
 
-def test_pycocotools_reads_the_coco_dataset(album, tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_ROWS_AT_ONCE", 7)
+def test_pycocotools_reads_the_coco_dataset(album, tmp_path):
     exported = export(album.output, tmp_path / "coco.json", "coco-dataset", class_name=CLASS)
     coco = COCO(tmp_path / "coco.json")
     assert len(coco.anns) == exported.proposals and coco.cats[1]["name"] == CLASS

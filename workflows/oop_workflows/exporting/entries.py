@@ -18,6 +18,7 @@ from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.coco import add_images, parse_coco
 from oop_workflows.truth.names import normalise, stem_of
 
+_BLOCK_ROWS = 2**15
 _log = logging.getLogger("oop_workflows")
 
 
@@ -45,6 +46,12 @@ class Entry:
     def size(self) -> tuple[int, int]:
         """Width and height; 0 if the image failed or is not in the run."""
         return (self.row.width, self.row.height) if self.row else (0, 0)
+
+    def blocks(self) -> Iterator["Entry"]:
+        """The same image with a part of its boxes at a time, so that a scene's millions need little more memory."""
+        for start in range(0, len(self.ranks), _BLOCK_ROWS):
+            rows = slice(start, start + _BLOCK_ROWS)
+            yield replace(self, proposals=self.proposals[rows], ranks=self.ranks[rows])
 
     def rectangles(self, oriented: bool) -> np.ndarray:
         """(N, 5) float64 `cx cy w h angle`, as a person would draw them: turned by at most 45° from upright."""

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from PIL import ExifTags, Image
 
@@ -30,7 +29,6 @@ def image_files(
     """
     output, gone = entries.output, list[str]()
     sizes = {entry.image_id: entry.size for entry in entries.without_proposals()}
-    reading: dict[str, Any] = {name: output.settings.get(name) for name in ("ignore_exif", "bands")}
 
     def place(item: Item, size: tuple[int, ...], is_jpeg: bool) -> str:
         if size != sizes[item.image_id]:
@@ -46,13 +44,13 @@ def image_files(
         for item, content in fetch_images(output.storage, items):
             data = content if isinstance(content, bytes) else b""
             is_jpeg = data.startswith(_JPEG_START)
-            if reading["bands"] or not (size := _size_if_plain(data)):
+            if output.decoding["bands"] or not (size := _size_if_plain(data)):
                 unusual[item] = is_jpeg
                 continue
             # Ultralytics may rewrite a JPEG that has another ending, which through a link would change the original.
             can_link = urls.is_local(item.url) and not item.place and (not is_jpeg or data.endswith(_JPEG_END))
             yield place(item, size, is_jpeg), Path(item.url) if can_link else data
-        for item, picture in load_images(output.storage, list(unusual), **reading):
+        for item, picture in load_images(output.storage, list(unusual), **output.decoding):
             if isinstance(picture, ImageError):
                 raise OopError(f"Cannot export the image {item.image_id}: {picture}")
             encoded, kind = io.BytesIO(), "JPEG" if unusual[item] else "PNG"
@@ -61,7 +59,7 @@ def image_files(
 
     with Progress("Exporting images", len(stems), progress) as bar:
         for shard in entries.shards:
-            items = [item for item in output.items(shard) if item.image_id in stems]
+            items = [item for item in output.searched_items(shard) if item.image_id in stems]
             gone += [item.image_id for item in items if item.gone]
             yield from files([item for item in items if not item.gone])
     entries.leave_out(gone, "their files are gone")

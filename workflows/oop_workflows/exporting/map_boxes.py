@@ -4,7 +4,7 @@ pyproj is imported where it is used, so that other exports do not wait for it.
 """
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,8 @@ class MapBoxes(NamedTuple):
 
 def crs_of(entry: Entry) -> str | None:
     """The image's coordinate reference system, if it has one that leads to longitude and latitude, and a transform."""
-    row: Any = entry.row
-    return row.crs if getattr(row, "crs", None) and row.transform and _to_lon_lat(row.crs) else None
+    row = entry.row
+    return row.crs if row and row.crs and row.transform and _to_lon_lat(row.crs) else None
 
 
 def common_crs(systems: set[str]) -> str:
@@ -59,8 +59,8 @@ def locate(entry: Entry, boxes: np.ndarray, in_lon_lat: bool) -> MapBoxes:
     corners, earth = precise_corners(boxes), Geod(ellps="WGS84")
     if not (crs := crs_of(entry)):
         return _long_side_first(corners[:, [0, 1, 2, 3, 0]], boxes[:, 2], boxes[:, 3], *_pixel_headings(boxes))
-    row: Any = entry.row
-    matrix = np.array(row.transform, np.float64).reshape(2, 3)
+    assert entry.row
+    matrix = np.array(entry.row.transform, np.float64).reshape(2, 3)
     corners = corners @ matrix[:, :2].T + matrix[:, 2]
     # The centre, and the middles of two sides that meet.
     points = _lon_lat(crs, (corners[:, [0, 1, 2]] + corners[:, [2, 2, 3]]) / 2)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
@@ -33,14 +34,20 @@ def configuration(entries: Entries, options: Options) -> bytes:
 
 def write_tasks(file: BinaryIO, entries: Entries, options: Options) -> None:
     moved = 0
+
+    def regions(entry: Entry) -> Iterator[bytes]:
+        nonlocal moved
+        for block in entry.blocks():
+            values = _percentages(block.rectangles(bool(options.oriented)), entry.size)
+            moved += int((values[:, :2] > 100).any(axis=1).sum())
+            values[:, :2] = values[:, :2].clip(max=100)
+            yield from lines(*_region_fields(block, values, options.class_name))
+
     file.write(b"[")
     for number, entry in enumerate(entries):
         data = as_json({"image": _address(entry, options), "image_id": entry.image_id})
         file.write(f'{"," * bool(number)}\n{{"data":{data},"predictions":[{{"model_version":"oop","result":'.encode())
-        values = _percentages(entry.rectangles(bool(options.oriented)), entry.size)
-        moved += int((values[:, :2] > 100).any(axis=1).sum())
-        values[:, :2] = values[:, :2].clip(max=100)
-        write_json_list(file, lines(*_region_fields(entry, values, options.class_name)))
+        write_json_list(file, regions(entry))
         file.write(b"}]}")
     file.write(b"\n]\n")
     if moved:

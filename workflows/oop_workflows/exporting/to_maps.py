@@ -15,7 +15,7 @@ from oop_workflows.exporting.lines import Part, as_json, lines, write_json_list
 from oop_workflows.exporting.map_boxes import LON_LAT, MapBoxes, common_crs, crs_of, locate, projjson
 
 GEOJSON_START = rb'\{"type":"FeatureCollection","features":\[\n(\{"type":"Feature","properties":\{"image_id":|\])'
-_ROWS_AT_ONCE, _MOST_BATCHES = 2**16, 2**12
+_GROUP_ROWS, _GROUP_IMAGES = 2**16, 2**12  # A row group ends at either.
 _DEGREE_PLACES = 10  # About 0.01 mm.
 _WKB_POLYGON = np.dtype([("header", "V13"), ("ring", "<f8", (5, 2))])
 _WKB_HEADER = b"\x01" + np.array([3, 1, 5], "<u4").tobytes()  # Little-endian, a polygon, one ring, five points.
@@ -85,7 +85,7 @@ def write_geoparquet(file: BinaryIO, entries: Entries, options: Options) -> None
         waiting, count = [], 0
         for part in _located(entries, options, in_lon_lat=crs == LON_LAT):
             waiting.append(batch(*part))
-            if (count := count + len(waiting[-1])) >= _ROWS_AT_ONCE or len(waiting) >= _MOST_BATCHES:
+            if (count := count + len(waiting[-1])) >= _GROUP_ROWS or len(waiting) >= _GROUP_IMAGES:
                 writer.write_table(pa.Table.from_batches(waiting))
                 waiting, count = [], 0
         if waiting:
@@ -104,16 +104,15 @@ def _survey(entries: Entries) -> tuple[set[str], list[str]]:
 
 
 def _located(entries: Entries, options: Options, in_lon_lat: bool) -> Iterator[tuple[Entry, np.ndarray, MapBoxes]]:
-    """Each entry's boxes in blocks, with their rows in the entry."""
+    """Each block of boxes, the rows of those that have a place on the map, and their places."""
     off_the_earth = 0
     for entry in entries:
-        rectangles = entry.rectangles(bool(options.oriented))
-        for start in range(0, len(rectangles), _ROWS_AT_ONCE):
+        for block in entry.blocks():
             with np.errstate(invalid="ignore"):
-                boxes = locate(entry, rectangles[start : start + _ROWS_AT_ONCE], in_lon_lat)
+                boxes = locate(block, block.rectangles(bool(options.oriented)), in_lon_lat)
             is_valid = np.isfinite(boxes.rings).all(axis=(1, 2)) & np.isfinite(boxes.length)
             off_the_earth += int((~is_valid).sum())
-            yield entry, start + np.flatnonzero(is_valid), MapBoxes(*(column[is_valid] for column in boxes))
+            yield block, np.flatnonzero(is_valid), MapBoxes(*(column[is_valid] for column in boxes))
     if off_the_earth:
         entries.proposals -= off_the_earth
         logging.getLogger("oop_workflows").warning(

@@ -22,12 +22,14 @@ def label_files(entries: Entries, options: Options) -> Iterator[tuple[str, bytes
     """The relative path and the content of each image's label file."""
     changed = 0
     for entry in entries:
-        size = np.maximum(entry.size, 1)
-        exact = entry.corners(bool(options.oriented)) / size
-        accepted = _accepted(exact)
-        changed += int((accepted != exact).any(axis=(1, 2)).sum())
-        shares = accepted.round(max(len(str(size.max())) + 3, 6)).reshape(-1, 8) + 0
-        yield label_path(options.file_of(entry)), b"".join(lines("0 ", *joined(" ", shares.T), "\n"))
+        size, texts = np.maximum(entry.size, 1), list[bytes]()
+        for block in entry.blocks():
+            exact = block.corners(bool(options.oriented)) / size
+            accepted = _accepted(exact)
+            changed += int((accepted != exact).any(axis=(1, 2)).sum())
+            shares = accepted.round(max(len(str(size.max())) + 3, 6)).reshape(-1, 8) + 0
+            texts += lines("0 ", *joined(" ", shares.T), "\n")
+        yield label_path(options.file_of(entry)), b"".join(texts)
     if changed:
         logging.getLogger("oop_workflows").warning(
             f"{changed:,} of the boxes had corners moved, as Ultralytics refuses any that is larger than its image "
