@@ -6,4 +6,5 @@ from .options import Bands as Bands
 from .picture import MAX_PIXELS as MAX_PIXELS
 from .picture import Facts as Facts
 from .picture import Picture as Picture
+from .picture import ScenePicture as ScenePicture
 from .picture import WorkingSize as WorkingSize

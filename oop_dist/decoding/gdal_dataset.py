@@ -36,6 +36,10 @@ class GdalDataset:
         self._opened = contextlib.ExitStack()
         self._dataset: Any = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._dataset is not None
+
     @contextlib.contextmanager
     def use(self) -> Iterator[Any]:
         """The rasterio dataset, which is opened if need be."""

@@ -17,7 +17,7 @@ Content = bytes | RasterFile
 def open_image(
     content: Content, working_size: WorkingSize | None = None, *, ignore_exif: bool = False, bands: Bands | None = None
 ) -> "Photo | Raster":
-    """Read an image's header. The result has `size`, `memory`, `is_scene`, `facts`, `decode()` and `close()`.
+    """Read an image's header. It has `size`, `memory`, `is_scene`, `facts`, `decode`, `source` and `close`.
 
     Args:
         working_size: the least size that will do for a given full size. A JPEG or a scene is then decoded reduced.

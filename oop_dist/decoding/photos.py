@@ -3,7 +3,7 @@
 import contextlib
 import importlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, requir
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
 from oop_kernels.pixels import render
+from oop_kernels.views import ArraySource, ImageSource, Region, Size, View, zoomed_size
 from oop_kernels.visibility import visible_under
 
 # Called directly: `Image.open` applies the process's own pixel limit, and HEIC would have to be registered with it.
@@ -38,7 +39,7 @@ class Photo:
     def __init__(
         self, data: bytes, kind: str, working_size: WorkingSize | None, ignore_exif: bool, bands: Bands | None
     ) -> None:
-        self._data, self._kind, self._bands = data, kind, bands
+        self._data, self._kind, self._ignore_exif, self._bands = data, kind, ignore_exif, bands
         with _as_image_error(kind), no_library_warnings():
             self._image = image = self._open()
             require_whole_size(*image.size)
@@ -56,7 +57,7 @@ class Photo:
         per_pixel = 40 if self._image.has_transparency_data else 20
         return per_pixel * self._image.width * self._image.height + coefficients
 
-    def decode(self) -> Picture:
+    def decode(self, scene_side: int | None = None) -> Picture:
         with _as_image_error(self._kind), self._image:
             samples = self._by_turbojpeg() if self._kind == "JPEG" else None
             samples = self._by_pillow() if samples is None else samples
@@ -70,6 +71,17 @@ class Photo:
         if samples.dtype != np.uint8:
             self.facts = self.facts._replace(stretch=stretch)
         return Picture(self._turn.display(rgb), self.size, None if visible is None else self._turn.display(visible))
+
+    def source(self, first_size: Size) -> ImageSource:
+        """The image for the search. A JPEG is decoded at `first_size`, and larger only if a closer view needs that."""
+        width, height = self._turn.size(*self._image.size)
+        if self._kind != "JPEG" or 2 * first_size[0] > width or 2 * first_size[1] > height:
+            return self.decode().source
+
+        def decode_at(size: Size) -> ArraySource:
+            return ArraySource(*Photo(self._data, self._kind, lambda *_: size, self._ignore_exif, self._bands).decode())
+
+        return _GrowingSource(decode_at, first_size)
 
     def close(self) -> None:
         self._image.close()
@@ -116,6 +128,22 @@ class Photo:
         if (clear_colour := self._image.info.get("transparency")) is not None:
             samples = np.dstack([samples, (samples != clear_colour).any(axis=2) * np.uint16(65535)])
         return samples
+
+
+class _GrowingSource:
+    def __init__(self, decode_at: Callable[[Size], ArraySource], first_size: Size) -> None:
+        self._decode_at, self._decoded = decode_at, decode_at(first_size)
+        self.size = self._decoded.size
+
+    @property
+    def rgb(self) -> np.ndarray:
+        return self._decoded.rgb
+
+    def view(self, region: Region, zoom: float) -> View:
+        width, height = map(min, zoomed_size(*self.size, zoom), self.size)
+        if width > self.rgb.shape[1] or height > self.rgb.shape[0]:
+            self._decoded = self._decode_at((width, height))
+        return self._decoded.view(region, zoom)
 
 
 def _orientation_tag(image: Image.Image) -> object:

@@ -1,12 +1,18 @@
 """What decoding gives: pixels, and the facts that a run records about them."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from oop_dist.decoding.options import Bands
 from oop_dist.errors import ImageError
+from oop_kernels.pixels import resize
+from oop_kernels.views import ArraySource, ImageSource
+
+if TYPE_CHECKING:
+    from oop_dist.decoding.windows import Windows
 
 MAX_PIXELS = 500_000_000  # of an image that is decoded whole
 
@@ -17,6 +23,30 @@ class Picture(NamedTuple):
     rgb: np.ndarray  # (h, w, 3) uint8, perhaps reduced
     size: tuple[int, int]  # full (width, height), as displayed
     visible: np.ndarray | None = None  # (h, w) bool: where boxes may lie; None for everywhere
+
+    @property
+    def source(self) -> ImageSource:
+        """For the search, at the best resolution that there is."""
+        return ArraySource(self.rgb, self.size, self.visible)
+
+    def window(self, x: int, y: int, width: int, height: int, size: tuple[int, int]) -> np.ndarray:
+        """A rectangle of the full-size image, resampled to `size`, at the best resolution that there is."""
+        x_zoom, y_zoom = self.rgb.shape[1] / self.size[0], self.rgb.shape[0] / self.size[1]
+        rows = slice(int(y * y_zoom), math.ceil((y + height) * y_zoom))
+        return resize(self.rgb[rows, int(x * x_zoom) : math.ceil((x + width) * x_zoom)], *size)
+
+
+class ScenePicture(Picture):
+    """A reduced picture of a scene, whose `source` and `window` read the file at full resolution."""
+
+    windows: "Windows"
+
+    @property
+    def source(self) -> ImageSource:
+        return self.windows
+
+    def window(self, x: int, y: int, width: int, height: int, size: tuple[int, int]) -> np.ndarray:
+        return self.windows.read((x, y, x + width, y + height), *size)[0]
 
 
 class Facts(NamedTuple):

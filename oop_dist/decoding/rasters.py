@@ -15,11 +15,12 @@ from oop_dist.decoding.bands import BandReader, Samples
 from oop_dist.decoding.files import WORLD_FILE, GdalFolder, RasterFile
 from oop_dist.decoding.gdal_dataset import GdalDataset
 from oop_dist.decoding.orientation import Orientation
-from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, require_whole_size
+from oop_dist.decoding.picture import Bands, Facts, Picture, ScenePicture, WorkingSize, require_whole_size
 from oop_dist.decoding.windows import Rendering, Windows
 from oop_dist.errors import ImageError
 from oop_kernels.pixels import render
 from oop_kernels.stretch import EIGHT_BITS, Stretch, fit_stretch
+from oop_kernels.views import ImageSource, Size, zoomed_size
 from oop_kernels.visibility import is_alpha, opaque_value, visible_under
 
 SCENE_PIXELS = 25_000_000  # a raster with more is read in windows
@@ -89,13 +90,24 @@ class Raster:
         stretch = None if self._reader.is_8_bit else self._stretch
         return Facts(self._reader.bands, stretch, self._unread_pages, *self._georeference)
 
-    def decode(self) -> Picture:
-        """The whole raster. A scene is reduced to the working size."""
+    def decode(self, scene_side: int | None = None) -> Picture:
+        """The whole raster. A scene is reduced to the working size.
+
+        Args:
+            scene_side: for callers that read a scene through `Picture.window`: the most pixels that its `rgb` may have
+                on a side, or 0 if they have no use for it.
+        """
         if self.is_scene:
             size = self._working_size(*self.size) if self._working_size else self.size
-            require_whole_size(*size)
-            rgb, visible = Windows(self).read((0, 0, *self.size), *size)
-            return Picture(rgb, self.size, visible)
+            if scene_side and max(size) > scene_side:
+                size = zoomed_size(*size, scene_side / max(size))
+            windows, rgb, visible = Windows(self), np.zeros((1, 1, 3), np.uint8), None
+            if scene_side != 0:
+                require_whole_size(*size)
+                rgb, visible = windows.read((0, 0, *self.size), *size)
+            picture = ScenePicture(rgb, self.size, visible)
+            picture.windows = windows
+            return picture
         with self._gdal.use() as dataset:
             colours, valid, alpha = self._reader.read(dataset)
         opaque = None if alpha is None else self._opaque_value(alpha)
@@ -103,6 +115,10 @@ class Raster:
         # On a map, the visible parts are where there is data, not objects.
         rgb, visible, self._stretch = render(colours, valid, shown, cut_out=self._georeference[1] is None)
         return Picture(self.turn.display(rgb), self.size, None if visible is None else self.turn.display(visible))
+
+    def source(self, first_size: Size) -> ImageSource:
+        """The raster for the search."""
+        return Windows(self) if self.is_scene else self.decode().source
 
     def survey(self) -> Rendering:
         """Choose a scene's stretch, and judge its alpha band, from patches spread over it at full resolution."""
@@ -135,7 +151,12 @@ class Raster:
         with self._gdal.use() as dataset:
             return dataset.overviews(1)
 
+    @property
+    def is_open(self) -> bool:
+        return self._gdal.is_open
+
     def close(self) -> None:
+        """Reading again opens the file again."""
         self._gdal.close()
 
     def _opaque_value(self, alpha: np.ndarray) -> float | None:

@@ -62,7 +62,12 @@ class Windows:
         corners = turn.to_stored(*self._raster.stored_size)[:2] @ [region[0::2], region[1::2], [1, 1]]
         start, end, size = corners.min(axis=1), corners.max(axis=1), turn.size(width, height)
         level = max(0, math.floor(math.log2(((end - start) / size).min()) + 0.02))
-        pixels = turn.display(self._resampled(level, start / 2**level, end / 2**level, size))
+        was_open = self._raster.is_open
+        try:
+            pixels = turn.display(self._resampled(level, start / 2**level, end / 2**level, size))
+        finally:
+            if self._raster.is_open and not was_open:  # a picture outlives its file, and nobody else would close it
+                self._raster.close()
         if pixels.shape[2] == 3:
             return pixels, None
         rgb = cv2.cvtColor(cv2.cvtColor(pixels, cv2.COLOR_mRGBA2RGBA), cv2.COLOR_RGBA2RGB)

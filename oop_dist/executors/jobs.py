@@ -61,12 +61,14 @@ class Workers:
         setup: Callable[[Any], Any] | None = None,
         label: str = "Working",
         size: Callable[[U], int] = lambda unit: 1,
+        follow: Callable[[U, R], Sequence[U]] = lambda unit, result: (),
     ) -> Iterator[tuple[U, R]]:
         """Yield `(unit, task(state, unit))` as each finishes. A task may run twice, so it must be harmless to repeat.
 
         Args:
             setup: each worker calls it once, and its tasks get `setup(state)` in place of `state`.
             size: how far a unit moves the progress bar.
+            follow: gives further units for a finished one. They go ahead of those that wait.
 
         Raises:
             IncompleteError: after the other units, if storage kept failing or workers kept dying for some.
@@ -103,6 +105,9 @@ class Workers:
                         failures_in_a_row += not isinstance(error, OneFileError)
                         continue
                     failures_in_a_row = 0
+                    further = follow(unit, result)
+                    waiting.extendleft((new, 0) for new in reversed(further))
+                    bar.extend(sum(map(size, further)))
                     bar.advance(size(unit))
                     yield unit, result
                 # Every worker failing in turn is an outage, which the other units would only wait on too.

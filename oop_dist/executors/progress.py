@@ -38,11 +38,15 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
+    def extend(self, count: int) -> None:
+        """More work has come to light."""
+        self._total += count
+
     def advance(self, count: int = 1) -> None:
-        is_first = not self._done
+        is_first = count and not self._done
         self._done += count
         if self._bar:
-            self._bar.update(self._task, completed=self._done, description=self._figures())
+            self._bar.update(self._task, completed=self._done, total=self._total, description=self._figures())
         elif self._shown and self._done < self._total and (is_first or time.monotonic() - self._logged > _LOG_EVERY):
             self._logged = time.monotonic()
             print(f"{self._label}: {self._figures()}", file=sys.stderr, flush=True)

@@ -23,6 +23,7 @@ RECEIPT_KEY, CONTENTS_KEY = "oop.receipt", "oop.contents"
 
 # Causes for which an image is pending although nobody tried to read it.
 GONE, NOT_NAMED = "no longer there", "not named by the command"
+IN_PARTS = "a scene that is being searched in parts"
 
 
 class Receipt(NamedTuple):

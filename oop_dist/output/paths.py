@@ -15,6 +15,7 @@ READABLE_FORMATS = (1, 2)
 
 _SHARD_FILE = re.compile(r"shard=(\d{6,})/proposals\.parquet|_images/shard=(\d{6,})/images\.parquet")
 _RUN_FILE = re.compile(
+    r"_run/(scenes/\w+/[\w-]+\.npz)|"
     r"_run/((run|progress|snapshot|driver-\w+|manifests/\d+)\.json|lists/\w+\.jsonl\.gz|indexing/[\w-]+\.json\.gz)"
 )
 
@@ -43,6 +44,11 @@ class Layout(NamedTuple):
     def checkpoints(self) -> str:
         """How the name of each part of an unfinished index starts."""
         return f"{self.url}/_run/indexing/"
+
+    @property
+    def scenes(self) -> str:
+        """How the name of each finished part of an unfinished scene starts."""
+        return f"{self.url}/_run/scenes/"
 
     def manifest(self, generation: int) -> str:
         return f"{self.url}/_run/manifests/{generation:06d}.json"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from oop_dist.executors.progress import duration
 from oop_dist.output import Output, Shard, State, heartbeat
-from oop_dist.output.commits import GONE, NOT_NAMED
+from oop_dist.output.commits import GONE, IN_PARTS, NOT_NAMED
 from oop_dist.storage import urls
 
 MOST_NAMED = 1000
@@ -198,7 +198,7 @@ def _why_pending(state: State) -> tuple[dict[str, int], dict[str, str]]:
         else:
             for cause, ids in receipt.pending.items():
                 counts[cause] += len(ids)
-                if cause not in (GONE, NOT_NAMED):
+                if cause not in (GONE, IN_PARTS, NOT_NAMED):
                     blocked |= dict.fromkeys(ids[: MOST_NAMED - len(blocked)], cause)
     return dict((+counts).most_common()), blocked
 

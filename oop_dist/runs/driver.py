@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 from oop_dist.errors import IncompleteError, StorageError
 from oop_dist.executors.jobs import Execution, Workers, run_job
 from oop_dist.output import Output, commits, heartbeat
-from oop_dist.output.commits import Commit, State
+from oop_dist.output.commits import IN_PARTS, Commit, State
 from oop_dist.output.manifest import Generation, Manifest
 from oop_dist.output.paths import Layout
-from oop_dist.runs import batching, claiming, upgrading
-from oop_dist.runs.batching import Batch
+from oop_dist.runs import batching, claiming, scenes, upgrading
+from oop_dist.runs.batching import Batch, Work
 from oop_dist.runs.indexing import Rules
 from oop_dist.runs.method import Method
 from oop_dist.runs.planning import Changes, Part, Planner
+from oop_dist.runs.scenes import Scene
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.listing import Listing, list_inputs, no_images
 from oop_dist.storage import Storage, urls
@@ -72,21 +73,42 @@ def run(request: Request, execution: Execution) -> Outcome:
         show_life = functools.cache(lambda: stack.enter_context(heartbeat.beating(request.storage, layout)))
         planned = plan(request, workers, show_life)
         output, state, computed, problem = planned.output, planned.state, 0, ""
+        met_scenes: dict[Scene, int] = {}
         if pending := batching.pending_work(output, state, planned.parts):
             if execution.kind in ("ray", "dask") and not execution.joins_cluster and not request.method.proposer:
                 _compile_aloud(request.method)
             progress = commits.ProgressFile(output.storage, output.layout, state.commits)
             shared = output, request.method, state.manifest.generation, time.time()
-            batches = batching.batches(output, state, pending, workers.slots())
             options: dict[str, Any] = {"setup": _start_worker, "label": "Images", "size": batching.size}
+
+            def process(shards: list[Work]) -> None:
+                nonlocal computed
+                batches = batching.batches(output, state, shards, workers.slots())
+                for _, (done, met) in workers.map(_process, batches, shared, **options):
+                    progress.add(done)
+                    met_scenes.update(met)
+                    computed += sum(commit.receipt.computed for commit in done.values())
+
             try:
                 upgrading.add_image_columns(output, state, workers)
-                for _, done in workers.map(_process, batches, shared, **options):
-                    progress.add(done)
-                    computed += sum(commit.receipt.computed for commit in done.values())
+                process(pending)
+                # A scene stays pending in its shard until all workers have searched it together.
+                if waiting := {
+                    scene: n
+                    for scene, n in met_scenes.items()
+                    if IN_PARTS in (progress.commits[n].receipt.pending or ())
+                }:
+                    progress.save()
+                    try:
+                        scenes.search_scenes(workers, output, request.method, list(waiting))
+                    except IncompleteError as error:  # The scenes that were finished are still published.
+                        problem = str(error)
+                    numbers = set(waiting.values())
+                    process([work._replace(has_files=True) for work in pending if work.shard.number in numbers])
             except IncompleteError as error:
                 problem = str(error)
             state = _read_back(output, progress.commits, problem)
+    scenes.remove_parts(output, state, met_scenes)
     if not state.cache_is_current:
         commits.ProgressFile(output.storage, output.layout, state.commits).save()
     state.manifest.save_snapshot(output.storage, output.layout, output.run_id)
@@ -228,5 +250,5 @@ def _start_worker(shared: tuple[Output, Method, int, float]) -> Any:
     return ShardWorker(*shared)
 
 
-def _process(worker: Any, batch: Batch) -> dict[int, Commit]:
+def _process(worker: Any, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
     return worker.process(batch)

@@ -28,7 +28,9 @@ class Method:
 
     def build(self) -> Any:
         if self.proposer:
-            return self.proposer(self.settings)
+            from oop_dist.runs.stand_in import StandIn
+
+            return StandIn(self.proposer(self.settings))
         from oop_dist.executors.warmup import warm_proposer
 
         return warm_proposer(self.settings)

@@ -4,7 +4,7 @@ import contextlib
 import math
 from typing import NamedTuple
 
-from oop_dist.decoding import Content, Facts, open_image
+from oop_dist.decoding import Content, Facts, RasterFile, open_image
 from oop_dist.executors import budget
 from oop_dist.executors.watchdog import exit_after
 from oop_dist.output.rounding import rounded
@@ -12,7 +12,7 @@ from oop_dist.runs.method import Method
 from oop_dist.sources.processing import PIXELS_PER_TIMEOUT
 from oop_kernels.proposals import Proposals
 
-_VIEWS_PER_TIMEOUT, _PIXELS_PER_VIEW = 64, 250_000
+_VIEWS_PER_TIMEOUT = 64
 
 
 class Found(NamedTuple):
@@ -20,31 +20,34 @@ class Found(NamedTuple):
     height: int
     proposals: Proposals
     facts: Facts
-    n_views: int = 1
+    n_views: int
 
 
 class Searcher:
     def __init__(self, method: Method) -> None:
         self._method = method
         self._proposer = method.build()
-        self._scale = method.settings.effective_scale
 
-    def __call__(self, content: Content) -> Found:
-        """Raises `ImageError`, and ends the process if the image takes too long."""
-        method, timeout = self._method, self._method.timeout
-        with exit_after(timeout):
-            image = open_image(content, self._proposer.working_size, ignore_exif=method.ignore_exif, bands=method.bands)
-        allowed = timeout and timeout * self._allowances(*image.size)
-        with contextlib.closing(image), budget.PIXELS.reserve(image.memory), exit_after(allowed):
-            proposals = self._proposer(*image.decode()[:2])
-            return Found(*image.size, rounded(proposals, *image.size), image.facts)
+    def __call__(self, content: Content) -> Found | None:
+        """None for a scene in a file of its own, which all workers search together. A slow image ends the process.
 
-    def _allowances(self, width: int, height: int) -> float:
-        """How many timeouts an image is worth: more for many pixels to decode, or many tiles to search."""
-        tile, views = self._method.settings.tile, 1.0
-        if tile:
-            from oop_kernels.tiling import TILE_OVERLAP
+        Raises:
+            ImageError: if the image cannot be decoded.
+            UsageError: before it is decoded, if the settings mean absurd work for it.
+        """
+        method, proposer = self._method, self._proposer
+        with exit_after(method.timeout):
+            image = open_image(content, proposer.working_size, ignore_exif=method.ignore_exif, bands=method.bands)
+        with contextlib.closing(image):
+            cost = proposer.cost(image.size)
+            if image.is_scene and isinstance(content, RasterFile):
+                return None
+            allowed = time_allowed(method.timeout, math.prod(image.size), cost.work)
+            with budget.PIXELS.reserve(image.memory + cost.memory), exit_after(allowed):
+                proposals, views = proposer.search_image(image.source(proposer.first_size(*image.size)))
+                return Found(*image.size, rounded(proposals, *image.size), image.facts, views)
 
-            tiles = math.ceil(width / ((1 - TILE_OVERLAP) * tile)) * math.ceil(height / ((1 - TILE_OVERLAP) * tile))
-            views += tiles * max(1, (tile * self._scale) ** 2 / _PIXELS_PER_VIEW)
-        return max(1, width * height / PIXELS_PER_TIMEOUT, views / _VIEWS_PER_TIMEOUT)
+
+def time_allowed(timeout: float | None, pixels: float = 0, views: float = 0) -> float | None:
+    """The timeout, raised for many pixels to decode or many views to search."""
+    return timeout and timeout * max(1, pixels / PIXELS_PER_TIMEOUT, views / _VIEWS_PER_TIMEOUT)

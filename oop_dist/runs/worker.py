@@ -6,18 +6,20 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from oop_dist.decoding import Content
+from oop_dist.decoding import Content, RasterFile
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors.isolation import Isolated
 from oop_dist.executors.task import is_after_loss
 from oop_dist.output import Output
-from oop_dist.output.commits import GONE, NOT_NAMED, Commit
+from oop_dist.output.commits import GONE, IN_PARTS, NOT_NAMED, Commit
 from oop_dist.output.image_rows import ImageRow
 from oop_dist.output.tables import Result
 from oop_dist.runs import publishing
 from oop_dist.runs.batching import Batch, Work
 from oop_dist.runs.method import Method
 from oop_dist.runs.publishing import Stored
+from oop_dist.runs.scene_parts import finished_scene
+from oop_dist.runs.scenes import Scene
 from oop_dist.runs.searching import Searcher
 from oop_dist.sources import checksums
 from oop_dist.sources.bad_objects import cause_of
@@ -35,6 +37,7 @@ class _Draft:
         self.shard, self.computed = work.shard, 0
         self.found: dict[str, Stored] = {}
         self.pending: dict[str, str] = {}
+        self.scenes: list[Scene] = []
         self.to_read: list[Item] = []
         earlier = publishing.earlier_results(output, work.shard) if has_files else {}
         private = {url: url for url in work.part.private_urls}
@@ -75,8 +78,12 @@ class ShardWorker:
         # Built when the first image needs it, so that the kernels load while the next ones are on their way.
         self._search = Isolated(functools.partial(Searcher, method))
 
-    def process(self, batch: Batch) -> dict[int, Commit]:
-        """One stream of reads runs ahead through the whole batch, and writes follow behind."""
+    def process(self, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
+        """Each shard's commit, and the scenes that it met with their shards' numbers.
+
+        One stream of reads runs ahead through the whole batch, and writes follow behind.
+        """
+        scenes: dict[Scene, int] = {}
         is_retry, writes = is_after_loss(), {}  # The lost worker may have published some of the batch.
         with ThreadPoolExecutor(8) as threads:
             drafts = list(threads.map(lambda work: _Draft(self._output, work, work.has_files or is_retry), batch))
@@ -89,9 +96,10 @@ class ShardWorker:
                             draft.found[item.image_id] = self._process_image(draft, item, content)
                         except OneFileError as error:
                             draft.pending[item.image_id] = cause_of(error, item.url)
+                    scenes |= dict.fromkeys(draft.scenes, draft.shard.number)
                     writes[draft.shard.number] = threads.submit(self._publish, draft)
                 next(contents, None)  # lets it keep its place in an archive
-        return {number: write.result() for number, write in writes.items()}
+        return {number: write.result() for number, write in writes.items()}, scenes
 
     def _process_image(self, draft: _Draft, item: Item, content: Content | ImageError | OneFileError) -> Stored:
         """Raises `OneFileError` for an image that must stay pending."""
@@ -102,16 +110,21 @@ class ShardWorker:
             checksum = checksums.checksum_of(content)
             if stored := draft.reusable(item, content, checksum):
                 return _carried_over(stored, item, checksum)
-        result = self._result(item, content)
+        result = self._result(draft, item, content)
         draft.computed += 1
         return Stored(item.revision, checksum, result)
 
-    def _result(self, item: Item, content: Content | ImageError) -> Result:
+    def _result(self, draft: _Draft, item: Item, content: Content | ImageError) -> Result:
         began, names = time.perf_counter(), (item.image_id, _source(item), item.sample_key)
         try:
             if isinstance(content, ImageError):
                 raise content
-            found = self._search(content)
+            if not (found := self._search(content)):
+                assert isinstance(content, RasterFile)
+                draft.scenes.append(scene := Scene.of(self._output, item, content.size))
+                if not (finished := finished_scene(self._output, scene)):
+                    raise OneFileError(IN_PARTS)
+                found, began = finished[0], began - finished[1]
         except (ImageError, UsageError) as error:
             fault = error if isinstance(error, ImageError) else ImageError("unsupported", str(error))
             row = ImageRow(*names, "failed", urls.printable(str(fault)), 0, 0, 0, time.perf_counter() - began)

@@ -58,6 +58,7 @@ def load_images(
     *,
     ignore_exif: bool = False,
     bands: Bands | None = None,
+    scene_side: int | None = None,
 ) -> Iterator[tuple[Item, Picture | ImageError]]:
     """Each item with its pixels or its fault, in order. A picture's memory is reserved until the next is asked for."""
     for item, content in fetch_images(storage, items):
@@ -67,7 +68,7 @@ def load_images(
             image = open_image(content, working_size, ignore_exif=ignore_exif, bands=bands)
             with budget.PIXELS.reserve(image.memory):
                 with contextlib.closing(image):
-                    picture = image.decode()
+                    picture = image.decode(scene_side)
                 yield item, picture
         except ImageError as error:
             yield item, error
@@ -80,9 +81,12 @@ def load_image(
     *,
     ignore_exif: bool = False,
     bands: Bands | None = None,
+    scene_side: int | None = None,
 ) -> Picture:
     """One item's pixels. Raises an `ImageError` that names it."""
-    ((_, picture),) = load_images(storage, [item], working_size, ignore_exif=ignore_exif, bands=bands)
+    ((_, picture),) = load_images(
+        storage, [item], working_size, ignore_exif=ignore_exif, bands=bands, scene_side=scene_side
+    )
     if isinstance(picture, ImageError):
         raise ImageError(picture.cause, f"{item.image_id}: {picture.detail}")
     return picture

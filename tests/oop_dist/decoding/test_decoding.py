@@ -180,3 +180,10 @@ def test_heic():
 def test_a_jpeg_of_12_bits_is_unsupported():
     data = encoded(PHOTO, "JPEG")
     assert cause_of(data.replace(b"\xff\xc0\0\x11\x08", b"\xff\xc1\0\x11\x0c")) == "unsupported"
+
+
+def test_a_jpeg_is_decoded_larger_only_for_a_closer_view():
+    data = encoded(photo(1600, 800), "JPEG")
+    source = open_image(data).source((400, 200))
+    assert source.view((0, 0, 1600, 800), 0.25).rgb.shape == source.rgb.shape == (200, 400, 3)
+    assert np.array_equal(source.view((100, 100, 300, 200), 1).rgb, decode(data).rgb[100:200, 100:300])

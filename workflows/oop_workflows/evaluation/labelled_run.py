@@ -76,7 +76,7 @@ class LabelledRun:
         for image in np.flatnonzero(self.labels == label):
             items = self.output.searched_items(self._shards[self._owners[image]])
             [item] = (item for item in items if item.image_id == self.image_ids[image])
-            return load_image(self.output.storage, item, **self.output.decoding)
+            return load_image(self.output.storage, item, scene_side=0, **self.output.decoding)
         return None
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from oop_dist.decoding import Picture
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
-from oop_kernels.pixels import resize
 from oop_workflows.evaluation.eval_result import Evaluation
 from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.other_methods import LabelledTable
@@ -34,8 +33,7 @@ class _Drawing(NamedTuple):
 def render_report(evaluation: Evaluation, sources: Sequence[LabelledRun | LabelledTable]) -> str:
     runs = [source for source in sources if isinstance(source, LabelledRun)]
     drawings = [
-        [_draw(miss, _picture(source, miss, runs)) for miss in result.tally.misses]
-        for result, source in zip(evaluation.runs, sources, strict=True)
+        _drawings(result.tally.misses, source, runs) for result, source in zip(evaluation.runs, sources, strict=True)
     ]
     most = max(result.tally.most_proposals for result in evaluation.runs)
     environment = jinja2.Environment(
@@ -52,9 +50,18 @@ def render_report(evaluation: Evaluation, sources: Sequence[LabelledRun | Labell
     )
 
 
-def _picture(source: LabelledRun | LabelledTable, miss: Miss, runs: list[LabelledRun]) -> Picture | None:
+def _drawings(misses: list[Miss], source: LabelledRun | LabelledTable, runs: list[LabelledRun]) -> list[_Drawing]:
+    """Each image is read once, and one at a time."""
+    drawn: dict[int, _Drawing] = {}
+    for image_id in dict.fromkeys(miss.image_id for miss in misses):
+        picture = _picture(source, image_id, runs)
+        drawn |= {place: _draw(miss, picture) for place, miss in enumerate(misses) if miss.image_id == image_id}
+    return [drawn[place] for place in sorted(drawn)]
+
+
+def _picture(source: LabelledRun | LabelledTable, image_id: str, runs: list[LabelledRun]) -> Picture | None:
     """A table of boxes has no pixels, so it borrows them from a run beside it."""
-    [label] = source.labels[source.image_ids == miss.image_id]
+    [label] = source.labels[source.image_ids == image_id]
     for run in runs:
         try:
             if picture := run.picture(label):
@@ -73,7 +80,7 @@ def _draw(miss: Miss, picture: Picture | None) -> _Drawing:
     (width, height), jpeg = sides.tolist(), None
     if picture:
         shrink = min(_SIDE / max(width, height), 1)
-        shown = resize(picture.rgb[y : y + height, x : x + width], *(max(round(side * shrink), 1) for side in sides))
+        shown = picture.window(x, y, width, height, (max(round(width * shrink), 1), max(round(height * shrink), 1)))
         jpeg = cv2.imencode(".jpg", cv2.cvtColor(shown, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()
     return _Drawing(miss, (x, y, width, height), jpeg, truth, _corners(miss.proposal) if miss.proposal else None)
 

@@ -10,6 +10,7 @@ from oop_kernels.precision import PrecisionStats
 from oop_workflows.truth import Geometry, GroundTruth, Objects
 
 MISSES_KEPT = 12
+_LARGE_PIXELS, _MISSES_A_LARGE_IMAGE = 16_000_000, 4
 # COCO's bounds, on the mask's area where there is one.
 SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
 TILTS = {"0-5°": 0, "5-15°": 5, "15-30°": 15, "30-45°": 30}
@@ -26,8 +27,9 @@ class Candidates(NamedTuple):
 
 
 class Miss(NamedTuple):
-    """The worst covered object of an image, and the proposal nearest to it. Sorts worst, then largest, first."""
+    """A badly covered object, and the proposal nearest to it. Sorts by turn, and then worst and largest first."""
 
+    turn: int  # 0 for an image's worst miss, or for the worst few of a large image; and so on
     iou: float
     negative_area: float
     image_id: str
@@ -114,9 +116,14 @@ def _worst_misses(
     owners = np.repeat(np.arange(len(truth)), truth.counts)
     missed = np.flatnonzero((best < 0.5) & (objects.areas > 0) & (spans[:, 1] > spans[:, 0])[owners])
     missed = missed[np.lexsort((-objects.areas[missed], best[missed]))]
-    worst_of_image = missed[np.sort(np.unique(owners[missed], return_index=True)[1])]
+    by_image = np.argsort(owners[missed], kind="stable")
+    grouped, turns = owners[missed][by_image], np.empty(len(missed), int)
+    a_turn = np.where(truth.sizes.prod(axis=1, dtype=float) > _LARGE_PIXELS, _MISSES_A_LARGE_IMAGE, 1)
+    turns[by_image] = (np.arange(len(missed)) - np.searchsorted(grouped, grouped)) // a_turn[grouped]
+    kept = np.argsort(turns, kind="stable")[:MISSES_KEPT]
     return [
         Miss(
+            int(turn),
             float(best[row]),
             -float(objects.areas[row]),
             image_ids[owners[row]],
@@ -125,5 +132,5 @@ def _worst_misses(
             rank := int(overlaps.nearest[row]),
             proposals[spans[owners[row], 0] + rank].tolist() if rank >= 0 else None,
         )
-        for row in worst_of_image[:MISSES_KEPT]
+        for row, turn in zip(missed[kept], turns[kept], strict=True)
     ]

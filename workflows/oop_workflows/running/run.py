@@ -10,7 +10,7 @@ from oop_dist.decoding.options import parse_bands
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.executors.progress import duration
-from oop_dist.output.commits import GONE, NOT_NAMED
+from oop_dist.output.commits import GONE, IN_PARTS, NOT_NAMED
 from oop_dist.output.totals import Status, failed_shares, first_few
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
@@ -155,7 +155,7 @@ def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:
         return f"{outcome.problem} Repeat the command to finish the run."
     causes, reasons = summary.pending_by_cause, []
     if summary.blocked:
-        count = sum(count for cause, count in causes.items() if cause not in (GONE, NOT_NAMED))
+        count = sum(count for cause, count in causes.items() if cause not in (GONE, IN_PARTS, NOT_NAMED))
         image_id, cause = next(iter(summary.blocked.items()))
         reasons.append(
             f"{count:,} of its images cannot be read, such as {image_id} ({cause}); repeat the command when they can, "

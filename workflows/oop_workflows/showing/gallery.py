@@ -3,21 +3,23 @@
 import base64
 import itertools
 from collections.abc import Callable, Iterator
-from importlib import resources
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
 import numpy as np
 
+from oop_dist.decoding import Picture
 from oop_dist.storage import Storage, urls
 from oop_kernels import geometry
 from oop_kernels.pixels import resize
 from oop_workflows.destinations import file_destination, streamed
+from oop_workflows.showing.details import TILE, Tile, detail_tiles
 from oop_workflows.showing.drawing import LABEL_COLOUR, RANK_COLOURS, encode, shown_size
 from oop_workflows.showing.scenes import Scene
 
 IMAGES_A_PAGE = 100
+_TILES_A_PAGE = 4000  # of detail, at about 20 kB each
 _GALLERY_START = rb"<!doctype html>.*<title>Proposals: .*color-scheme: dark"
 
 
@@ -32,15 +34,16 @@ def write_gallery(
     **heading: Any,
 ) -> list[str]:
     """Write `url`, and further numbered pages beside it if there are many images. Returns the pages."""
-    source = (resources.files("oop_workflows.showing") / "gallery.html.jinja").read_text("utf-8")
-    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.PackageLoader(__package__, ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template, tiles = environment.get_template("gallery.html.jinja"), _TILES_A_PAGE // min(count or 1, IMAGES_A_PAGE)
     stem, _, extension = url.rpartition(".")
     pages = [url, *(f"{stem}-{page + 1}.{extension}" for page in range(1, -(-count // IMAGES_A_PAGE)))]
     for page in pages:
         file_destination(storage, page, "gallery", _GALLERY_START, overwrite=overwrite)
     links = [quote(urls.name(page)) for page in pages]
     for number, page in enumerate(pages):
-        cards = (_card(scene, long_side, figure(scene)) for scene in itertools.islice(scenes, IMAGES_A_PAGE))
+        cards = (_card(scene, long_side, figure(scene), tiles) for scene in itertools.islice(scenes, IMAGES_A_PAGE))
         text = template.generate(
             cards=cards, links=links, page=number, colours=RANK_COLOURS, green=LABEL_COLOUR, **heading
         )
@@ -49,19 +52,30 @@ def write_gallery(
     return pages
 
 
-def _card(scene: Scene, long_side: int, figure: np.ndarray | None) -> dict[str, Any]:
+def _card(scene: Scene, long_side: int, figure: np.ndarray | None, most_tiles: int) -> dict[str, Any]:
     if scene.picture is None:
         return {"name": scene.image_id, "problem": scene.problem}
+    size = shown_size(*scene.picture.size, long_side)
+    boxes = np.concatenate([scene.proposals.boxes, scene.labels.boxes])
+    tiles, detailed = detail_tiles(boxes, scene.picture.size, size[0], most_tiles)
     return {
+        "tiles": (_tile(scene.picture, tile) for tile in tiles),
+        "detailed": detailed if detailed < len(boxes) else None,
         "name": scene.image_id,
         "size": scene.picture.size,
-        "photo": _data_url(resize(scene.picture.rgb, *shown_size(*scene.picture.size, long_side))),
+        "photo": _data_url(resize(scene.picture.rgb, *size)),
         "proposals": list(
             enumerate(zip(_outlines(scene.proposals.boxes), scene.proposals.scores.tolist(), strict=True))
         ),
         "labels": list(zip(_outlines(scene.labels.boxes), scene.labels.classes, strict=True)),
         "figure": None if figure is None else _data_url(figure),
     }
+
+
+def _tile(picture: Picture, tile: Tile) -> tuple[int, int, int, int, str]:
+    step, x, y = tile
+    width, height = min(TILE * step, picture.size[0] - x), min(TILE * step, picture.size[1] - y)
+    return x, y, width, height, _data_url(picture.window(x, y, width, height, (-(-width // step), -(-height // step))))
 
 
 def _outlines(boxes: np.ndarray) -> list[str]:

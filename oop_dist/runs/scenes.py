@@ -1,0 +1,68 @@
+"""Sharing the search of large rasters among all workers. The driver only hands out parts; see `scene_search`."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from oop_dist.executors.jobs import Workers
+from oop_dist.output import Output, State, manifest
+from oop_dist.runs import claiming
+from oop_dist.runs.method import Method
+from oop_dist.sources.items import Item
+
+
+class Scene(NamedTuple):
+    key: str  # names the folder of its parts, and changes with the run, the settings and the file
+    url: str
+    size: int  # bytes
+
+    @classmethod
+    def of(cls, output: Output, item: Item, size: int) -> Self:
+        return cls(manifest.digest([output.run_id, output.fingerprint, item.image_id, item.revision]), item.url, size)
+
+
+class Part(NamedTuple):
+    """A task: some views to search, or else a block of the reduced copy. One without a name finds the next parts."""
+
+    scene: Scene
+    name: str = ""
+    views: tuple[Any, ...] = ()
+    place: tuple[int, int] = (0, 0)
+
+
+def search_scenes(workers: Workers, output: Output, method: Method, scenes: Sequence[Scene]) -> None:
+    """Leave each scene's result, or its fault, among its parts. Raises `IncompleteError` as `Workers.map` does."""
+    unfinished: collections.Counter[Scene] = collections.Counter()
+
+    def follow(part: Part, following: list[Part]) -> list[Part]:
+        if not part.name:
+            unfinished[part.scene] = len(following)
+            return following
+        unfinished[part.scene] -= 1
+        return [] if unfinished[part.scene] else [Part(part.scene)]
+
+    first = [Part(scene) for scene in scenes]
+    options: dict[str, Any] = {"setup": _start_worker, "follow": follow, "label": "Views of scenes", "size": _size}
+    collections.deque(workers.map(_do, first, (output, method), **options), maxlen=0)
+
+
+def remove_parts(output: Output, state: State, shard_numbers: dict[Scene, int]) -> None:
+    """Remove the parts of scenes that are now in their shards; and all parts, once nothing is pending."""
+    pending = {shard.number for shard in state.pending}
+    folders = tuple(f"{output.layout.scenes}{scene.key}/" for scene, n in shard_numbers.items() if n not in pending)
+    done = [url for url in state.files if url.startswith(folders if pending else output.layout.scenes)]
+    claiming.remove(output.storage, output.layout, done)
+
+
+def _size(part: Part) -> int:
+    return len(part.views) or bool(part.name)
+
+
+def _start_worker(shared: tuple[Output, Method]) -> Any:
+    from oop_dist.runs.scene_search import SceneWorker
+
+    return SceneWorker(*shared)
+
+
+def _do(worker: Any, part: Part) -> list[Part]:
+    return worker(part)
