@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from oop_dist.decoding import Content, Picture, open_image
+from oop_dist.decoding.photos import Photo
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors import budget
 from oop_dist.executors.isolation import Isolated
@@ -14,6 +16,9 @@ from oop_dist.executors.watchdog import exit_after
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import Storage
+
+if TYPE_CHECKING:
+    from oop_kernels.views import ImageSource
 
 R = TypeVar("R", covariant=True)
 
@@ -32,6 +37,19 @@ class PictureWork(Protocol[R]):
     def __call__(self, extra: Any, picture: Picture, /) -> R: ...
 
 
+class SourceWork(ABC, Generic[R]):
+    """Like `PictureWork`, for work that reads an image view by view. A scene is then never in memory as a whole."""
+
+    @abstractmethod
+    def working_size(self, extra: Any, width: int, height: int, /) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def __call__(self, extra: Any, source: "ImageSource", /) -> R: ...
+
+
+ImageWork = PictureWork[R] | SourceWork[R]
+
+
 class ImageProcessor(Generic[R]):
     """Fetches, decodes and works on images, inside a task. Build one in a job's `setup`.
 
@@ -42,7 +60,7 @@ class ImageProcessor(Generic[R]):
     """
 
     def __init__(
-        self, storage: Storage, build: Callable[[], PictureWork[R]], timeout: float = TIMEOUT, **decoding: Any
+        self, storage: Storage, build: Callable[[], ImageWork[R]], timeout: float = TIMEOUT, **decoding: Any
     ) -> None:
         self._storage = storage
         self._isolated: Isolated[R] = Isolated(lambda: functools.partial(_process, build(), timeout, decoding))
@@ -61,7 +79,7 @@ def map_images(
     storage: Storage,
     items: Sequence[Item],
     extras: Sequence[Any],
-    build: Callable[[], PictureWork[R]],
+    build: Callable[[], ImageWork[R]],
     *,
     label: str,
     **options: Any,
@@ -95,12 +113,19 @@ def _map_batch(processor: ImageProcessor[R], batch: tuple[int, Sequence[Item], S
     return results
 
 
-def _process(work: PictureWork[R], timeout: float, decoding: dict[str, Any], content: Content, extra: Any) -> R:
+def _process(work: ImageWork[R], timeout: float, decoding: dict[str, Any], content: Content, extra: Any) -> R:
+    # These load OpenCV and Numba, which only a worker needs.
+    from oop_dist.decoding.windows import Windows
+    from oop_kernels.views import ArraySource
+
     with exit_after(timeout):
         image = open_image(content, functools.partial(work.working_size, extra), **decoding)
     allowed = timeout * max(1, image.size[0] * image.size[1] / PIXELS_PER_TIMEOUT)
     with budget.PIXELS.reserve(image.memory):
+        if isinstance(work, SourceWork) and not isinstance(image, Photo) and image.is_scene:
+            with contextlib.closing(image), exit_after(_TIMEOUTS_FOR_WORK * allowed):
+                return work(extra, Windows(image))
         with contextlib.closing(image), exit_after(allowed):
             picture = image.decode()
         with exit_after(_TIMEOUTS_FOR_WORK * allowed):
-            return work(extra, picture)
+            return work(extra, ArraySource(*picture)) if isinstance(work, SourceWork) else work(extra, picture)

@@ -3,7 +3,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import rasterio
 
+from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.settings import Settings
 from oop_kernels.views import ArraySource
@@ -12,6 +15,7 @@ from oop_workflows.training.labelling import PhotoLabeller, ask_teacher, cached
 from oop_workflows.training.object_outlines import Kind, Outline, inside_box, trace, upright_boxes
 from oop_workflows.training.photo_store import PhotoStore
 from oop_workflows.training.photos import LARGEST_SIDE, Cutter
+from oop_workflows.training.set_loading import load_set
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Runs
 
@@ -131,3 +135,21 @@ def test_a_store_returns_its_photos_and_hashes_all_that_training_sees(tmp_path):
         again.append(stores[0][0])
     assert len({store.digest.digest() for store in stores}) == len(photos)
     assert again.digest.digest() == stores[0].digest.digest()
+
+
+def test_a_scene_too_large_to_decode_is_cut_through_windows(tmp_path):
+    side, corners = 24_000, [(5000, 7000), (20_000, 300)]
+    profile = {"width": side, "height": side, "count": 1, "dtype": "uint8", "tiled": True, "sparse_ok": True}
+    with rasterio.open(tmp_path / "scene.tif", "w", transform=rasterio.Affine.scale(2, -2), **profile) as file:
+        for x, y in corners:
+            file.write(np.full((1, 24, 24), 255, np.uint8), window=((y, y + 24), (x, x + 24)))
+    rings = geometry.corners([(x + 12, y + 12, 24, 24, 0) for x, y in corners])
+    (tmp_path / "scene.txt").write_text("\n".join(" ".join(map(str, ring.ravel())) + " roof 0" for ring in rings))
+    loaded = load_set(ImageSet("scene", [tmp_path / "scene.tif"], tmp_path / "scene.txt", holdout=0), Storage(), None)
+    with Workers(Execution("inline")) as workers:
+        (photos,) = loaded.photos(workers, scale=None, tile=None)
+    close = [photo for photo in photos if photo.object_side == 24 and photo.outlines]
+    assert len(close) >= 2 and len(photos) < 40
+    for photo in close:
+        x, y, _ = photo.counted[0].astype(int)
+        assert photo.rgb()[y, x].min() > 200

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oop_dist.decoding import Picture
 from oop_dist.executors.jobs import Workers
 from oop_dist.executors.warmup import warm_proposer
+from oop_dist.sources.processing import SourceWork
 from oop_kernels.learned.adapting import label_overlaps
 from oop_kernels.matching import RecallStats
 from oop_kernels.settings import Settings
+from oop_kernels.views import ImageSource
 from oop_workflows.labelled.recall_tables import recall_of
 from oop_workflows.training.calibration import first_covers
 from oop_workflows.training.set_loading import LoadedSet
@@ -46,16 +47,16 @@ def compare(sets: Sequence[LoadedSet], before: Settings, after: Settings, worker
     }
 
 
-class _Comparing:
+class _Comparing(SourceWork[Comparison]):
     def __init__(self, before: Settings, after: Settings) -> None:
         self._proposers = warm_proposer(before), warm_proposer(after)
 
     def working_size(self, labels: GroundTruth, width: int, height: int) -> tuple[int, int]:
         return max(proposer.working_size(width, height) for proposer in self._proposers)
 
-    def __call__(self, labels: GroundTruth, picture: Picture) -> Comparison:
-        objects = labels.objects_of(0, picture.size)
-        old, new = (proposer(*picture) for proposer in self._proposers)
+    def __call__(self, labels: GroundTruth, image: ImageSource) -> Comparison:
+        objects = labels.objects_of(0, image.size)
+        old, new = (proposer.search_image(image)[0] for proposer in self._proposers)
         hits = first_covers(label_overlaps(new, objects.boxes, objects.upright, objects.oriented))
         before, after = (recall_of(found, objects, labels.geometry) for found in (old, new))
         return Comparison(before, after, new.scores, hits)

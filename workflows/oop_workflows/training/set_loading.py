@@ -7,16 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
 from oop_dist.executors.jobs import Workers
 from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
-from oop_dist.sources.processing import PictureWork, map_images
+from oop_dist.sources.processing import SourceWork, map_images
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError
 from oop_kernels.settings import Settings
-from oop_kernels.views import ArraySource
+from oop_kernels.views import ImageSource
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.labelled.examples import Examples, pair_examples, split
 from oop_workflows.labelled.georeference import geo_images_of_items
@@ -57,7 +56,7 @@ class LoadedSet:
         return self.process(self.training, partial(_Cutting, cutter), workers, "Preparing")
 
     def process(
-        self, images: Examples | list[Item], build: Callable[[], PictureWork[R]], workers: Workers, action: str
+        self, images: Examples | list[Item], build: Callable[[], SourceWork[R]], workers: Workers, action: str
     ) -> Iterator[R]:
         """Yield the result of some work on each image, in order. The work gets the image's labels, or None."""
         items = images.items if isinstance(images, Examples) else images
@@ -115,12 +114,12 @@ def total_coverage(sets: Sequence[LoadedSet]) -> Coverage:
 
 
 @dataclass(frozen=True)
-class _Cutting:
+class _Cutting(SourceWork[list[Photo]]):
     cutter: Cutter
 
     def working_size(self, labels: GroundTruth | None, width: int, height: int) -> tuple[int, int]:
         size = width, height
         return self.cutter.decoded_size(size, labels.objects_of(0, size) if labels else None)
 
-    def __call__(self, labels: GroundTruth | None, picture: Picture) -> list[Photo]:
-        return self.cutter.photos(ArraySource(*picture), labels.objects_of(0, picture.size) if labels else None)
+    def __call__(self, labels: GroundTruth | None, image: ImageSource) -> list[Photo]:
+        return self.cutter.photos(image, labels.objects_of(0, image.size) if labels else None)
