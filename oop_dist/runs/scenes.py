@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 from oop_dist.executors.jobs import Workers
 from oop_dist.output import Output, State, manifest
-from oop_dist.runs import claiming
 from oop_dist.runs.method import Method
 from oop_dist.sources.items import Item
 
@@ -51,7 +50,7 @@ def remove_parts(output: Output, state: State, shard_numbers: dict[Scene, int]) 
     pending = {shard.number for shard in state.pending}
     folders = tuple(f"{output.layout.scenes}{scene.key}/" for scene, n in shard_numbers.items() if n not in pending)
     done = [url for url in state.files if url.startswith(folders if pending else output.layout.scenes)]
-    claiming.remove(output.storage, output.layout, done)
+    output.storage.remove_all(done, output.url)
 
 
 def _size(part: Part) -> int:
