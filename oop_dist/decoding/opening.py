@@ -15,7 +15,12 @@ Content = bytes | RasterFile
 
 
 def open_image(
-    content: Content, working_size: WorkingSize | None = None, *, ignore_exif: bool = False, bands: Bands | None = None
+    content: Content,
+    working_size: WorkingSize | None = None,
+    *,
+    ignore_exif: bool = False,
+    bands: Bands | None = None,
+    scene_side: int | None = None,
 ) -> "Photo | Raster":
     """Read an image's header. It has `size`, `memory`, `is_scene`, `facts`, `decode`, `source` and `close`.
 
@@ -23,6 +28,8 @@ def open_image(
         working_size: the least size that will do for a given full size. A JPEG or a scene is then decoded reduced.
         ignore_exif: keep the pixels as they are stored, whatever orientation the file states.
         bands: the bands to show, instead of the file's own colours.
+        scene_side: for callers that read a scene through `Picture.window` or `Picture.source`: the most pixels that its
+            `rgb` may have on a side, or 0 if they have no use for it.
 
     Raises:
         ImageError: if the file is empty, damaged, too large, or of a kind that we do not read.
@@ -31,7 +38,7 @@ def open_image(
     if kind in formats.RASTER_DRIVERS:
         from oop_dist.decoding.rasters import Raster  # GDAL is slow to import
 
-        return Raster(content, kind, working_size, ignore_exif, bands)
+        return Raster(content, kind, working_size, ignore_exif, bands, scene_side)
     data = content if isinstance(content, bytes) else content.read(0, content.size)
     return Photo(data, kind, working_size, ignore_exif, bands)
 

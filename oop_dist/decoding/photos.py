@@ -57,7 +57,7 @@ class Photo:
         per_pixel = 40 if self._image.has_transparency_data else 20
         return per_pixel * self._image.width * self._image.height + coefficients
 
-    def decode(self, scene_side: int | None = None) -> Picture:
+    def decode(self) -> Picture:
         with _as_image_error(self._kind), self._image:
             samples = self._by_turbojpeg() if self._kind == "JPEG" else None
             samples = self._by_pillow() if samples is None else samples

@@ -1,5 +1,6 @@
 """TIFF and JPEG 2000, of any depth and size, through GDAL."""
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -40,8 +41,10 @@ class Raster:
         working_size: WorkingSize | None,
         ignore_exif: bool,
         bands: Bands | None,
+        scene_side: int | None = None,
     ) -> None:
-        self._working_size = working_size
+        self._working_size, self._arguments = working_size, (file, kind, None, ignore_exif, bands)
+        self._scene_side = scene_side
         self._folder = GdalFolder(file)
         self._pages = (
             page for page in (tiff_pages.pages(self._folder.main) if kind == "TIFF" else ()) if page.is_picture
@@ -58,6 +61,10 @@ class Raster:
         except BaseException:
             self.close()
             raise
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that a scene's picture can leave the process that decoded it."""
+        return _closed_raster, self._arguments
 
     def _inspect(self, dataset: Any, orientation: int) -> None:
         self.stored_size = width, height = dataset.width, dataset.height
@@ -90,19 +97,14 @@ class Raster:
         stretch = None if self._reader.is_8_bit else self._stretch
         return Facts(self._reader.bands, stretch, self._unread_pages, *self._georeference)
 
-    def decode(self, scene_side: int | None = None) -> Picture:
-        """The whole raster. A scene is reduced to the working size.
-
-        Args:
-            scene_side: for callers that read a scene through `Picture.window`: the most pixels that its `rgb` may have
-                on a side, or 0 if they have no use for it.
-        """
+    def decode(self) -> Picture:
+        """The whole raster. A scene is reduced, as `open_image` describes."""
         if self.is_scene:
             size = self._working_size(*self.size) if self._working_size else self.size
-            if scene_side and max(size) > scene_side:
-                size = zoomed_size(*size, scene_side / max(size))
+            if self._scene_side and max(size) > self._scene_side:
+                size = zoomed_size(*size, self._scene_side / max(size))
             windows, rgb, visible = Windows(self), np.zeros((1, 1, 3), np.uint8), None
-            if scene_side != 0:
+            if self._scene_side != 0:
                 require_whole_size(*size)
                 rgb, visible = windows.read((0, 0, *self.size), *size)
             picture = ScenePicture(rgb, self.size, visible)
@@ -195,6 +197,11 @@ class Raster:
             return None, None
         transform = np.reshape(to_map[:6], (2, 3)) @ self.turn.to_stored(*self.stored_size)
         return _crs_name(wkt) if wkt else None, tuple(transform.ravel().tolist())
+
+
+def _closed_raster(*arguments: Any) -> Raster:
+    with contextlib.closing(Raster(*arguments)) as raster:
+        return raster
 
 
 def _parse_world_file(content: bytes) -> affine.Affine:

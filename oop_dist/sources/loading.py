@@ -65,10 +65,10 @@ def load_images(
         try:
             if isinstance(content, Exception):
                 raise content
-            image = open_image(content, working_size, ignore_exif=ignore_exif, bands=bands)
+            image = open_image(content, working_size, ignore_exif=ignore_exif, bands=bands, scene_side=scene_side)
             with budget.PIXELS.reserve(image.memory):
                 with contextlib.closing(image):
-                    picture = image.decode(scene_side)
+                    picture = image.decode()
                 yield item, picture
         except ImageError as error:
             yield item, error

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oop_dist.decoding.options import parse_bands
 from oop_dist.errors import NotFoundError
 from oop_dist.output import Output
 from oop_dist.storage import Storage, urls
@@ -25,8 +26,13 @@ def load_settings(
     return Settings(weights=content("weights", weights), model=chosen, **options)
 
 
-def ignores_exif(output: Output | None, asked: bool) -> bool:
-    """Whether to take pixels as stored. A run's images are read as the run read them."""
-    if output and asked and not output.settings["ignore_exif"]:
+def decoding_options(output: Output | None, ignore_exif: bool, bands: object) -> dict[str, Any]:
+    """The keywords with which to decode images. A run's images are read as the run read them."""
+    bands = parse_bands(bands)
+    if not output:
+        return {"ignore_exif": ignore_exif, "bands": bands}
+    if ignore_exif and not output.decoding["ignore_exif"]:
         raise UsageError(f"The run at {output.url} applied EXIF orientation; --ignore-exif needs a run made with it.")
-    return bool(output.settings["ignore_exif"]) if output else asked
+    if bands and bands != output.decoding["bands"]:
+        raise UsageError(f"The run at {output.url} used other bands; leave out --bands, or make a run with them.")
+    return output.decoding

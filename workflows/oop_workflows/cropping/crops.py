@@ -21,7 +21,7 @@ from oop_workflows.cropping.cutting import ENCODINGS, Cut, Job, Unit, cut_batch,
 from oop_workflows.destinations import folder_destination
 from oop_workflows.labelled.georeference import geo_images_of_items
 from oop_workflows.selection import Best
-from oop_workflows.settings import ignores_exif
+from oop_workflows.settings import decoding_options
 
 _log = logging.getLogger("oop_workflows")
 
@@ -61,6 +61,7 @@ def crops(
     image_list: urls.Location | None = None,
     angle: str | None = None,
     ignore_exif: bool = False,
+    bands: str | Sequence[int] | None = None,
     overwrite: bool = False,
     executor: str = "auto",
     workers: int | None = None,
@@ -96,7 +97,7 @@ def crops(
     folder = CropFolder(folder_destination(storage, target), storage)
     if inputs and not output:
         raise UsageError("--input says where a run's images are, so it needs a run as the source.")
-    ignore_exif = ignores_exif(output, ignore_exif)
+    decoding = decoding_options(output, ignore_exif, bands)
     named = {"source": output.url if output else source, "gt": gt, "image_list": image_list}
     origin = {name: urls.bare(urls.absolute(location)) if location else None for name, location in named.items()}
     cut_with = {
@@ -108,7 +109,7 @@ def crops(
         "format": format,
         "tar": tar,
     }
-    job = Job(folder, framing, format, tar, output.decoding if output else {"ignore_exif": ignore_exif})
+    job = Job(folder, framing, format, tar, decoding)
     with Workers(execution) as pool:
         state = output.state() if output else None
         places = locate(output, state, inputs, pool) if output and state and inputs else {}
@@ -118,7 +119,8 @@ def crops(
             on_map = geo_images_of_items(items, storage, ignore_exif)
             reading = {"format": gt_format, "image_list": image_list, "angle": angle, "geo_images": on_map}
             batches_for = _labelled(items, gt, storage_options=storage_options, **reading)
-        folder.claim({**origin, **cut_with, "ignore_exif": ignore_exif}, overwrite)
+        chosen_bands = {"bands": list(decoding["bands"])} if decoding["bands"] else {}
+        folder.claim({**origin, **cut_with, "ignore_exif": decoding["ignore_exif"], **chosen_bands}, overwrite)
         indexes = folder.indexes()
         if gt:
             batches = batches_for({name: n for n, files in indexes.items() for name in folder.read_index(files).keys})

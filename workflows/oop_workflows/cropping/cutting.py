@@ -1,6 +1,7 @@
 """The tasks that remove a batch's outdated crops, and that cut, encode and commit the missing ones."""
 
 import contextlib
+import functools
 import io
 import json
 import math
@@ -10,11 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cv2
+import numpy as np
 
-from oop_dist.decoding import Picture
+from oop_dist.decoding import Picture, ScenePicture
 from oop_dist.errors import ImageError, NotFoundError, OneFileError
 from oop_dist.output import tables
 from oop_dist.sources.processing import ImageProcessor
+from oop_kernels import geometry
 from oop_kernels.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
 from oop_workflows.cropping.crop_batches import Batch, Boxes, Subject
@@ -64,7 +67,7 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
     kept = _TarCrops(folder, tar_name) if job.tar else None
     earlier = earlier.only({name for name in earlier.keys if not kept or name not in earlier.rows or kept.holds(name)})
     wanted = {name: s for name, s in subjects.items() if s and earlier.keys.get(name) != s.key}
-    processor = ImageProcessor(folder.storage, lambda: _Decoding(job.framing), **job.decoding)
+    processor = ImageProcessor(folder.storage, lambda: _Decoding(job.framing), scene_side=0, **job.decoding)
     pictures = processor([subject.item for subject in wanted.values()], [subject.boxes for subject in wanted.values()])
     is_whole = batch.is_whole
 
@@ -73,9 +76,12 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
         picture = next(pictures) if (subject := wanted.get(image_id)) else None
         if subject and isinstance(picture, Picture):
             index.keys[image_id] = subject.key
-            for crop in _encoded_crops(job, subject, picture):
-                cut.crops += 1
-                yield crop
+            try:
+                for crop in _encoded_crops(job, subject, picture):
+                    cut.crops += 1
+                    yield crop
+            except ImageError:  # A scene is read only now.
+                cut.unreadable.append(image_id)
         elif image_id in earlier.keys:
             index.keys[image_id] = earlier.keys[image_id]
             yield from kept.crops(image_id) if kept else ((row, None) for row in earlier.rows.get(image_id, ()))
@@ -132,7 +138,9 @@ class _Decoding:
 
 def _encoded_crops(job: Job, subject: Subject, picture: Picture) -> Iterator[_Crop]:
     image_id, (boxes, numbers, scores, classes) = subject.item.image_id, subject.boxes(picture.size)
-    cropper = Cropper(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGR), job.framing, picture.size)
+    cropper: Callable[[np.ndarray], np.ndarray] = functools.partial(_crop_of_scene, picture, job.framing)
+    if not isinstance(picture, ScenePicture):
+        cropper = Cropper(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGR), job.framing, picture.size)
     for at, (frame, box) in enumerate(zip(job.framing.frames(boxes), boxes.tolist(), strict=True)):
         row = {"image_id": image_id, "class": classes[at], "number": numbers[at], "score": scores[at]}
         row |= zip((*tables.ORIENTED, "turn"), (*box, float(frame[4])), strict=True)
@@ -140,6 +148,17 @@ def _encoded_crops(job: Job, subject: Subject, picture: Picture) -> Iterator[_Cr
         if not is_encoded:
             raise OopError(f"A crop of {image_id} is too large for {job.extension}; give a --size.")
         yield row, content.tobytes()
+
+
+def _crop_of_scene(picture: Picture, framing: Framing, frame: np.ndarray) -> np.ndarray:
+    """A crop in BGR, from a window that just holds it."""
+    reduction = 2 ** int(math.log2(max(min(frame[2:4] / framing.crop_size(*frame[2:4].tolist())), 1)))
+    corners = geometry.corners(frame)[0] / reduction
+    start = np.clip((np.floor(corners.min(axis=0)) - 2) * reduction, 0, np.subtract(picture.size, 1)).astype(int)
+    end = np.clip((np.ceil(corners.max(axis=0)) + 2) * reduction, start + 1, picture.size).astype(int)
+    (x, y), (width, height) = start.tolist(), (end - start).tolist()
+    rgb = picture.window(x, y, width, height, (math.ceil(width / reduction), math.ceil(height / reduction)))
+    return Cropper(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), framing, (width, height))(frame - (x, y, 0, 0, 0))
 
 
 class _TarCrops:

@@ -10,7 +10,7 @@ from oop_dist.decoding import Picture
 from oop_kernels import geometry
 from oop_kernels.pixels import resize
 from oop_kernels.proposals import Proposals
-from oop_workflows.showing.scenes import Labels
+from oop_workflows.showing.overlays import Labels
 
 Colour = tuple[int, int, int]
 

@@ -15,7 +15,7 @@ from oop_kernels.proposer import Proposer
 from oop_kernels.suppress import suppress
 from oop_kernels.views import View
 from oop_workflows.showing.drawing import Canvas, rank_colour, text_strip
-from oop_workflows.showing.scenes import Labels
+from oop_workflows.showing.overlays import Labels
 
 _PATHS = 4
 _GAP, _TITLE = 10, 15

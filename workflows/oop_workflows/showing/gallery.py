@@ -16,7 +16,7 @@ from oop_kernels.pixels import resize
 from oop_workflows.destinations import file_destination, streamed
 from oop_workflows.showing.details import TILE, Tile, detail_tiles
 from oop_workflows.showing.drawing import LABEL_COLOUR, RANK_COLOURS, encode, shown_size
-from oop_workflows.showing.scenes import Scene
+from oop_workflows.showing.overlays import Overlay
 
 IMAGES_A_PAGE = 100
 _TILES_A_PAGE = 4000  # of detail, at about 20 kB each
@@ -26,10 +26,10 @@ _GALLERY_START = rb"<!doctype html>.*<title>Proposals: .*color-scheme: dark"
 def write_gallery(
     storage: Storage,
     url: str,
-    scenes: Iterator[Scene],
+    overlays: Iterator[Overlay],
     count: int,
     long_side: int,
-    figure: Callable[[Scene], np.ndarray | None],
+    figure: Callable[[Overlay], np.ndarray | None],
     overwrite: bool,
     **heading: Any,
 ) -> list[str]:
@@ -43,7 +43,9 @@ def write_gallery(
         file_destination(storage, page, "gallery", _GALLERY_START, overwrite=overwrite)
     links = [quote(urls.name(page)) for page in pages]
     for number, page in enumerate(pages):
-        cards = (_card(scene, long_side, figure(scene), tiles) for scene in itertools.islice(scenes, IMAGES_A_PAGE))
+        cards = (
+            _card(overlay, long_side, figure(overlay), tiles) for overlay in itertools.islice(overlays, IMAGES_A_PAGE)
+        )
         text = template.generate(
             cards=cards, links=links, page=number, colours=RANK_COLOURS, green=LABEL_COLOUR, **heading
         )
@@ -52,22 +54,22 @@ def write_gallery(
     return pages
 
 
-def _card(scene: Scene, long_side: int, figure: np.ndarray | None, most_tiles: int) -> dict[str, Any]:
-    if scene.picture is None:
-        return {"name": scene.image_id, "problem": scene.problem}
-    size = shown_size(*scene.picture.size, long_side)
-    boxes = np.concatenate([scene.proposals.boxes, scene.labels.boxes])
-    tiles, detailed = detail_tiles(boxes, scene.picture.size, size[0], most_tiles)
+def _card(overlay: Overlay, long_side: int, figure: np.ndarray | None, most_tiles: int) -> dict[str, Any]:
+    if overlay.picture is None:
+        return {"name": overlay.image_id, "problem": overlay.problem}
+    size = shown_size(*overlay.picture.size, long_side)
+    boxes = np.concatenate([overlay.proposals.boxes, overlay.labels.boxes])
+    tiles, detailed = detail_tiles(boxes, overlay.picture.size, size[0], most_tiles)
     return {
-        "tiles": (_tile(scene.picture, tile) for tile in tiles),
+        "tiles": (_tile(overlay.picture, tile) for tile in tiles),
         "detailed": detailed if detailed < len(boxes) else None,
-        "name": scene.image_id,
-        "size": scene.picture.size,
-        "photo": _data_url(resize(scene.picture.rgb, *size)),
+        "name": overlay.image_id,
+        "size": overlay.picture.size,
+        "photo": _data_url(resize(overlay.picture.rgb, *size)),
         "proposals": list(
-            enumerate(zip(_outlines(scene.proposals.boxes), scene.proposals.scores.tolist(), strict=True))
+            enumerate(zip(_outlines(overlay.proposals.boxes), overlay.proposals.scores.tolist(), strict=True))
         ),
-        "labels": list(zip(_outlines(scene.labels.boxes), scene.labels.classes, strict=True)),
+        "labels": list(zip(_outlines(overlay.labels.boxes), overlay.labels.classes, strict=True)),
         "figure": None if figure is None else _data_url(figure),
     }
 

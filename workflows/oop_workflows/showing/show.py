@@ -27,9 +27,9 @@ from oop_kernels.shipped_models import name_of_model
 from oop_workflows.destinations import file_destination, folder_destination, safe_path, write_file, write_folder
 from oop_workflows.labelled.georeference import geo_images_of_inputs, geo_images_of_runs
 from oop_workflows.selection import Best
-from oop_workflows.settings import ignores_exif, load_settings
+from oop_workflows.settings import decoding_options, load_settings
 from oop_workflows.showing.drawing import Canvas, encode, shown_size
-from oop_workflows.showing.scenes import Scene, labeller, searched_scenes, stored_scenes
+from oop_workflows.showing.overlays import Overlay, labeller, searched_overlays, stored_overlays
 
 if TYPE_CHECKING:
     from oop_kernels.proposer import Proposer
@@ -59,7 +59,7 @@ class Shown:
 
 class _Subject(NamedTuple):
     image_ids: list[str]  # those to draw
-    scenes: Callable[[WorkingSize], Iterator[Scene]]
+    overlays: Callable[[WorkingSize, int], Iterator[Overlay]]
     everything: Callable[[], Iterable[tuple[str, str]]]  # each image's id and source
     total: int
     proposer: Callable[[], Proposer | None]
@@ -84,6 +84,7 @@ def show(
     image_list: urls.Location | None = None,
     angle: str | None = None,
     ignore_exif: bool = False,
+    bands: str | Sequence[int] | None = None,
     preset: str | None = None,
     upright: bool = False,
     scale: float | None = None,
@@ -116,7 +117,7 @@ def show(
     named = [images] if isinstance(images, str) else list(dict.fromkeys(() if images is None else images))
     output = Output.open_if_present(urls.absolute(source), storage)
     url, files = urls.absolute(target), {"weights": weights, "model": model}
-    ignore_exif = ignores_exif(output, ignore_exif)
+    decoding = decoding_options(output, ignore_exif, bands)
     if output and (preset or upright or scale or tile or not zoom):
         raise UsageError(
             "A run is drawn as it was searched, so preset, upright, scale, tile and zoom apply only to images."
@@ -134,7 +135,7 @@ def show(
             "zoom": zoom,
             **files,
         }
-        subject = _of_images(source, storage, ignore_exif, named, limit, best, options)
+        subject = _of_images(source, storage, decoding, named, limit, best, options)
     if storage.stat(url) and any(url == photo for _, photo in subject.everything()):
         raise UsageError(f"{url} is one of the images; write the picture elsewhere.")
     count, extension = len(subject.image_ids), posixpath.splitext(url)[1][1:].lower()
@@ -153,58 +154,64 @@ def show(
     proposer = subject.proposer() if (maps and count == 1) or not output else None
 
     def needed(width: int, height: int) -> tuple[int, int]:
+        if is_gallery and max(width, height) > 2 * long_side:  # for the detail around its boxes
+            return width, height
         return max(shown_size(width, height, long_side), proposer.working_size(width, height) if proposer else (0, 0))
 
-    def steps(scene: Scene) -> np.ndarray | None:
-        if not (maps and count == 1 and proposer and scene.picture):
+    def steps(overlay: Overlay) -> np.ndarray | None:
+        if not (maps and count == 1 and proposer and overlay.picture):
             return None
         from oop_workflows.showing.figure import figure
 
-        return figure(scene.picture, scene.proposals, scene.labels, proposer, size or _PANEL_SIDE)
+        return figure(overlay.picture, overlay.proposals, overlay.labels, proposer, size or _PANEL_SIDE)
 
-    def draw(scene: Scene) -> np.ndarray:
-        assert scene.picture is not None
-        if (sheet := steps(scene)) is not None:
+    def draw(overlay: Overlay) -> np.ndarray:
+        assert overlay.picture is not None
+        if (sheet := steps(overlay)) is not None:
             return sheet
-        return Canvas(scene.picture, shown_size(*scene.picture.size, long_side)).boxes(scene.proposals, scene.labels)
+        return Canvas(overlay.picture, shown_size(*overlay.picture.size, long_side)).boxes(
+            overlay.proposals, overlay.labels
+        )
 
     undrawn: list[str] = []
     advice = "; if the images have moved, name their new place with --input" if output else ""
-    scenes = _starting_with_a_picture(_counted(subject.scenes(needed), count, progress, undrawn), advice)
+    overlays = _starting_with_a_picture(
+        _counted(subject.overlays(needed, max(long_side, _PNG_SIDE)), count, progress, undrawn), advice
+    )
     if gt:
         reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
         image_ids, sources = map(list, zip(*subject.everything(), strict=True))
         places = geo_images_of_runs([output]) if output else geo_images_of_inputs(source, storage, ignore_exif)
-        scenes = map(labeller(gt, image_ids, sources, **reading, geo_images=places), scenes)
+        overlays = map(labeller(gt, image_ids, sources, **reading, geo_images=places), overlays)
     if is_gallery:
         from oop_workflows.showing.gallery import write_gallery
 
         summary = f"{count:,} of {subject.total:,} images"
         heading = {"title": urls.name(urls.absolute(source)), "summary": summary, "top_k": top_k, "labelled": bool(gt)}
-        written = write_gallery(storage, url, scenes, count, long_side, steps, overwrite, **heading)
+        written = write_gallery(storage, url, overlays, count, long_side, steps, overwrite, **heading)
     elif is_picture:
-        (content,) = (encode(draw(scene), "png" if extension == "png" else "jpg") for scene in scenes)
+        (content,) = (encode(draw(overlay), "png" if extension == "png" else "jpg") for overlay in overlays)
         write_file(storage, url, content)
         return Shown(url, [url], 1, content if extension == "png" else None)
     else:
-        written = _write_pngs(storage, url, scenes, draw, overwrite)
+        written = _write_pngs(storage, url, overlays, draw, overwrite)
     if undrawn:
         _log.warning(f"{len(undrawn):,} of the images cannot be drawn, such as {undrawn[0]}.")
     return Shown(url, written, count - len(undrawn))
 
 
 def _write_pngs(
-    storage: Storage, url: str, scenes: Iterable[Scene], draw: Callable[[Scene], np.ndarray], overwrite: bool
+    storage: Storage, url: str, overlays: Iterable[Overlay], draw: Callable[[Overlay], np.ndarray], overwrite: bool
 ) -> list[str]:
     written = []
 
     def pictures() -> Iterator[tuple[str, bytes]]:
-        for scene in scenes:
-            if scene.picture is not None:
+        for overlay in overlays:
+            if overlay.picture is not None:
                 # The image's own extension stays, so that no picture takes the place of a photo.
-                path = f"{safe_path(scene.image_id)}.png"
+                path = f"{safe_path(overlay.image_id)}.png"
                 written.append(f"{url}/{path}")
-                yield path, encode(draw(scene), "png")
+                yield path, encode(draw(overlay), "png")
 
     write_folder(storage, url, pictures(), shared=True, overwrite=overwrite)
     return written
@@ -237,8 +244,8 @@ def _of_run(
 
     with Workers(Execution("inline")) as workers:
         places = locate(output, state, inputs, workers) if inputs else {}
-    scenes = functools.partial(stored_scenes, output, shards, set(chosen), best, places)
-    return _Subject(chosen, scenes, everything, state.done, functools.partial(_proposer_of, output, files))
+    overlays = functools.partial(stored_overlays, output, shards, set(chosen), best, places)
+    return _Subject(chosen, overlays, everything, state.done, functools.partial(_proposer_of, output, files))
 
 
 def _proposer_of(output: Output, files: dict[str, Any]) -> Proposer | None:
@@ -259,7 +266,7 @@ def _proposer_of(output: Output, files: dict[str, Any]) -> Proposer | None:
 def _of_images(
     source: urls.Location,
     storage: Storage,
-    ignore_exif: bool,
+    decoding: dict[str, Any],
     named: list[str],
     limit: int,
     best: Best,
@@ -275,29 +282,29 @@ def _of_images(
     proposer = Proposer(
         load_settings(storage, top_k=best.top_k if (best.top_k or 0) > USUAL_TOP_K else None, **options)
     )
-    scenes = functools.partial(
-        searched_scenes, storage, items, ignore_exif, lambda picture: best.of(proposer(*picture))
+    overlays = functools.partial(
+        searched_overlays, storage, items, decoding, lambda picture: best.of(proposer.search_image(picture.source)[0])
     )
     image_ids = [item.image_id for item in items]
-    return _Subject(image_ids, scenes, lambda: [item[:2] for item in every], len(every), lambda: proposer)
+    return _Subject(image_ids, overlays, lambda: [item[:2] for item in every], len(every), lambda: proposer)
 
 
-def _counted(scenes: Iterator[Scene], count: int, shown: bool, undrawn: list[str]) -> Iterator[Scene]:
-    """Shows progress, and adds each scene without a picture to `undrawn`."""
+def _counted(overlays: Iterator[Overlay], count: int, shown: bool, undrawn: list[str]) -> Iterator[Overlay]:
+    """Shows progress, and adds each overlay without a picture to `undrawn`."""
     with Progress("Drawing", count, shown) as bar:
-        for scene in scenes:
-            if scene.picture is None:
-                undrawn.append(f"{scene.image_id} ({scene.problem.rstrip('.')})")
-            yield scene
+        for overlay in overlays:
+            if overlay.picture is None:
+                undrawn.append(f"{overlay.image_id} ({overlay.problem.rstrip('.')})")
+            yield overlay
             bar.advance()
 
 
-def _starting_with_a_picture(scenes: Iterator[Scene], advice: str) -> Iterator[Scene]:
-    """The same scenes, once one is known to have a picture, so that nothing is written if none has."""
-    first: list[Scene] = []
-    for scene in scenes:
-        first.append(scene)
-        if scene.picture is not None:
-            return itertools.chain(first, scenes)
+def _starting_with_a_picture(overlays: Iterator[Overlay], advice: str) -> Iterator[Overlay]:
+    """The same overlays, once one is known to have a picture, so that nothing is written if none has."""
+    first: list[Overlay] = []
+    for overlay in overlays:
+        first.append(overlay)
+        if overlay.picture is not None:
+            return itertools.chain(first, overlays)
     which = first[0].image_id if len(first) == 1 else f"any of {len(first):,} images, such as {first[0].image_id}"
     raise OopError(f"Cannot draw {which}: {first[0].problem.rstrip('.')}{advice}.")

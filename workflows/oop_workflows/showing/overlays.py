@@ -25,7 +25,7 @@ class Labels(NamedTuple):
 NO_LABELS = Labels(np.empty((0, 5), np.float32), [])
 
 
-class Scene(NamedTuple):
+class Overlay(NamedTuple):
     image_id: str
     picture: Picture | None
     proposals: Proposals
@@ -33,46 +33,59 @@ class Scene(NamedTuple):
     labels: Labels = NO_LABELS
 
 
-def stored_scenes(
-    output: Output, shards: Sequence[Shard], chosen: set[str], best: Best, places: dict[str, File], needed: WorkingSize
-) -> Iterator[Scene]:
+def stored_overlays(
+    output: Output,
+    shards: Sequence[Shard],
+    chosen: set[str],
+    best: Best,
+    places: dict[str, File],
+    needed: WorkingSize,
+    scene_side: int,
+) -> Iterator[Overlay]:
     """The chosen images of a run."""
     for shard in shards:
         found = {row.image_id: (row, best.of(all_)) for row, all_ in output.by_image(shard) if row.image_id in chosen}
         items = [located(item, places) for item in output.searched_items(shard) if item.image_id in found]
-        for item, picture in _pictures(output.storage, items, needed, output.decoding):
+        for item, picture in _pictures(output.storage, items, needed, output.decoding | {"scene_side": scene_side}):
             row, proposals = found[item.image_id]
             if row.error or isinstance(picture, OopError):
-                yield Scene(item.image_id, None, proposals[:0], row.error or str(picture))
+                yield Overlay(item.image_id, None, proposals[:0], row.error or str(picture))
             elif picture.size != (row.width, row.height):
-                yield Scene(item.image_id, None, proposals[:0], "it has changed since the run")
+                yield Overlay(item.image_id, None, proposals[:0], "it has changed since the run")
             else:
-                yield Scene(item.image_id, picture, proposals)
+                yield Overlay(item.image_id, picture, proposals)
 
 
-def searched_scenes(
-    storage: Storage, items: list[Item], ignore_exif: bool, search: Callable[[Picture], Proposals], needed: WorkingSize
-) -> Iterator[Scene]:
-    for item, picture in _pictures(storage, items, needed, {"ignore_exif": ignore_exif}):
+def searched_overlays(
+    storage: Storage,
+    items: list[Item],
+    decoding: dict[str, Any],
+    search: Callable[[Picture], Proposals],
+    needed: WorkingSize,
+    scene_side: int,
+) -> Iterator[Overlay]:
+    for item, picture in _pictures(storage, items, needed, decoding | {"scene_side": scene_side}):
         if isinstance(picture, OopError):
-            yield Scene(item.image_id, None, Proposals.empty(), str(picture))
+            yield Overlay(item.image_id, None, Proposals.empty(), str(picture))
         else:
-            yield Scene(item.image_id, picture, search(picture))
+            yield Overlay(item.image_id, picture, search(picture))
 
 
-def labeller(gt: urls.Location, image_ids: list[str], sources: list[str], **reading: Any) -> Callable[[Scene], Scene]:
-    """A function that adds a scene's labels to it. Pairing takes every image, so as to notice an ambiguous name."""
+def labeller(
+    gt: urls.Location, image_ids: list[str], sources: list[str], **reading: Any
+) -> Callable[[Overlay], Overlay]:
+    """A function that adds an overlay's labels to it. Pairing takes every image, so as to notice an ambiguous name."""
     from oop_workflows.truth import pair_some, read_truth
 
     truth = read_truth(gt, **reading)
     pairing = pair_some(truth, image_ids, sources)
     rows = {image_ids[image]: label for image, label in zip(pairing.images, pairing.labels, strict=True)}
 
-    def labelled(scene: Scene) -> Scene:
-        if scene.picture is None or scene.image_id not in rows:
-            return scene
-        objects = truth.objects_of(rows[scene.image_id], scene.picture.size)
-        return scene._replace(labels=Labels(objects.boxes, objects.classes.tolist()))
+    def labelled(overlay: Overlay) -> Overlay:
+        if overlay.picture is None or overlay.image_id not in rows:
+            return overlay
+        objects = truth.objects_of(rows[overlay.image_id], overlay.picture.size)
+        return overlay._replace(labels=Labels(objects.boxes, objects.classes.tolist()))
 
     return labelled
 
