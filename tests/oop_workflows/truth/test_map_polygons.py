@@ -79,7 +79,7 @@ def test_errors_name_the_cause(tmp_path):
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory, bars):
-    """Three GeoTIFFs with a bar each, their run, and their labels as GeoJSON and as a table in pixels."""
+    """Three GeoTIFFs and a photo with a bar each, their run, and the GeoTIFFs' labels as GeoJSON and in pixels."""
     root, features, rows = tmp_path_factory.mktemp("scenes"), [], []
     (root / "images").mkdir()
     for number, box in enumerate(list(bars.boxes.values())[:3]):
@@ -90,6 +90,7 @@ def scenes(tmp_path_factory, bars):
         rows.append([f"{number}.tif", *box])
     pd.DataFrame(rows, columns=["image_id", "cx", "cy", "w", "h", "angle"]).to_csv(root / "labels.csv", index=False)
     write(root, *features)
+    Image.fromarray(bars.photo(BOX)).save(root / "images/unplaced.png")
     bars.search(root / "images", root / "out")
     return root
 
@@ -98,6 +99,14 @@ def test_eval_gives_what_labels_in_pixels_give(scenes):
     on_map, in_pixels = (oop_workflows.evaluate(scenes / "out", scenes / f"labels.{end}") for end in ("geojson", "csv"))
     assert on_map.ar == pytest.approx(in_pixels.ar, abs=1e-3)
     assert on_map.ar[10] > 0.3
+
+
+@pytest.mark.parametrize(("format", "name", "images"), [("geojson", "a.geojson", 3), ("geoparquet", "a.parquet", 4)])
+def test_a_map_export_reads_back(scenes, tmp_path, format, name, images):
+    exported = oop_workflows.export(scenes / "out", tmp_path / name, format)
+    [run] = oop_workflows.evaluate(scenes / "out", tmp_path / name).runs
+    assert (run.coverage.evaluated, run.stats.objects) == (images, exported.proposals)
+    assert run.stats.ar(100) > 0.999
 
 
 def test_fit_takes_polygons(scenes):

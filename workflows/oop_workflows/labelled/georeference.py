@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from oop_dist.decoding import open_image
 from oop_dist.errors import ImageError
 from oop_dist.output import Output
+from oop_dist.output.tables import image_rows
 from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
@@ -16,12 +17,13 @@ from oop_workflows.truth import GeoImage
 
 
 def geo_images_of_runs(outputs: Iterable[Output]) -> Iterator[GeoImage]:
-    """The georeferenced images of these runs, each once."""
+    """The georeferenced images of these runs, each once, as the runs recorded them."""
     found = {
-        image.image_id: image
+        row.image_id: GeoImage(row.image_id, (row.width, row.height), row.crs, tuple(row.transform))
         for output in outputs
         for shard in output.state().finished
-        for image in geo_images_of_items(output.items(shard), output.storage, output.settings["ignore_exif"])
+        for row in image_rows(output.images(shard))
+        if row.transform
     }
     yield from found.values()
 
