@@ -7,7 +7,7 @@ from oop_kernels import geometry
 from oop_workflows.training.augmentation import SIDE, TrainingView, _turned_window, random_view
 from oop_workflows.training.calibration import calibrate
 from oop_workflows.training.object_outlines import Kind, Outline, centres_and_sides, trace, upright_boxes, visible_part
-from oop_workflows.training.photos import Photo
+from oop_workflows.training.training_photos import Photo
 from oop_workflows.training.view_targets import MOST_OBJECTS, ViewStream, targets
 
 
@@ -116,7 +116,7 @@ def test_a_traced_mask_runs_along_its_pixels_corners():
 
 def test_calibration_recovers_a_known_curve():
     rng = np.random.default_rng(0)
-    merits = rng.random(20000)
-    curve = calibrate(merits, rng.random(20000) < merits**2)
+    raw_scores = rng.random(20000)
+    curve = calibrate(raw_scores, rng.random(20000) < raw_scores**2)
     steps = np.linspace(0, 1, 11)
     np.testing.assert_allclose(np.interp(steps, *curve), steps**2, atol=0.05)

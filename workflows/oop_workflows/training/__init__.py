@@ -1,1 +1,7 @@
-"""Training of the shipped models. Needs the `train` extra; nothing here is imported to run them."""
+"""`oop train`, and the training of the `paper` preset's edge forest (`forest`). Both need the `train` extra.
+
+`train` follows the data through the other modules: `image_sets` and `set_loading` find the images, `training_photos`
+cuts them up, `labelling` and `teacher` complete their labels, `augmentation` and `view_targets` make batches,
+`model_training`, `training_loop` and `losses` train the `network`, and `onnx_export`, `held_out` and `calibration`
+finish the model file.
+"""

@@ -12,8 +12,8 @@ from oop_kernels.geometry import corners
 from oop_kernels.learned import layout
 from oop_kernels.pixels import resize
 from oop_workflows.training.object_outlines import Outline, clip_polygon, visible_part
-from oop_workflows.training.photos import Photo
 from oop_workflows.training.synthetic_shapes import paste_shapes
+from oop_workflows.training.training_photos import Photo
 
 SIDE = 416
 # An object whose mean side in a view is under this many pixels is not taught as a box; only the density counts it.

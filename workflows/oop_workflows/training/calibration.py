@@ -1,4 +1,4 @@
-"""Turning merits into the chance that a box covers, at IoU 0.5, an object that no higher box covers."""
+"""Calibrate scores: the chance that a box covers, at IoU 0.5, an object that no higher box covers."""
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -7,19 +7,19 @@ _HITS_A_BIN = 25
 
 
 def first_covers(overlaps: np.ndarray) -> np.ndarray:
-    """From the IoU of (ranked proposals, objects): whether each proposal is the highest to cover some object."""
+    """Given (ranked proposals, objects) IoUs, return whether each proposal is the highest to cover some object."""
     covers = overlaps >= 0.5
     return (covers & (covers.cumsum(0) == 1)).any(1)
 
 
-def calibrate(merits: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """(2, knots): a rising curve from 0 to 1, through the share of hits among boxes of like merit."""
-    order = np.argsort(merits, kind="stable")
-    merits, hits = merits[order].astype(np.float64), hits[order]
+def calibrate(raw_scores: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """Fit a rising curve from raw score to the share of hits. Return its knots as a (2, knots) array, from 0 to 1."""
+    order = np.argsort(raw_scores, kind="stable")
+    raw_scores, hits = raw_scores[order].astype(np.float64), hits[order]
     # A bin ends after enough hits to be sure of its share, and the best boxes join the last full one.
     ends = np.flatnonzero(hits)[_HITS_A_BIN - 1 : -_HITS_A_BIN // 2 : _HITS_A_BIN] + 1
     bins = [rows for rows in np.split(np.arange(len(hits)), ends) if len(rows)]
-    centres = np.array([merits[rows].mean() for rows in bins])
+    centres = np.array([raw_scores[rows].mean() for rows in bins])
     # Half a hit and half a miss more, so that no bin claims certainty.
     shares = [(hits[rows].sum() + 0.5) / (len(rows) + 1) for rows in bins]
     pooled = isotonic_regression(shares, weights=list(map(len, bins)))

@@ -15,7 +15,7 @@ from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
 from oop_workflows.training.image_sets import ImageSet, Labels
 from oop_workflows.training.object_outlines import Kind, Outline, inside_box, upright_boxes
-from oop_workflows.training.photos import Photo
+from oop_workflows.training.training_photos import Photo
 
 # Takes an RGB image, (n, 4) upright boxes, and whether to search for other objects.
 # Returns an outline for each box, followed by those of the other objects.

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from oop_workflows.training.photos import Photo
+from oop_workflows.training.training_photos import Photo
 from oop_workflows.training.view_targets import too_small
 
 

@@ -21,7 +21,7 @@ from oop_workflows.labelled.examples import Examples, pair_examples, split
 from oop_workflows.labelled.georeference import geo_images_of_items
 from oop_workflows.labelled.label_match import require_matching_labels
 from oop_workflows.training.image_sets import ImageSet, Labels
-from oop_workflows.training.photos import Cutter, Photo
+from oop_workflows.training.training_photos import Cutter, Photo
 from oop_workflows.truth import GroundTruth, read_truth_subsets
 
 R = TypeVar("R")

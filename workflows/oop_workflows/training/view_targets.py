@@ -11,7 +11,7 @@ from oop_kernels.geometry import le90
 from oop_kernels.learned import layout
 from oop_workflows.training.augmentation import SIDE, TrainingView, random_view
 from oop_workflows.training.object_outlines import Outline, centres_and_sides
-from oop_workflows.training.photos import Photo
+from oop_workflows.training.training_photos import Photo
 
 MOST_OBJECTS = 63  # one bit each in `members`
 MEMBER_STRIDE = 2

@@ -14,8 +14,8 @@ from oop_workflows.training.image_sets import ImageSet
 from oop_workflows.training.labelling import PhotoLabeller, ask_teacher, cached
 from oop_workflows.training.object_outlines import Kind, Outline, inside_box, trace, upright_boxes
 from oop_workflows.training.photo_store import PhotoStore
-from oop_workflows.training.photos import LARGEST_SIDE, Cutter
 from oop_workflows.training.set_loading import load_set
+from oop_workflows.training.training_photos import LARGEST_SIDE, Cutter
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Runs
 
