@@ -1,14 +1,18 @@
 """Small datasets, and a proposer that costs nothing and misbehaves on demand."""
 
+import contextlib
 import ctypes
 import io
+import itertools
 import os
 import signal
 import sys
 import tarfile
+import threading
 import time
 import warnings
 import zipfile
+from unittest import mock
 
 import cloudpickle
 import numpy as np
@@ -16,7 +20,7 @@ import pandas as pd
 from PIL import Image
 
 from oop_dist.executors.jobs import Execution
-from oop_dist.runs import driver
+from oop_dist.runs import driver, publishing
 from oop_dist.runs.method import Method
 from oop_dist.storage import Storage, urls
 from oop_kernels.proposals import Proposals
@@ -150,3 +154,21 @@ def write_raster(path, samples, driver="GTiff", **options):
     ):
         dataset.write(samples.transpose(2, 0, 1))
     return path
+
+
+class Killed(BaseException):
+    """Stands for the end of the process: nothing catches it."""
+
+
+def interrupted_run(inputs, output, shards, **options):
+    """A run that is killed once it has published so many shards. Returns None if it was."""
+    publish, count, lock = publishing.publish, itertools.count(), threading.Lock()
+
+    def publish_some(*arguments):
+        with lock:
+            if next(count) >= shards:
+                raise Killed
+            return publish(*arguments)
+
+    with mock.patch.object(publishing, "publish", publish_some), contextlib.suppress(Killed):
+        return run(inputs, output, **options)

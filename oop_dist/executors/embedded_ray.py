@@ -7,11 +7,14 @@ import contextlib
 import logging
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from unittest import mock
 
 from oop_dist.executors.task import ONE_THREAD
+from oop_kernels.errors import OopError
 
+_LEAST_FREE_BYTES = 2**22
 _TOKEN = secrets.token_hex(32)  # one for this process's life, because Ray keeps the first that it reads
 _SWITCHES = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_UV_RUN_RUNTIME_ENV")
 
@@ -33,6 +36,10 @@ def loopback_only() -> Iterator[None]:
 
 @contextlib.contextmanager
 def running(workers: int) -> Iterator[None]:
+    # Ray would wait half a minute for a file that it could not write, and not say why.
+    folder = os.getenv("RAY_TMPDIR") or os.getenv("TMPDIR") or "/tmp"
+    if os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+        raise OopError(f"Ray cannot start, because {folder} is full; make room, or set TMPDIR to another folder.")
     with loopback_only():
         import ray
 

@@ -2,14 +2,15 @@
 
 import contextlib
 import logging
+import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
+from multiprocessing import resource_tracker
 from typing import Any
 
 from oop_dist.executors import machine, task
 from oop_kernels.errors import OopError, UsageError
-
-_LEAVE_CTRL_C_TO_THE_DRIVER = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 
 
 @contextlib.contextmanager
@@ -18,20 +19,40 @@ def local_cluster(workers: int) -> Iterator[Any]:
     import distributed
 
     # The job loop does the retrying, and finds the image to blame.
-    with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
-        distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=0,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.CRITICAL,
-            preload=[_LEAVE_CTRL_C_TO_THE_DRIVER],
-        ) as cluster,
-    ):
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}), contextlib.ExitStack() as started:
+        with _holding_interrupts():
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                memory_limit=0,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                silence_logs=logging.CRITICAL,
+            )
+            started.enter_context(cluster)
         yield cluster
+
+
+@contextlib.contextmanager
+def _holding_interrupts() -> Iterator[None]:
+    """Delay Ctrl-C and SIGTERM until the block ends, since a half-started cluster cannot be closed.
+
+    Processes that start inside the block inherit its signal mask, and so leave Ctrl-C to the driver for good.
+    """
+    resource_tracker.ensure_running()  # Its start would undo the mask.
+    is_main, held = threading.current_thread() is threading.main_thread(), list[int]()
+    stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    handlers = {stop: signal.signal(stop, lambda number, _: held.append(number)) for stop in stops}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        for number in held:
+            signal.raise_signal(number)
 
 
 class DaskExecutor:

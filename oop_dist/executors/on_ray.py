@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -53,12 +54,27 @@ class RayExecutor:
 
     def _connect(self, workers: int | None, address: str | None) -> None:
         on_terminate = signal.getsignal(signal.SIGTERM)
-        if address and address != "local":
-            self._opened.enter_context(_joined(address))
-        else:
-            self._opened.enter_context(embedded_ray.running(workers or machine.default_workers()))
+        with contextlib.ExitStack() as opened:
+            opened.enter_context(_reporting_sudden_exit())
+            if address and address != "local":
+                opened.enter_context(_joined(address))
+            else:
+                opened.enter_context(embedded_ray.running(workers or machine.default_workers()))
+            self._opened = opened.pop_all()
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
+
+
+@contextlib.contextmanager
+def _reporting_sudden_exit() -> Iterator[None]:
+    """When its raylet dies, Ray ends the driver from C++ without a word. A shell that outlives it says so."""
+    message = "Error: The driver ended suddenly, as it does when Ray's raylet dies. Repeat the command to finish."
+    script = 'read -r farewell || echo "$0" >&2'
+    with subprocess.Popen(["sh", "-c", script, message], stdin=subprocess.PIPE, start_new_session=True) as witness:
+        try:
+            yield
+        finally:
+            witness.communicate(b"\n")
 
 
 @contextlib.contextmanager

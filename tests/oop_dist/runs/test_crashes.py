@@ -12,11 +12,7 @@ import pytest
 
 from oop_dist.storage.disk import LocalBackend
 from oop_kernels.errors import OopError
-from tests.kit import png, run, shades, tar, write
-
-
-class Killed(BaseException):
-    """Nothing catches it, and no later operation takes effect."""
+from tests.kit import Killed, png, run, shades, tar, write
 
 
 class Saboteur:

@@ -2,30 +2,24 @@ import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 import oop_kernels.settings
 from oop_dist.errors import IncompleteError
+from oop_dist.executors.jobs import Execution
 from oop_dist.output import Output, Shard
-from oop_dist.runs import batching, searching
+from oop_dist.runs import batching, indexing, searching
 from oop_dist.runs.batching import Work
 from oop_dist.runs.planning import Part
+from oop_dist.sources.archives import tars
+from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage
 from oop_dist.storage.disk import LocalBackend
-from oop_kernels.errors import UsageError
+from oop_kernels.errors import OopError, UsageError
 from tests import kit
 from tests.kit import expected, found, images, png, run, shades, tar, write
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return write(tmp_path / "in", shades(7, start=10))
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 def snapshot(out):
@@ -191,3 +185,57 @@ def test_overtaken_run_does_not_restore_a_changed_image(folder, out, monkeypatch
     during_first_search(monkeypatch, lambda: run(write(folder, {"010.png": png(99)}), out))
     run(folder, out)
     assert found(out) == expected(7, 10) | {"010.png": 99}
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"files": {"a.tar": tar(shades(2))}, "selection": Selection(include=("*.jpeg",))},
+        {"files": {"a.tar": tar([("x.png", png(1)), ("./x.png", png(2))])}},
+        {"files": {"a.zip": b"cut off"}},
+        {"files": shades(2), "proposer": lambda settings: __import__("absent_library")},
+        {"files": shades(2), "execution": Execution("ray", address="nowhere")},
+    ],
+)
+def test_overwrite_erases_nothing_until_the_new_run_is_known_to_be_valid(folder, out, tmp_path, mistake):
+    run(folder, out)
+    before, options = snapshot(out), dict(mistake)
+    with pytest.raises(OopError):
+        run(write(tmp_path / "new", options.pop("files")), out, overwrite=True, top_k=5, **options)
+    assert before.items() <= snapshot(out).items()
+    assert (run(folder, out).computed, found(out)) == (0, expected(7, 10))
+
+
+def test_status_after_many_additions_takes_few_requests(folder, out, monkeypatch):
+    for shade in range(30):
+        run(write(folder, shades(1, 100 + shade)), out)
+    requests, read = [], LocalBackend.read
+    monkeypatch.setattr(LocalBackend, "read", lambda self, url, *span: requests.append(url) or read(self, url, *span))
+    state = Output.open(out).state()
+    assert (state.done, len(requests) <= 12) == (37, True)
+    (out / "_run/snapshot.json").unlink()
+    assert replace(Output.open(out).state().manifest, since_snapshot=0) == replace(state.manifest, since_snapshot=0)
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypatch, mode):
+    members = [pair for name, data in shades(10).items() for pair in [(name, data), (f"{name}.json", b"{}")]]
+    archive, summed, checksum = write(tmp_path, {"a.tar": tar(members, mode)}) / "a.tar", [], tars._checksum
+
+    def die_at_the_seventh(stream, entry):
+        summed.append(entry.name)
+        if len(summed) == 7:
+            raise kit.Killed
+        return checksum(stream, entry)
+
+    monkeypatch.setattr(tars, "_checksum", die_at_the_seventh)
+    monkeypatch.setattr(indexing, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(indexing, "LEAST_CHECKPOINTED", 0)
+    with pytest.raises(kit.Killed):
+        run(archive, out)
+    assert not run(write(tmp_path / "other", shades(1, 50)), out).state.complete
+    state = run(archive, out).state
+    assert summed[7:] == list(shades(4, 6))
+    assert found(out) == expected(10, prefix="a.tar/") | {"other/050.png": 50}
+    assert state.complete and state.manifest.archives[str(archive)].skipped == {".json": 10}
+    assert not (out / "_run/indexing").exists()

@@ -1,6 +1,7 @@
-"""The `oop` command: finds the subcommands, and turns every expected error into one line and an exit status."""
+"""The `oop` command: finds the subcommands, and turns every error into one line and an exit status."""
 
 import importlib
+import os
 import pkgutil
 import signal
 import sys
@@ -40,6 +41,14 @@ def invoke(arguments: Sequence[str]) -> int:
         return _fail(f"{error.strerror}: {error.filename}" if error.filename else str(error), 1)
     except (KeyboardInterrupt, typer.Abort):
         status = 130
+    except Exception as error:
+        if os.getenv("OOP_TRACEBACK"):
+            raise
+        # Some libraries turn an interruption into an error of their own.
+        if not _was_interrupted(error):
+            last_line = (str(error).strip().splitlines() or [""])[-1]
+            return _fail(f"{type(error).__name__}: {last_line} (OOP_TRACEBACK=1 shows where)", 1)
+        status = 130
     if status == 130:
         return _fail("Interrupted.", 1)
     return status if isinstance(status, int) else 0
@@ -51,8 +60,14 @@ def main() -> None:
     sys.exit(invoke(sys.argv[1:]))
 
 
+def _was_interrupted(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__))
+
+
 def _fail(message: str, status: int) -> int:
-    print(f"Error: {' '.join(message.splitlines())}", file=sys.stderr)
+    from oop_dist.storage.urls import without_secrets  # A usage error may quote the command line.
+
+    print(f"Error: {without_secrets(' '.join(message.splitlines()))}", file=sys.stderr)
     return status
 
 

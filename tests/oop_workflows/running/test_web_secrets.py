@@ -1,0 +1,94 @@
+"""The user part and query of a web URL are used, but never stored or printed."""
+
+import base64
+import gzip
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pandas as pd
+import pytest
+
+from oop_workflows import status
+from tests.kit import expected, found, png, shades, tar
+
+SECRET = "hunter2"
+
+
+def listed(*urls):
+    Path("urls.txt").write_text("\n".join(urls))
+    return "urls.txt"
+
+
+def all_that_is_stored(*folders):
+    readers = {
+        ".gz": lambda path: gzip.decompress(path.read_bytes()),
+        ".parquet": lambda path: pd.read_parquet(path).to_csv(),
+    }
+    files = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
+    return repr([(path, path.read_bytes(), readers.get(path.suffix, str)(path)) for path in files])
+
+
+@pytest.fixture
+def signed(site):
+    """Serves only requests that carry `site.signature`; the shade is the query's `id`."""
+
+    def answer(path, headers):
+        query = parse_qs(urlsplit(path).query)
+        user = base64.b64decode(headers.get("Authorization", " ").split(" ")[1]).decode()
+        if [site.signature] != query.get("any") and user != f"{site.signature}:":
+            return 403
+        return tar(shades(2, 50)) if ".tar" in path else png(int(query.get("id", [1])[0]))
+
+    site.answer, site.signature = answer, SECRET
+    return site
+
+
+def test_secrets_are_used_but_never_kept_and_stripped_urls_never_fetched(search, oop, signed):
+    host = signed.host
+    urls = listed(
+        f"http://{SECRET}@{host}/a.png",
+        f"http://{host}/b.png?id=2&any={SECRET}",
+        f"http://{host}/x.tar?download=true&any={SECRET}",
+        f"http://{host}/refused.png?other={SECRET}",
+    )
+    said = search(urls)[1] + search(urls, "--json")[1] + oop("status", "out", f"http://{SECRET}@{host}/?{SECRET}")[1]
+    assert found("out") == {"a.png": 1, "b.png": 2} | expected(2, 50, "x.tar/")
+    signed.asked.clear()
+    commands = ["crops", "out", "-o", "made/crops", "--executor", "inline"], ["show", "out", "-o", "made/all.html"]
+    for command in commands:
+        exit_status, refusal = oop(*command)
+        assert exit_status == 1 and "--input" in refusal and not signed.asked
+    signed.signature = f"new-{SECRET}"
+    Path(urls).write_text(Path(urls).read_text().replace(SECRET, signed.signature))
+    for command in commands:
+        exit_status, more = oop(*command, "--input", urls)
+        assert exit_status == 0 and "4 images" in more
+        said += more
+    assert SECRET not in said + all_that_is_stored("out", "made")
+
+
+@pytest.mark.parametrize("first_signature", [SECRET, "expired"])
+def test_urls_that_differ_in_their_query_are_distinct_and_signing_again_doubles_none(search, signed, first_signature):
+    def run(signature, shades):
+        return search(listed(*(f"http://{signed.host}/image?id={shade}&any={signature}" for shade in shades)))
+
+    run(first_signature, [1, 2, 3])
+    signed.signature = "second"
+    exit_status, said = run("second", [4, 3, 2, 1])
+    assert exit_status == 0 and f"{1 if first_signature == SECRET else 4} processed" in said
+    assert (sorted(found("out").values()), status("out").vanished) == ([1, 2, 3, 4], 0)
+
+
+def test_another_query_in_a_later_command_is_another_image(search, signed):
+    for shade in 1, 2:
+        assert search(f"http://{signed.host}/a.png?id={shade}&any={SECRET}")[0] == 0
+    assert sorted(found("out").values()) == [1, 2]
+
+
+def test_a_list_and_a_range_on_the_web_pass_their_secrets_on(search, signed):
+    answer = signed.answer
+    signed.answer = lambda path, headers: b"a.png" if "list.txt" in path else answer(path, headers)
+    assert (
+        search(f"http://{SECRET}@{signed.host}/list.txt?v=1", f"http://{signed.host}/{{0..1}}.tar?any={SECRET}")[0] == 0
+    )
+    assert len(found("out")) == 5
