@@ -27,7 +27,7 @@ def inspect(url: str, storage: Storage, settings: dict[str, Any], overwrite: boo
     require_outside_runs(storage, urls.parent(url))
     # AWS forbids asking about the key `out` under a policy for `out/*`.
     with contextlib.suppress(RefusedError):
-        if url != urls.origin(url) and storage.impatient().stat(url):
+        if url != urls.origin(url) and storage.impatient(0.1).stat(url):
             raise UsageError(f"The output {url} is a file; name a folder.")
     others = (file for file in storage.walk(url) if not is_temporary(file.url) and urls.name(file.url) not in _HARMLESS)
     # The record is looked for last, because another run may be starting just now.

@@ -140,10 +140,10 @@ class Relocator:
             return same >= _LEAST_AGREEMENT * judged
         if any(checksum for checksum, _ in verdicts):
             raise self._contents.unreadable()
-        # Nothing was searched yet, so no result can be mixed up.
+        # Nothing was searched yet, so only file times can tell. Those of an archive are not stored.
         alike = sum(
-            file.version == stray.item.version or (not is_copy and file.size == stray.item.size)
-            for stray, file in pairs
+            file.version == item.version if shard else file.size == item.size and not is_copy
+            for (item, shard), file in pairs
         )
         return alike >= _LEAST_AGREEMENT * len(pairs)
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import zlib
 
 import pytest
 
@@ -91,8 +92,6 @@ def test_a_rename_needs_the_old_file_gone_and_a_match_one_to_one(folder, out):
 
 
 def test_equal_size_and_crc_are_not_taken_for_equal_content(tmp_path, out):
-    import zlib
-
     # Whatever comes before it, a message's own CRC-32 at its end brings the whole to one constant.
     first, second = (data + zlib.crc32(data).to_bytes(4, "little") for data in list(frames(10).values())[:2])
     assert checksums.checksum_of(first, checksums.WEAK) == checksums.checksum_of(second, checksums.WEAK)
@@ -114,3 +113,12 @@ def test_a_large_raster_is_recognised_by_samples(tmp_path, out, monkeypatch):
     run(write(tmp_path / "in", {"a.tif": kit.encoded(kit.photo(), "TIFF")}), out)
     (tmp_path / "in/a.tif").rename(tmp_path / "in/b.tif")
     assert (run(tmp_path / "in", out).computed, list(found(out))) == (0, ["b.tif"])
+
+
+def test_before_any_search_a_move_is_told_from_another_day_by_file_times(tmp_path, out):
+    interrupted_run(write(tmp_path / "day1", frames(10)), out, 0)
+    moved = (tmp_path / "day1").rename(tmp_path / "moved")
+    for path in write(tmp_path / "day2", frames(50)).iterdir():
+        os.utime(path, (1, 1))
+    assert not run(tmp_path / "day2", out).state.complete
+    assert run(moved, out).state.complete and (found(out)["0.png"], len(found(out))) == (10, 12)
