@@ -1,1 +1,1 @@
-"""How good are these proposals? Recall against ground truth, on screen, as JSON and as a report."""
+"""`oop eval`: recall and precision against labels, on screen, as JSON and as a report."""

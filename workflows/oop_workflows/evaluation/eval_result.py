@@ -47,7 +47,7 @@ class RunResult:
         return self.precision.operating_point()
 
     def split(self, by: str) -> dict[str, RecallStats]:
-        """By "class", "size" or "tilt"."""
+        """Recall statistics for each group of objects, by "class", "size" or "tilt"."""
         groups = self.tally.splits[by]
         return {name: groups[name] for name in _ordered(by, set(groups))}
 
@@ -82,7 +82,7 @@ class Evaluation:
 
     @property
     def stats(self) -> RecallStats:
-        """Of the first run."""
+        """The first run's recall statistics."""
         return self.runs[0].stats
 
     @property
@@ -92,12 +92,12 @@ class Evaluation:
 
     @property
     def operating_point(self) -> OperatingPoint | None:
-        """Of the first run."""
+        """The first run's score threshold with the best F1."""
         return self.runs[0].operating_point
 
     @property
     def budgets(self) -> tuple[int, ...]:
-        """Those worth a column."""
+        """The numbers of proposals that the tables show."""
         return (*HEADLINE, ALL) if any(run.tally.most_proposals > HEADLINE[-1] for run in self.runs) else HEADLINE
 
     def to_dict(self) -> dict[str, Any]:

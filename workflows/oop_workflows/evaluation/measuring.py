@@ -34,7 +34,7 @@ def choose(best: Best, proposals: Proposals, spans: np.ndarray, form: Geometry) 
 
 
 def runs_of(keys: np.ndarray) -> list[np.ndarray]:
-    """The positions of each run of equal keys."""
+    """The positions in each group of consecutive equal keys."""
     return np.split(np.arange(len(keys)), np.flatnonzero(np.diff(keys)) + 1) if len(keys) else []
 
 

@@ -33,7 +33,7 @@ def command(
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
     partial: Annotated[bool, Option("--partial", help="Export the finished part of an unfinished run.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace edited files, and others' files.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are not an unedited export.")] = False,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
