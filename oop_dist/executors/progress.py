@@ -15,7 +15,7 @@ def duration(seconds: float) -> str:
 class Progress:
     def __init__(self, label: str, total: int, shown: bool = True) -> None:
         self._label, self._total, self._shown = label, total, shown
-        self._done = 0
+        self._done, self._grows = 0, False
         self._started = self._logged = time.monotonic()
         self._bar: Any = None
 
@@ -41,6 +41,7 @@ class Progress:
     def extend(self, count: int) -> None:
         """More work has come to light."""
         self._total += count
+        self._grows |= count > 0
 
     def advance(self, count: int = 1) -> None:
         is_first = count and not self._done
@@ -56,4 +57,4 @@ class Progress:
         if not self._done:
             return counts
         rate = self._done / (time.monotonic() - self._started)
-        return f"{counts}, {rate:,.1f}/s, {duration((self._total - self._done) / rate)} left"
+        return f"{counts}, {rate:,.1f}/s, {'at least ' * self._grows}{duration((self._total - self._done) / rate)} left"
