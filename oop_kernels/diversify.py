@@ -5,10 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
+from oop_kernels import geometry
+from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
 from oop_kernels.jit import kernel
 from oop_kernels.overlap import HALF_H, HALF_W, box_table, iou, iou_bound
 
+Discounts = tuple[tuple[float, float], ...]
+
 _STEPS = 100
+# From this many boxes on, a spatial index is quicker than comparing each with all those of like area.
+_INDEXED_FROM = 8000
 # Boxes taken, on average. Shorter loops would lose more by starting than they save by skipping.
 _BAND_SIZE, _MOST_BANDS = 128, 32
 
@@ -22,9 +28,7 @@ class _Chosen(NamedTuple):
     bounds: np.ndarray  # scratch, one for each column of the table
 
 
-def diversify(
-    boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: tuple[tuple[float, float], ...]
-) -> tuple[np.ndarray, np.ndarray]:
+def diversify(boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: Discounts) -> tuple[np.ndarray, np.ndarray]:
     """The indices taken, in order, and their marked-down scores, which never rise.
 
     `discounts` are (IoU, factor) pairs to interpolate; factors start at 1 and fall, and 0 drops a box.
@@ -33,13 +37,18 @@ def diversify(
     if not (room := min(top_k, len(order))):
         return order[:0], scores[:0]
     factors = np.interp(np.linspace(0, 1, _STEPS + 1), *np.transpose(discounts)).astype(np.float32)
-    merits, taken = scores[order], np.empty(room, np.int64)
+    current, taken = scores[order], np.empty(room, np.int64)
     heap, seen = np.arange(len(order)), np.zeros(len(order), np.int64)
     overlaps = np.full(len(order), discounts[0][0], np.float32)
     table = box_table(boxes[order], np.float32)
-    bands, chosen = _bands(table, room)
-    count = _take(table, bands, scores[order], factors, merits, overlaps, seen, heap, chosen, taken)
-    return order[taken[:count]], merits[taken[:count]]
+    if len(order) >= _INDEXED_FROM:
+        index = build_index(geometry.hull(boxes[order]))
+        rows, leaves = table.T[index.order].copy(), np.argsort(index.order)
+        count = _take_indexed(index, rows, leaves, scores[order], factors, current, overlaps, heap, taken)
+    else:
+        bands, chosen = _bands(table, room)
+        count = _take(table, bands, scores[order], factors, current, overlaps, seen, heap, chosen, taken)
+    return order[taken[:count]], current[taken[:count]]
 
 
 def _bands(table: np.ndarray, room: int) -> tuple[np.ndarray, _Chosen]:
@@ -58,20 +67,20 @@ def _take(
     bands: np.ndarray,
     scores: np.ndarray,
     factors: np.ndarray,
-    merits: np.ndarray,
+    current: np.ndarray,
     overlaps: np.ndarray,
     seen: np.ndarray,
     heap: np.ndarray,
     chosen: _Chosen,
     taken: np.ndarray,
 ) -> int:
-    """Merits only fall, so a box is compared with those taken since it was last `seen` only when it reaches the top."""
+    """Scores only fall, so a box is compared with those taken since it was last `seen` only when it reaches the top."""
     count, waiting = 0, len(heap)
-    while count < len(taken) and merits[heap[0]] > 0:
+    while count < len(taken) and current[heap[0]] > 0:
         box = heap[0]
         if seen[box] < count:
             overlaps[box] = _greatest_overlap(table, box, bands[box], chosen, seen[box], count, overlaps[box])
-            merits[box], seen[box] = scores[box] * factors[int(overlaps[box] * _STEPS)], count
+            current[box], seen[box] = scores[box] * factors[int(overlaps[box] * _STEPS)], count
         else:
             for field in range(6):
                 chosen.table[field, chosen.ends[count, bands[box]]] = table[field, box]
@@ -81,7 +90,42 @@ def _take(
             count += 1
             waiting -= 1
             heap[0] = heap[waiting]
-        _sink(heap, waiting, merits)
+        _sink(heap, waiting, current)
+    return count
+
+
+@kernel
+def _take_indexed(
+    index: BoxIndex,
+    rows: np.ndarray,
+    leaves: np.ndarray,
+    scores: np.ndarray,
+    factors: np.ndarray,
+    current: np.ndarray,
+    overlaps: np.ndarray,
+    heap: np.ndarray,
+    taken: np.ndarray,
+) -> int:
+    """As `_take`, but a box that is taken updates its neighbours. `rows`, and `overlaps` with it, are in leaf order."""
+    table, neighbours = rows.T, np.empty(len(heap), np.int64)
+    count, waiting = 0, len(heap)
+    while count < len(taken) and current[heap[0]] > 0:
+        box = heap[0]
+        leaf = leaves[box]
+        marked_down = scores[box] * factors[int(overlaps[leaf] * _STEPS)]
+        if marked_down < current[box]:
+            current[box] = marked_down
+        else:
+            overlaps[leaf] = 1
+            x1, y1, x2, y2 = index.nodes[leaf]
+            for other in neighbours[: find_overlapping(index, x1, y1, x2, y2, neighbours)]:
+                if iou_bound(table, other, table, leaf) > overlaps[other]:
+                    overlaps[other] = max(overlaps[other], f32(iou(table, other, table, leaf)))
+            taken[count] = box
+            count += 1
+            waiting -= 1
+            heap[0] = heap[waiting]
+        _sink(heap, waiting, current)
     return count
 
 
@@ -118,13 +162,13 @@ def _overlap_among(
 
 
 @kernel(_nrt=False, forceinline=True)
-def _sink(heap: np.ndarray, size: int, merits: np.ndarray) -> None:
+def _sink(heap: np.ndarray, size: int, current: np.ndarray) -> None:
     box, place = heap[0], 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
-        if child + 1 < size and merits[heap[child + 1]] > merits[heap[child]]:
+        if child + 1 < size and current[heap[child + 1]] > current[heap[child]]:
             child += 1
-        if merits[heap[child]] <= merits[box]:
+        if current[heap[child]] <= current[box]:
             break
         heap[place], place = heap[child], child
     heap[place] = box

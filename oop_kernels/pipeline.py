@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from oop_kernels.diversify import Discounts, diversify
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
@@ -50,6 +51,14 @@ class Stages(Protocol):
     @property
     def weights(self) -> tuple[float, ...]: ...
 
+    @property
+    def discounts(self) -> Discounts:
+        """How a box is marked down for overlapping a better one."""
+
+    @property
+    def least_score(self) -> float:
+        """The marked-down raw score at which the list of a zoomed image ends."""
+
     def maps(self, rgb: np.ndarray, /) -> Maps: ...
 
     def seeds(self, maps: Any, /) -> Kernels: ...
@@ -58,11 +67,13 @@ class Stages(Protocol):
 
     def rank(self, maps: Any, candidates: Kernels, /) -> Proposals: ...
 
-    def suppress(self, proposals: Proposals, top_k: int, /) -> Proposals:
-        """The best and most varied boxes, best first, with their final scores."""
+    def widen(self, candidates: Proposals, /) -> Proposals:
+        """The candidates, and any further boxes that follow from them without a look at the image."""
 
-    def hints(self, maps: Any, candidates: Proposals, /) -> Hints:
-        """What automatic zoom goes by."""
+    def calibrate(self, scores: np.ndarray, /) -> np.ndarray:
+        """Final scores, in the same order, from raw ones that have been marked down for overlap."""
+
+    def hints(self, maps: Any, /) -> Hints: ...
 
     def paths(self, maps: Any, seeds: Kernels, /) -> np.ndarray:
         """(N, rounds + 1, 5): each seed, then its kernel after every round, for pictures."""
@@ -98,6 +109,13 @@ def find_candidates(stages: Stages, view: View, profile: Profile | None = None) 
     scored = timed(profile, "rank", stages.rank, maps, candidates)
     admitted = view.admits(scored)
     return scored if admitted.all() else scored[admitted], maps
+
+
+def suppress(stages: Stages, candidates: Proposals, top_k: int) -> Proposals:
+    """The best and most varied boxes, best first, with their final scores."""
+    candidates = stages.widen(candidates)
+    taken, scores = diversify(candidates.boxes, candidates.scores, top_k, stages.discounts)
+    return Proposals(candidates.boxes[taken], candidates.upright[taken], stages.calibrate(scores))
 
 
 def timed(profile: Profile | None, stage: str, function: Callable[..., Result], *arguments: Any) -> Result:

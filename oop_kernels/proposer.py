@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oop_kernels import zoom as zooming
+from oop_kernels.diversify import diversify
 from oop_kernels.errors import UsageError
-from oop_kernels.merging import merge_levels
-from oop_kernels.pipeline import Profile, build_stages, find_candidates, timed
+from oop_kernels.merging import likely_objects, merge_levels, rescore_for_view
+from oop_kernels.pipeline import Profile, build_stages, find_candidates, suppress, timed
 from oop_kernels.pixels import as_visible_rgb
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import MAX_WORKING_SIDE, USUAL_TOP_K, Settings
@@ -28,6 +29,7 @@ _USUAL_VIEW_PIXELS = 250_000
 # Tiles may cost this much work for any image, or the second figure for each of its megapixels.
 _MOST_WORK, _MOST_WORK_A_MEGAPIXEL = 20_000, 40
 _BYTES_A_WORKING_PIXEL = 200
+_KEPT_A_VIEW = 500
 
 
 class ViewResult(NamedTuple):
@@ -35,12 +37,12 @@ class ViewResult(NamedTuple):
 
     Attributes:
         proposals: in full-size pixels. Their scores mean something only to `Proposer.merge`.
-        suspects: see `zoom.find_suspects`; None if the view asks for no closer look.
+        counts: see `zoom.count_objects`; None if the view asks for no closer look.
     """
 
     plan: ViewPlan
     proposals: Proposals
-    suspects: np.ndarray | None = None
+    counts: np.ndarray | None = None
 
 
 class Cost(NamedTuple):
@@ -131,8 +133,8 @@ class Proposer:
                 return [whole]
             return [whole, *(ViewPlan(region, self._scale, 1) for region in tiles)]
         last = results[-1].plan
-        suspects = [one.suspects for one in results if one.plan.level == last.level and one.suspects is not None]
-        return zooming.plan_closer_views(size, last, suspects, len(results)) if suspects else []
+        counts = [one.counts for one in results if one.plan.level == last.level and one.counts is not None]
+        return zooming.plan_closer_views(size, last, counts, len(results)) if self._zooms else []
 
     def search(self, source: ImageSource, plan: ViewPlan, profile: Profile | None = None) -> ViewResult:
         """Read one view and search it."""
@@ -141,19 +143,23 @@ class Proposer:
             return ViewResult(plan, Proposals.empty())
         candidates, maps = find_candidates(self.stages, view, profile)
         if self._zooms:
-            hints = self.stages.hints(maps, candidates)
-            if plan.level or zooming.is_worth_zooming(hints, plan.zoom):
-                suspects = timed(profile, "zoom", zooming.find_suspects, view, hints, candidates)
-                return ViewResult(plan, view.to_full_size(candidates), suspects)
-        best = timed(profile, "suppress", self.stages.suppress, candidates, self._top_k)
+            hints = self.stages.hints(maps)
+            if plan.level or zooming.is_worth_zooming(view, hints):
+                return timed(profile, "zoom", self._prepare_to_merge, plan, view, hints, candidates)
+        best = timed(profile, "suppress", suppress, self.stages, candidates, self._top_k)
         return ViewResult(plan, view.to_full_size(best))
 
     def merge(self, results: Sequence[ViewResult]) -> Proposals:
         """The image's ranked list, from all its results in the order in which they were planned."""
-        plans, parts = [one.plan for one in results], [one.proposals for one in results]
-        if results[0].suspects is not None:
-            return self.stages.suppress(merge_levels(plans, parts), self.settings.top_k or 5000)
-        return parts[0] if len(parts) == 1 else merge_tiles([plan.region for plan in plans], parts)
+        parts = [one.proposals for one in results]
+        if not any(one.counts is not None for one in results):
+            return parts[0] if len(parts) == 1 else merge_tiles([one.plan.region for one in results], parts)
+        candidates = merge_levels(parts[0], parts[1:])
+        ranked = suppress(self.stages, candidates, self.settings.top_k or len(candidates) + USUAL_TOP_K)
+        if self.settings.top_k:
+            return ranked
+        worthwhile = ranked.scores >= self.stages.calibrate(np.array([self.stages.least_score]))
+        return ranked[: max(USUAL_TOP_K, int(worthwhile.sum()))]
 
     def cost(self, size: Size) -> Cost:
         """Bounds for an image of this size. Raises `UsageError` if the settings mean absurd work for it."""
@@ -186,6 +192,14 @@ class Proposer:
         """The views that need no search to be planned: the whole image, then any fixed tiles."""
         source = _as_source(rgb, size, None)
         return (source.view(plan.region, plan.zoom) for plan in self.plan(source.size, []))
+
+    def _prepare_to_merge(self, plan: ViewPlan, view: View, hints: zooming.Hints, candidates: Proposals) -> ViewResult:
+        counts = zooming.count_objects(view, hints, likely_objects(candidates))
+        rescored = rescore_for_view(candidates, plan)
+        # A scene has thousands of views, so each passes on only what may reach the list.
+        kept = _KEPT_A_VIEW if plan.level else len(rescored)
+        taken, _ = diversify(rescored.boxes, rescored.scores, kept, self.stages.discounts)
+        return ViewResult(plan, view.to_full_size(rescored[taken]), counts)
 
     def _whole_zoom(self, size: Size) -> float:
         working_side = min(max(*size, self.stages.smallest_side), self.stages.working_side)

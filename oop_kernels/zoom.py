@@ -1,7 +1,7 @@
 """Automatic zoom: which parts of an image get a closer look.
 
-The whole image is level 0, and each further level doubles the zoom. Every view reports where it suspects objects that
-are too small for it, and the next level searches the cells of its grid in which enough of them lie.
+The whole image is level 0, and each further level doubles the zoom. Every view reports where it counts objects that
+are too small for it, and the next level searches the cells of its grid in which those matter.
 """
 
 import math
@@ -11,67 +11,82 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from oop_kernels.diversify import diversify
 from oop_kernels.geometry import mean_sides
 from oop_kernels.proposals import Proposals
-from oop_kernels.views import Size, View, ViewPlan
+from oop_kernels.views import MIN_WORKING_SIDE, Size, View, ViewPlan
 
-# A closer view is a cell of its level's grid with a margin all round, in working pixels. An object that is too small
-# for one level is under 64 pixels at the next, so it lies whole in the view of the cell that holds its centre.
+# A closer view is a cell of its level's grid with a margin all round, in working pixels. An object that is small at
+# one level is under 64 pixels at the next, so it lies whole in the view of the cell that holds its centre.
 _CELL, _MARGIN = 448, 32
 # Enlarging further shows nothing more.
 _MAX_ZOOM = 2.0
-# The most views for an image: a number for each megapixel, but enough for three levels of any image.
-_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS = 7, 40
-# Below this zoom, small objects cover a few pixels and are undercounted, so a faint hint is enough.
-_COARSE_ZOOM = 0.3
-# Below this one, which no camera's photo reaches, they leave no trace at all.
-_BLIND_ZOOM = 1 / 32
-# Suspected objects that are worth a closer look: in the whole image, in a cell, and in a cell that must be enlarged.
-_ENOUGH_IN_IMAGE, _ENOUGH_IN_CELL, _ENOUGH_TO_ENLARGE = 2.0, 1.0, 3.0
-# A box that was found is still suspect: fully below the first mean side, and not at all above the second.
+# The most views for an image: so many for each megapixel, but enough for three whole levels of any image.
+_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS = 8, 32
+# Below this zoom a car covers a pixel or two, so a view cannot tell where to look, only whether to.
+_COARSE_ZOOM = 0.15
+# Only a scene of over 14,000 pixels is first seen below this zoom. Nothing small shows there, and it is no photo.
+_SCENE_ZOOM = 1 / 32
+
+# Objects cover less than this share of hardly any everyday photo. Thermal, radar and microscope images and scans are
+# monochrome, as few photos are, so for those a larger share is still suspect.
+_SPARSE_COVERAGE, _SPARSE_MONOCHROME_COVERAGE = 0.04, 0.25
+# Too-small objects that make a whole image worth a closer look, when seen at full size. The more it was shrunk, the
+# more the count understates them, so the figure falls with the view's area, down to one.
+_ENOUGH_IN_IMAGE = 10.0
+# A further level needs this many small objects, and this many for each that is already large enough. Enlarging adds no
+# detail, so it needs more.
+_ENOUGH_IN_LEVEL, _SHARE_IN_LEVEL, _SHARE_TO_ENLARGE = 2.0, 0.2, 0.5
+# It then takes every cell with this count, which is low since objects in dense rows are undercounted a hundredfold.
+_ENOUGH_IN_CELL = 0.1
+# A found object counts as small below the first mean side in working pixels, and as large enough above the second.
 _SMALL_SIDES = (20, 32)
-_BELIEVED_SCORES = (0.2, 0.7)
-_DISTINCT = ((0.3, 1), (0.5, 0))
 _DENSITY_BLOCK = 8  # cells of the density map that are reported as one point
+
+# Without a density map, texture decides: aerial images mostly have more fine contrast than this, and photos less.
+_CROWD_CONTRAST, _SHRUNKEN_ZOOM, _ASSUMED_CROWD = 0.4, 0.65, 16
 
 
 class Hints(NamedTuple):
-    """What a preset can tell about objects that a view missed.
+    """What a preset can tell about a view, for automatic zoom.
 
     Attributes:
+        coverage: the share of the view that objects cover.
         density: (rows, columns) over the view: the expected number of too-small objects; None if it is not predicted.
-        has_subject: whether the view clearly shows an object of ordinary size, as nearly every everyday photo does.
     """
 
+    coverage: float
     density: np.ndarray | None
-    has_subject: bool
 
 
-def is_worth_zooming(hints: Hints, zoom: float) -> bool:
-    """Whether the view of the whole image asks for a closer look at all."""
-    enough = _ENOUGH_IN_IMAGE / 2 if zoom < _COARSE_ZOOM else _ENOUGH_IN_IMAGE
-    crowded = hints.density is not None and hints.density.sum() >= enough
-    return 2 * zoom <= _MAX_ZOOM and (crowded or not hints.has_subject or zoom < _BLIND_ZOOM)
+def is_worth_zooming(view: View, hints: Hints) -> bool:
+    """Whether the view of the whole image asks for a closer look."""
+    zoom = min(view.zoom)
+    crowded = _density(view, hints).sum() >= max(_ENOUGH_IN_IMAGE * zoom**2, 1)
+    has_room = 2 * zoom <= _MAX_ZOOM and min(view.size) >= MIN_WORKING_SIDE
+    return has_room and (crowded or zoom < _SCENE_ZOOM or _is_sparse(view, hints))
 
 
-def find_suspects(view: View, hints: Hints, candidates: Proposals) -> np.ndarray:
-    """(N, 3): points in full-size pixels, each with a number of objects there that a closer look would serve."""
-    taken, scores = diversify(candidates.boxes, candidates.scores, len(candidates), _DISTINCT)
-    boxes = candidates.boxes[taken]
-    counts = np.interp(mean_sides(boxes), _SMALL_SIDES, (1, 0)) * np.interp(scores, _BELIEVED_SCORES, (0, 1))
-    points = np.column_stack([boxes[:, :2], counts])[counts > 0]
-    if hints.density is not None:
-        shape = [max(cells // _DENSITY_BLOCK, 1) for cells in hints.density.shape]
-        means = cv2.resize(hints.density, shape[::-1], interpolation=cv2.INTER_AREA).ravel()
-        centres = (np.indices(shape).reshape(2, -1).T + 0.5) / shape * view.rgb.shape[:2]
-        points = np.vstack([points, np.column_stack([centres[:, ::-1], means * hints.density.size / means.size])])
-    points[:, :2] = points[:, :2] / view.zoom + view.region[:2]
+def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
+    """(N, 4): points `x y` in full-size pixels, each with its number of small objects and of large enough ones.
+
+    `objects` are the view's distinct boxes, in working pixels, each scored by the chance that it is an object.
+    """
+    small = np.interp(mean_sides(objects.boxes), _SMALL_SIDES, (1, 0))
+    points = [np.column_stack([objects.boxes[:, :2], objects.scores * small, objects.scores * (1 - small)])]
+    density = _density(view, hints)
+    shape = [max(cells // _DENSITY_BLOCK, 1) for cells in density.shape]
+    means = cv2.resize(density, shape[::-1], interpolation=cv2.INTER_AREA).ravel()
+    centres = (np.indices(shape).reshape(2, -1).T + 0.5) / shape * view.rgb.shape[:2]
+    points.append(np.column_stack([centres[:, ::-1], means * density.size / means.size, 0 * means]))
+    if min(view.zoom) < _COARSE_ZOOM and _is_sparse(view, hints):
+        points.append(np.array([[view.rgb.shape[1] / 2, view.rgb.shape[0] / 2, 1, 0]]))
+    counts = np.concatenate(points)
+    counts[:, :2] = counts[:, :2] / view.zoom + view.region[:2]
     # Neighbouring views overlap, and must not count an object twice.
     x1, y1, x2, y2 = view.region
     seams = np.array([x1 > 0, y1 > 0, x2 < view.size[0], y2 < view.size[1]])
     cell = view.region + seams * np.array([1, 1, -1, -1]) * _MARGIN / np.array(view.zoom * 2)
-    return points[((points[:, :2] >= cell[:2]) & (points[:, :2] < cell[2:])).all(1)].astype(np.float32)
+    return counts[((counts[:, :2] >= cell[:2]) & (counts[:, :2] < cell[2:])).all(1)].astype(np.float32)
 
 
 def most_views(size: Size) -> int:
@@ -79,25 +94,52 @@ def most_views(size: Size) -> int:
     return max(_LEAST_VIEWS, int(_VIEWS_A_MEGAPIXEL * size[0] * size[1] / 1e6))
 
 
-def plan_closer_views(size: Size, last: ViewPlan, suspects: Sequence[np.ndarray], searched: int) -> list[ViewPlan]:
-    """The next level's views in row-major order, from the suspects of the level of `last`."""
-    zoom = 2 * last.zoom
-    if zoom > _MAX_ZOOM:
+def plan_closer_views(size: Size, last: ViewPlan, counts: Sequence[np.ndarray], searched: int) -> list[ViewPlan]:
+    """The next level's views, in row-major order.
+
+    Args:
+        last: a view of the last level.
+        counts: `count_objects` of those of that level's views that ask for a closer look.
+        searched: the number of views so far.
+    """
+    zoom, is_scene = 2 * last.zoom, last.zoom / 2**last.level < _SCENE_ZOOM
+    blind = is_scene and last.zoom < _COARSE_ZOOM
+    if zoom > _MAX_ZOOM or not (counts or blind):
         return []
     xs, ys = (_cell_edges(length, zoom) for length in size)
-    x, y, count = np.concatenate(suspects).T
-    counts = np.histogram2d(y, x, (ys, xs), weights=count)[0].ravel()
-    if last.level == 0 or last.zoom < _BLIND_ZOOM or (zoom < _COARSE_ZOOM and counts.sum() >= _ENOUGH_IN_CELL):
-        enough = 0.0
-    else:
-        enough = _ENOUGH_TO_ENLARGE if zoom > 1 else _ENOUGH_IN_CELL
-    best = np.argsort(-counts, kind="stable")[: most_views(size) - searched]
-    rows, columns = np.divmod(np.sort(best[counts[best] >= enough]), len(xs) - 1)
-    margin = _MARGIN / zoom
-    regions = np.column_stack(
-        [xs[columns] - margin, ys[rows] - margin, xs[columns + 1] + margin, ys[rows + 1] + margin]
-    )
-    return [ViewPlan(tuple(region), zoom, last.level + 1) for region in regions.round().clip(0, size * 2).tolist()]
+    x, y, small, large = np.concatenate([np.empty((0, 4), np.float32), *counts]).T
+    everywhere = blind or last.level == 0 or (last.zoom < _COARSE_ZOOM and small.sum() >= 1)
+    share = _SHARE_TO_ENLARGE if zoom > 1 else _SHARE_IN_LEVEL
+    if not everywhere and small.sum() < max(_ENOUGH_IN_LEVEL, share * large.sum()):
+        return []
+    small = np.histogram2d(y, x, (ys, xs), weights=small)[0].ravel()
+    wanted = np.flatnonzero(everywhere | (small >= _ENOUGH_IN_CELL))
+    chosen = np.sort(wanted[np.argsort(-small[wanted], kind="stable")[: most_views(size) - searched]])
+    row, column = np.divmod(chosen, len(xs) - 1)
+    cells = np.column_stack([xs[column], ys[row], xs[column + 1], ys[row + 1]])
+    regions = (cells + np.array([-1, -1, 1, 1]) * _MARGIN / zoom).round().clip(0, size * 2)
+    return [ViewPlan(tuple(region), zoom, last.level + 1) for region in regions.tolist()]
+
+
+def _density(view: View, hints: Hints) -> np.ndarray:
+    """The predicted density; or without one, a crowd all over any shrunken view that consists of fine detail."""
+    if hints.density is not None:
+        return hints.density
+    is_crowd = min(view.zoom) < _SHRUNKEN_ZOOM and _fine_contrast(view.rgb) > _CROWD_CONTRAST
+    return np.full((32, 32), is_crowd * _ASSUMED_CROWD / 32**2, np.float32)
+
+
+def _fine_contrast(rgb: np.ndarray) -> float:
+    """The contrast of details of a few pixels, against that of regions of a few dozen."""
+    grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    fine, middle, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (1, 3, 8))
+    return float((fine - middle).std() / (coarse.std() + 1e-3))
+
+
+def _is_sparse(view: View, hints: Hints) -> bool:
+    if not _SPARSE_COVERAGE <= hints.coverage < _SPARSE_MONOCHROME_COVERAGE:
+        return hints.coverage < _SPARSE_COVERAGE
+    return bool(np.ptp(view.rgb[::8, ::8], axis=2).mean() < 2)
 
 
 def _cell_edges(length: int, zoom: float) -> np.ndarray:

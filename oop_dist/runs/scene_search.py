@@ -95,10 +95,10 @@ class _Steps:
             ]:
                 return missing
             level = [ViewResult(plan, Proposals.empty()) for plan in plans]
-            for name, (_, suspects) in zip(groups, saved.load_all(groups), strict=True):
+            for name, (_, counts) in zip(groups, saved.load_all(groups), strict=True):
                 positions[name] = [len(results) + index for index in groups[name]]
                 for number, index in enumerate(groups[name]):
-                    level[index] = level[index]._replace(suspects=suspects.get(str(number)))
+                    level[index] = level[index]._replace(counts=counts.get(str(number)))
             results += level
 
         seconds = survey["seconds"]
@@ -143,8 +143,8 @@ class _Steps:
                     results.append(self._proposer.search(windows, plan))
         saved.save(f"{part.name}-boxes", time.perf_counter() - began, pack([result.proposals for result in results]))
         # Written last, because it marks the part as finished.
-        suspects = {str(number): one.suspects for number, one in enumerate(results) if one.suspects is not None}
-        saved.save(part.name, None, suspects)
+        counts = {str(number): one.counts for number, one in enumerate(results) if one.counts is not None}
+        saved.save(part.name, None, counts)
 
     @contextlib.contextmanager
     def _open(self, scene: Scene) -> Iterator[Raster]:

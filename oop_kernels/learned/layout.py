@@ -13,7 +13,7 @@ LANES = 16
 FINE_STRIDE = 4
 CUE_NAMES = ("labelled", "object", "interior")
 CUE_WEIGHTS = (0.15, 0.45, 0.4)
-INTERIOR, INSIDE, EMBEDDING = 2, 3, 4
+OBJECT, INTERIOR, INSIDE, EMBEDDING = 1, 2, 3, 4
 
 # The density map, at the fine map's stride: the expected number of objects in each cell that are too small to be found.
 # It is the sigmoid of DENSITY_BIAS plus what the network computes for channel INSIDE before that is overwritten.

@@ -5,15 +5,16 @@ import json
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout
+from oop_kernels.learned.tuning import FORMAT_1_TUNING, Tuning
 
-# In format 2 the network may have a last output called "density". Format 1 is the same without it.
+# Format 2 added the tuning, and lets the network have a last output called "density".
 FORMAT_VERSION = 2
 _DAMAGED = "The model file is damaged, or was not written by `oop train`."
 
@@ -23,11 +24,19 @@ class ModelFile:
     network: bytes
     ranker: bytes
     head: np.ndarray  # the ranker's last layer; its last row is the bias
-    calibration: np.ndarray  # (2, knots): rising merits, and the chance that each stands for
+    calibration: np.ndarray  # (2, knots): rising raw scores, and the chance that each stands for
     trained_on: str
+    tuning: Tuning = field(default_factory=Tuning)
 
     def to_bytes(self) -> bytes:
-        about = json.dumps({"format": FORMAT_VERSION, "preset": "learned", "trained_on": self.trained_on})
+        about = json.dumps(
+            {
+                "format": FORMAT_VERSION,
+                "preset": "learned",
+                "trained_on": self.trained_on,
+                "tuning": asdict(self.tuning),
+            }
+        )
         network, ranker = (np.frombuffer(graph, np.uint8) for graph in (self.network, self.ranker))
         content = io.BytesIO()
         np.savez(content, about=about, network=network, ranker=ranker, head=self.head, calibration=self.calibration)
@@ -42,10 +51,11 @@ class ModelFile:
                 raise UsageError(f"The model has format {about['format']}; this release reads up to {FORMAT_VERSION}.")
             graphs = entries["network"].tobytes(), entries["ranker"].tobytes()
             head = entries["head"].reshape(layout.HIDDEN + 1, layout.OUTPUTS)
-            return cls(*graphs, head, entries["calibration"].reshape(2, -1), about["trained_on"])
+            tuning = FORMAT_1_TUNING if about["format"] == 1 else Tuning(**about["tuning"])
+            return cls(*graphs, head, entries["calibration"].reshape(2, -1), about["trained_on"], tuning)
         except UsageError:
             raise
-        except (ValueError, LookupError, EOFError, zipfile.BadZipFile, zlib.error):
+        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
             raise UsageError(_DAMAGED) from None
 
 

@@ -1,15 +1,16 @@
 """The parts of the `learned` preset."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from oop_kernels import geometry
-from oop_kernels.diversify import diversify
+from oop_kernels.diversify import Discounts, diversify
 from oop_kernels.learned import layout
 from oop_kernels.learned.adaptation import Adaptation
+from oop_kernels.learned.alternatives import with_alternatives
 from oop_kernels.learned.features import box_features
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.maps import LearnedMaps
@@ -17,26 +18,11 @@ from oop_kernels.learned.model import ModelFile, open_graph
 from oop_kernels.learned.seeds import choose_seeds, merit
 from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
-from oop_kernels.settings import Settings
+from oop_kernels.settings import USUAL_TOP_K, Settings
 from oop_kernels.weights import Fit
 from oop_kernels.zoom import Hints
 
-# Shorter lists are the start of the list of this length; longer ones get more seeds.
-_USUAL_TOP_K = 1000
 _MOST_SEEDS, _SEEDS_ON_A_SLIVER = 10_000, 16
-# Pairs of an overlap with a higher box and the share of its merit that a box keeps.
-_DISCOUNTS = ((0.3, 1), (0.5, 0.55), (0.7, 0.25), (0.85, 0.05), (0.93, 0.002), (0.98, 0))
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """Choices made on held-out training photos. The ablation benchmark varies them."""
-
-    seeds_a_proposal: float = 0.6
-    rounds: int = 5
-    tightened_again: float = 0.12  # as a share of the candidates
-    unlabelled: float = 0.27  # the share of a box's merit that any object earns
-    seed_unlabelled: float = 0.4
 
 
 class Ranked(NamedTuple):
@@ -49,14 +35,17 @@ class Ranked(NamedTuple):
 class LearnedStages:
     working_side = smallest_side = layout.WORKING_SIDE
     cue_names = layout.CUE_NAMES
+    least_score = 0.08
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
         model = ModelFile.from_bytes(settings.model_bytes())
         self.weights = fit.weights if fit else layout.CUE_WEIGHTS
-        self.tuning = Tuning()
+        self.tuning = model.tuning
         self.adaptation = Adaptation.of(fit, settings.effective_scale)
         self.head, self.calibration = self.adaptation.applied_to(model.head), model.calibration
-        self._upright, self._top_k = settings.upright, settings.top_k
+        self._upright = settings.upright
+        # Shorter lists are the start of the usual one; longer ones get more seeds.
+        self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
         self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)
         self.predicts_density = self._network.get_outputs()[-1].name == "density"
 
@@ -71,7 +60,7 @@ class LearnedStages:
 
     def seeds(self, maps: LearnedMaps) -> np.ndarray:
         tuning = self.tuning
-        count = min(round(tuning.seeds_a_proposal * max(self._top_k or 0, _USUAL_TOP_K)), _MOST_SEEDS)
+        count = min(round(tuning.seeds_a_proposal * self._longest_list), _MOST_SEEDS)
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
         return choose_seeds(maps, count, tuning.seed_unlabelled, self.adaptation.seed_sides)
@@ -90,20 +79,29 @@ class LearnedStages:
         seeds, tuning = candidates[:, 5:], self.tuning
         ranked = self._tighten(maps, geometry.boxes_from_kernels(candidates[:, :5]), seeds, again=False)
         count = round(tuning.tightened_again * len(candidates))
-        best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, _DISCOUNTS)
+        best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, tuning.discounts)
         if not len(best):
             return ranked
         second = self._tighten(maps, ranked.boxes[best], seeds[best], again=True)
         return Ranked(*map(np.concatenate, zip(ranked, second, strict=True)))
 
-    def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
-        taken, merits = diversify(proposals.boxes, proposals.scores, top_k, _DISCOUNTS)
-        return Proposals(proposals.boxes[taken], proposals.upright[taken], np.interp(merits, *self.calibration))
+    def widen(self, candidates: Proposals) -> Proposals:
+        if not self.tuning.alternatives or not len(candidates):
+            return candidates
+        found = with_alternatives(candidates, self.tuning.alternatives)
+        return replace(found, boxes=geometry.from_upright(found.upright)) if self._upright else found
 
-    def hints(self, maps: LearnedMaps, candidates: Proposals) -> Hints:
-        columns, rows = (-(-side // layout.FINE_STRIDE) for side in maps.size)
-        subjects = candidates.scores[geometry.mean_sides(candidates.boxes) > 40]
-        return Hints(None if maps.density is None else maps.density[:rows, :columns], subjects.max(initial=0) > 0.3)
+    @property
+    def discounts(self) -> Discounts:
+        return self.tuning.discounts
+
+    def calibrate(self, scores: np.ndarray) -> np.ndarray:
+        return np.interp(scores, *self.calibration)
+
+    def hints(self, maps: LearnedMaps) -> Hints:
+        objects = maps.cues[layout.OBJECT]
+        density = None if maps.density is None else maps.density[: objects.shape[0], : objects.shape[1]]
+        return Hints(float(objects.mean()), density)
 
     def paths(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         return paths(embedding_field(maps.fine, self.weights), seeds, self._schedule)

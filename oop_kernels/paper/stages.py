@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 
 from oop_kernels import search
-from oop_kernels.diversify import diversify
 from oop_kernels.paper.channels import STRIDE, to_cells
 from oop_kernels.paper.colours import Palette, background_prior, quantise
 from oop_kernels.paper.contours import MIN_EDGE, find_contours
@@ -45,6 +44,8 @@ class PaperStages:
     working_side = 500
     smallest_side = 200
     cue_names = ("background", "edges", "gradient")
+    discounts = OVERLAP_DISCOUNTS
+    least_score = 0.03
 
     def __init__(self, settings: Settings, fit: Fit | None = None) -> None:
         self.weights = fit.weights if fit else PAPER_WEIGHTS
@@ -74,9 +75,12 @@ class PaperStages:
         contours = find_contours(*thin(maps.edges, floor=MIN_EDGE))
         return rank(contours, candidates, self._ranked, upright=self._schedule.upright)
 
-    def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
-        taken, scores = diversify(proposals.boxes, proposals.scores, top_k, OVERLAP_DISCOUNTS)
-        return replace(proposals[taken], scores=scores)
+    def widen(self, candidates: Proposals) -> Proposals:
+        return candidates
 
-    def hints(self, maps: PaperMaps, candidates: Proposals) -> Hints:
-        return Hints(None, True)
+    def calibrate(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def hints(self, maps: PaperMaps) -> Hints:
+        """The cues cannot tell objects from texture."""
+        return Hints(coverage=1, density=None)
