@@ -58,8 +58,9 @@ class Framing:
         """The share of the image's resolution that the finest of these crops needs, with a margin for sharpness."""
         if self.size is None:
             return 1.0
-        needs = (np.divide(self.crop_size(w, h), (w, h)).max() for w, h in frames[:, 2:4].tolist())
-        return min(1.5 * float(max(needs, default=1)), 1.0)
+        sides = frames[:, 2:4].tolist()
+        needs = (pixels / side for box in sides for pixels, side in zip(self.crop_size(*box), box, strict=True))
+        return min(1.5 * max(needs, default=1), 1.0)
 
 
 class Cropper:

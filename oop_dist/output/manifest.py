@@ -135,7 +135,9 @@ def digest(value: Any) -> str:
 
 
 def pack_items(items: list[Item]) -> bytes:
-    return gzip.compress(json.dumps(items).encode() + b"\n", compresslevel=3, mtime=0)
+    return gzip.compress(
+        json.dumps(items, separators=(",", ":"), check_circular=False).encode() + b"\n", compresslevel=3, mtime=0
+    )
 
 
 def unpack_items(packed: bytes, url: str, if_holding: str | None = None) -> list[Item]:

@@ -201,11 +201,10 @@ class Planner:
         return absence is Absence.UNLISTED and (urls.is_web(url) or not self._output.storage.stat(url))
 
     def _add_new_files(self) -> None:
-        files, list_ids, unusual = self._listing.images, self._listing.list_ids, self._unusual_ids
-        added = (
-            Item(unusual.get(url) or ids.id_of(url, self._roots), *files.pop(url), list_id=list_ids.get(url, ""))
-            for url in sorted(files)
-        )
+        files, list_ids = self._listing.images, self._listing.list_ids
+        added = (Item(self._id_of(url), *files.pop(url)) for url in sorted(files))
+        if list_ids:
+            added = (item._replace(list_id=list_ids.get(item.url, "")) for item in added)
         has_notes = self._listing.unreadable or any(map(urls.is_web, self._roots))
         cuts = sharding.cut(self._output, added, self._rules.shard_size, len(files))
         for number, items in enumerate(cuts, len(self._manifest.batches)):

@@ -10,7 +10,7 @@ from oop_dist.sources.items import MISSING, Item
 from oop_dist.storage import urls
 
 UNNUMBERED = -1
-_LIST_BYTES = 2**22
+_LIST_BYTES = 2**19
 _SHARD_BYTES = 2**28
 
 

@@ -1,5 +1,6 @@
 """What a file is, going by its name."""
 
+import functools
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -50,7 +51,13 @@ def skipped_ending(name: str) -> str | None:
 
 
 def is_clutter(relative_path: str) -> bool:
-    return bool(_CLUTTER.search(relative_path))
+    folder, _, name = relative_path.rpartition("/")
+    return name.startswith(".") or _is_clutter_folder(folder)
+
+
+@functools.lru_cache(256)
+def _is_clutter_folder(folder: str) -> bool:
+    return bool(_CLUTTER.search(f"{folder}/"))
 
 
 @dataclass(frozen=True)

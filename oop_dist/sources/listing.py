@@ -133,7 +133,8 @@ class _Lister:
         self.listing.folders.add(urls.parent(file.url))
         if not name.startswith("._"):
             path = urls.bare(file.url)
-            self._sort(file, path, is_image=file_kinds.is_image(name) or "." not in name or urls.is_web(path))
+            is_image = file_kinds.is_image(name) or "." not in name or urls.is_web(path)
+            self._sort(file, path, is_image=is_image and not file_kinds.archive_format(name))
             if not self._selection.admits(path):
                 self.listing.scope.deselected.add(file.url)
             if self._list_id:
@@ -166,12 +167,12 @@ class _Lister:
         return has_matched
 
     def _sort(self, file: File, path: str, *, is_image: bool) -> None:
-        if file_kinds.archive_format(path):
-            if self._selection.admits(path):
-                self.listing.archives[file.url], self.listing.archive_paths[file.url] = file, path
-        elif is_image:
+        if is_image:
             if self._selection.admits(path):
                 self.listing.images[file.url] = file
+        elif file_kinds.archive_format(path):
+            if self._selection.admits(path):
+                self.listing.archives[file.url], self.listing.archive_paths[file.url] = file, path
         elif ending := file_kinds.skipped_ending(path):
             self.listing.skipped[urls.printable(ending)] += 1
 

@@ -52,11 +52,13 @@ class LocalBackend:
             for entry in entries:
                 if entry.is_symlink() and not os.path.exists(entry):
                     continue
-                with contextlib.suppress(FileNotFoundError):  # it may be renamed while we look
+                try:
                     if entry.is_file():
                         page.files.append(_file(entry.path, entry.stat()))
                     elif entry.is_dir() and entry.name != "lost+found" and not _links_back(entry):
                         page.following.append(entry.path)
+                except FileNotFoundError:  # It was renamed while we looked.
+                    continue
         return page
 
     def remove(self, url: str) -> None:
