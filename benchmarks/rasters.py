@@ -56,7 +56,7 @@ def depth(options: argparse.Namespace) -> None:
 
 def scene(options: argparse.Namespace) -> None:
     samples, side = datasets.dota(options.root), options.sides[0]
-    placed = list(_shelves(samples, side))
+    placed = list(_mosaic(samples, side))
     with tempfile.TemporaryDirectory() as scratch:
         path = _write(Path(scratch, "scene.tif"), side, samples, placed, options.layout)
         runs = {workers: _run(path, Path(scratch, f"out{workers}"), workers) for workers in (1, 2)}
@@ -108,20 +108,17 @@ def _run(path: Path, output: Path, workers: int) -> Run:
     return Run(seconds, int(kilobytes) * 1024 / 1e6, views, read_proposals(output)[path.name].boxes)
 
 
-def _shelves(samples: list[Sample], side: int) -> Iterator[Placed]:
-    """Fills a square with whole images, in rows of similar height."""
-    y, tallest_first = 0, sorted(range(len(samples)), key=lambda index: -len(samples[index].rgb))
-    for first in itertools.cycle(range(len(samples))):
-        row = [index for index in tallest_first[first:] if y + len(samples[index].rgb) <= side][:2]
-        if not row:
-            return
-        x = 0
-        for index in itertools.cycle(row):
-            if x + samples[index].rgb.shape[1] > side:
-                break
+def _mosaic(samples: list[Sample], side: int) -> Iterator[Placed]:
+    """Fills a square with whole images: each free rectangle gets the least used image that fits it."""
+    sizes, uses, free = [sample.rgb.shape[1::-1] for sample in samples], [0] * len(samples), [(0, 0, side, side)]
+    while free:
+        x, y, width, height = free.pop()
+        if fitting := [index for index, size in enumerate(sizes) if size[0] <= width and size[1] <= height]:
+            index = min(fitting, key=lambda index: (uses[index], -sizes[index][1]))
+            uses[index] += 1
             yield index, x, y
-            x += samples[index].rgb.shape[1]
-        y += len(samples[row[0]].rgb)
+            across, down = sizes[index]
+            free += [(x, y + down, width, height - down), (x + across, y, width - across, down)]
 
 
 def _write(path: Path, side: int, samples: list[Sample], placed: Iterable[Placed], layout: str, **options: Any) -> Path:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 PREVIEW_LEVEL = 3  # for a file without overviews, a run computes this level once and saves it
 _CACHE_BYTES = 2**27
-_TILE, _STRIP_ROWS = 512, 64
+_TILE, _STRIP_ROWS = 256, 64
 
 Place = tuple[int, int]  # a block's row and column
 
@@ -51,8 +51,6 @@ class Windows:
     ) -> None:
         self.size = raster.size
         self._raster, self._rendering, self._preview = raster, rendering or raster.survey(), preview
-        # Strips are decoded across their whole width anyway.
-        self._block_size = (raster.stored_size[0], _STRIP_ROWS) if raster.is_striped else (_TILE, _TILE)
         self._cache: collections.OrderedDict[tuple[int, Place], np.ndarray] = collections.OrderedDict()
         self._cached_bytes = 0
 
@@ -82,12 +80,12 @@ class Windows:
         """The blocks of `PREVIEW_LEVEL`, if the file has no overview that makes them cheap."""
         if any(factor >= 2 ** (PREVIEW_LEVEL - 1) and factor <= 2**PREVIEW_LEVEL for factor in self._overviews):
             return []
-        columns, rows = np.ceil(self._level_size(PREVIEW_LEVEL) / self._block_size).astype(int).tolist()
+        columns, rows = np.ceil(self._level_size(PREVIEW_LEVEL) / self._block_size(PREVIEW_LEVEL)).astype(int).tolist()
         return [(row, column) for row in range(rows) for column in range(columns)]
 
     def block(self, level: int, place: Place) -> np.ndarray:
-        start = np.multiply(place[::-1], self._block_size)
-        end = np.minimum(start + self._block_size, self._level_size(level))
+        start = np.multiply(place[::-1], self._block_size(level))
+        end = np.minimum(start + self._block_size(level), self._level_size(level))
         if level == PREVIEW_LEVEL and self._preview:
             return self._preview(place)
         if level == 0 or any(0.525 < factor / 2**level <= 1.05 for factor in self._overviews):
@@ -98,6 +96,12 @@ class Windows:
     @property
     def _overviews(self) -> list[int]:
         return self._raster.overview_factors
+
+    def _block_size(self, level: int) -> tuple[int, int]:
+        if self._raster.is_striped:  # a strip is decoded across its whole width anyway
+            return self._raster.stored_size[0], _STRIP_ROWS
+        side = 2 * _TILE if level == PREVIEW_LEVEL else _TILE  # each block of the preview is a task and a file
+        return side, side
 
     def _level_size(self, level: int) -> np.ndarray:
         return -(-np.array(self._raster.stored_size) // 2**level)
@@ -126,7 +130,7 @@ class Windows:
     ) -> np.ndarray:
         """The pixels from `start` to `end`, with the level's last row and column repeated where it ends sooner."""
         (x1, y1), (x2, y2) = start.tolist(), np.minimum(end, self._level_size(level)).tolist()
-        width, height = self._block_size
+        width, height = self._block_size(level)
         pixels = np.empty((y2 - y1, x2 - x1, 3), np.uint8)
         for top in range(y1 - y1 % height, y2, height):
             for left in range(x1 - x1 % width, x2, width):

@@ -34,7 +34,7 @@ from oop_kernels.proposer import ViewResult
 from oop_kernels.stretch import Stretch
 from oop_kernels.views import ViewPlan
 
-_MOST_VIEWS, _LEAST_PARTS = 36, 24  # in a part, and in a level that has views enough
+_MOST_VIEWS, _LEAST_PARTS = 36, 12  # in a part, and in a level that has views enough
 
 
 class SceneWorker:

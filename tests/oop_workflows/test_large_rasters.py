@@ -70,7 +70,7 @@ def test_the_gallery_holds_full_detail_only_around_boxes(scene):
     pattern = r'<image x="(\d+)" y="(\d+)" width="256"[^>]*base64,([^"]+)'
     tiles = {(int(x), int(y)): data for x, y, data in re.findall(pattern, (scene.folder / "gallery.html").read_text())}
     tile = np.asarray(Image.open(io.BytesIO(base64.b64decode(tiles[3072, 2048]))), int)
-    assert np.abs(tile - PATCH[48:304, 72:328]).mean() < 3 and len(tiles) < 60
+    assert np.abs(tile - PATCH[48:304, 72:328]).mean() < 3 and len(tiles) < (SIDE / 256) ** 2 / 4
 
 
 def test_the_report_draws_several_misses_of_one_scene(scene):

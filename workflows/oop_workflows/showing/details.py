@@ -8,7 +8,7 @@ import numpy as np
 from oop_kernels import geometry
 
 TILE = 256
-_MARGIN, _LARGEST = 48, 768  # around a box, and of a box with its margins, in a tile's pixels
+_MARGIN, _LARGEST = 48, 768  # at least, around a box; and of a box with its margins, in a tile's pixels
 
 Tile = tuple[int, int, int]  # image pixels for each of its own, and its left and top in the image
 
@@ -19,14 +19,15 @@ def detail_tiles(boxes: np.ndarray, size: tuple[int, int], shown_width: int, mos
     A small box is shown at full resolution, and a large one reduced.
     """
     tiles: set[Tile] = set()
+    margin = TILE if most >= 16 * len(boxes) else _MARGIN
     corners = geometry.corners(boxes)
     for count, (start, end) in enumerate(zip(corners.min(axis=1), corners.max(axis=1), strict=True)):
         step = 2 ** math.ceil(math.log2(max((end - start).max() / (_LARGEST - 2 * _MARGIN), 1)))
         if 1.5 * step > size[0] / shown_width:
             continue
         side = TILE * step
-        first = np.maximum(start - _MARGIN * step, 0) // side * side
-        last = np.minimum(end + _MARGIN * step, size)
+        first = np.maximum(start - margin * step, 0) // side * side
+        last = np.minimum(end + margin * step, size)
         xs, ys = (range(int(first[axis]), math.ceil(last[axis]), side) for axis in (0, 1))
         new = set(itertools.product([step], xs, ys)) - tiles
         if len(tiles) + len(new) > most:
