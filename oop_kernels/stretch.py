@@ -9,7 +9,7 @@ import numpy as np
 
 # The ways in which 8-bit content is stored in a deeper type: the value of one grey level.
 _EXACT_STEPS = (1 / 255, 1, 257, 256, 16)
-_MOST_SAMPLES = 2**18
+_FEW_SAMPLES = 2**14
 _NOISE_REACH = 60  # standard deviations of the noise by which the range may exceed the bulk of the samples
 _LEAST_RANGE = 32  # in the same unit
 
@@ -104,8 +104,8 @@ class _Summary(NamedTuple):
 
 
 def _stride(count: int) -> int:
-    """A step that leaves about `_MOST_SAMPLES`, and that visits every one of two or three interleaved bands."""
-    return count // (6 * _MOST_SAMPLES) * 6 + 1
+    """A step that leaves one to six times `_FEW_SAMPLES`, and that visits every one of two or three interleaved bands."""
+    return count // (6 * _FEW_SAMPLES) * 6 + 1
 
 
 def _is_exact(values: np.ndarray, step: float, stored_as: np.dtype | None = None) -> bool:
