@@ -104,7 +104,7 @@ class _Summary(NamedTuple):
 
 
 def _stride(count: int) -> int:
-    """A step that leaves one to six times `_FEW_SAMPLES`, and that visits every one of two or three interleaved bands."""
+    """A step that leaves one to six times `_FEW_SAMPLES`, and visits each of up to three interleaved bands."""
     return count // (6 * _FEW_SAMPLES) * 6 + 1
 
 
