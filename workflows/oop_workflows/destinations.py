@@ -168,10 +168,6 @@ def _is_earlier(storage: Storage, url: str, recognise: bytes | Callable[[bytes],
     return True
 
 
-def replaceable(storage: Storage, url: str, parse: Callable[[bytes], object], what: str) -> str:
-    return file_destination(storage, url, what, parse)
-
-
 def safe_path(image_id: str) -> str:
     """A relative path that stays below its folder. Ordinary ids are kept, and distinct ids stay so."""
     return "/".join(map(safe_name, image_id.split("/")))
