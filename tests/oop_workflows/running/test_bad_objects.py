@@ -1,12 +1,14 @@
 """An object that storage will not deliver holds up nothing else, and is never recorded as failed."""
 
+import os
 from pathlib import Path
 
 import pytest
 
 from oop_dist.storage import Storage
+from oop_dist.storage.disk import LocalBackend
 from oop_dist.storage.remote import S3Backend
-from oop_workflows import status
+from oop_workflows import UnfinishedRunWarning, read_proposals, status
 from tests.conftest import free_port
 from tests.kit import expected, found, png, shades, tar, write
 
@@ -62,3 +64,17 @@ def test_a_refusal_or_a_dead_host_in_a_list_holds_up_only_itself(search, site):
     site.answer = lambda path, _: png(1)
     urls.write_text("\n".join(lines[:4]))
     assert (search(urls, "--prune")[0], found("out")) == (0, {f"{name}.png": 1 for name in "abcd"})
+
+
+def test_the_old_result_of_a_touched_image_that_cannot_be_read_is_kept_but_not_served(search, monkeypatch):
+    search(write(Path("in"), shades(3, 10)))
+    os.utime("in/010.png", (1, 1))
+    read = LocalBackend.read
+    with monkeypatch.context() as faulty:
+        faulty.setattr(LocalBackend, "read", lambda self, url, *span: read(self, url.replace("010.png", ""), *span))
+        assert search("in")[0] == 1
+    with pytest.warns(UnfinishedRunWarning):
+        reader = read_proposals("out")
+    assert {name: boxes.scores[0] for name, boxes in reader.items()} == expected(2, 11)
+    assert (len(reader), reader["011.png"].scores[0], reader.get("010.png")) == (2, 11, None)
+    assert "nothing processed" in search("in")[1] and found("out") == expected(3, 10)
