@@ -255,7 +255,15 @@ def test_a_window_reads_little_and_a_small_view_reads_the_overviews(tmp_path, op
     assert storage.taken < NOISE.nbytes / 4 and not windows.preview_places()
 
 
-@pytest.mark.parametrize("layout", [{}, {"tiled": True}, {"driver": "COG", "overview_resampling": "average"}])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"tiled": True},
+        {"driver": "COG", "overview_resampling": "average"},
+        {"driver": "JP2OpenJPEG", "quality": 100},
+    ],
+)
 @pytest.mark.parametrize("region", [(0, 0, 1501, 1103), (333, 217, 1490, 1001), (700.5, 400.25, 900, 600)])
 def test_reduced_windows_match_pillows_resampling(tmp_path, opened, layout, region):
     scene = photo(150, 110).resize((1501, 1103), Image.Resampling.BICUBIC)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import signal
 import subprocess
 import sys
@@ -17,8 +18,10 @@ from PIL import Image
 
 import oop_workflows
 from oop_dist.decoding import RasterFile, open_image, rasters
+from oop_dist.executors.jobs import Execution
 from oop_dist.output.rounding import rounded
-from oop_dist.runs import scene_search
+from oop_dist.runs import driver, scene_search
+from oop_dist.runs.method import Method
 from oop_dist.storage import Storage
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposer import Proposer
@@ -131,6 +134,20 @@ def test_a_damaged_scene_fails_alone(tmp_path, small_scenes):
     (tmp_path / "in/cut.tif").write_bytes(buffer.getvalue()[:-100_000])
     summary = oop_workflows.run(tmp_path / "in", tmp_path / "out", executor="inline")
     assert (summary.complete, summary.done, summary.failed_by_cause) == (True, 1, {"truncated": 1})
+
+
+def test_a_part_that_kills_its_worker_fails_only_its_scene(tmp_path, sparse_scene):
+    class Crashing(Method):
+        def build(self):
+            proposer = Proposer(self.settings)
+            search = proposer.search
+            proposer.search = lambda source, plan, *rest: os._exit(1) if source.size[0] > 5000 else search(source, plan)
+            return proposer
+
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    request = driver.Request([sparse_scene[0], tmp_path / "a.png"], str(tmp_path / "out"), Crashing(Settings()))
+    state = driver.run(request, Execution("local", 1)).state
+    assert (state.complete, state.done, state.failed_by_cause) == (True, 2, {"crash": 1})
 
 
 def test_absurd_tiles_are_refused_before_decoding(tmp_path):
