@@ -22,7 +22,7 @@ from oop_kernels.learned.seeds import merit
 from oop_kernels.matching import ALL, RecallStats, match
 from oop_kernels.suppress import suppress
 from oop_workflows import fit
-from oop_workflows.training.calibration import first_covers
+from oop_workflows.labelled.calibration import first_covers
 
 AERIAL = Settings(top_k=150, scale=2, tile=224)
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from oop_kernels.errors import UsageError
 
-FORMAT_VERSION = 1
+# In version 2, a fit without a scale leaves automatic zoom on, and the extras may hold a calibration.
+FORMAT_VERSION = 2
 _LARGEST = 1_000_000  # Only ratios matter, and sums over a map must stay finite in float32.
 
 
@@ -22,9 +23,9 @@ class Fit:
     Attributes:
         preset: whose cues are weighed; None in a file written by hand for whichever preset is run.
         weights: one number for each cue, none negative.
-        scale: the scale to search at unless the user names one.
+        scale: the scale to search at unless the user names one; None leaves automatic zoom on.
         model_hash: SHA-256 of the model that made the cues.
-        extras: whatever else the preset or the fit records.
+        extras: what else the preset reads; see `learned.fit_extras`.
     """
 
     version: int = FORMAT_VERSION
@@ -47,16 +48,20 @@ class Fit:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Fit:
+        """Read a file of any format version so far. Raises `UsageError`, naming the fault, if it is malformed."""
         try:
             fields = json.loads(content)
         except ValueError as error:
             raise UsageError(f"The weights file is not JSON ({error}).") from None
         if not isinstance(fields, dict) or "weights" not in fields:
             raise UsageError('The weights file has no "weights" list; `oop fit` writes such files.')
-        if fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        version = fields.get("version", FORMAT_VERSION)
+        if version not in range(1, FORMAT_VERSION + 1):
             raise UsageError(
-                f"The weights file has format version {fields['version']!r}, and this release reads {FORMAT_VERSION}."
+                f"The weights file has format version {version!r}, and this release reads up to {FORMAT_VERSION}."
             )
+        if version == 1 and fields.get("model_hash") and fields.get("scale") is None:
+            fields["scale"] = 1.0  # It was fitted and measured at this scale, before there was zoom.
         known = list(cls.__dataclass_fields__)
         for name in (name for name in fields if name not in known):
             # Other entries are notes, but a misspelt setting would be passed over unnoticed.

@@ -9,9 +9,9 @@ import numpy as np
 from oop_kernels import geometry
 from oop_kernels.diversify import Discounts, diversify
 from oop_kernels.learned import layout
-from oop_kernels.learned.adaptation import Adaptation
 from oop_kernels.learned.alternatives import with_alternatives
 from oop_kernels.learned.features import box_features
+from oop_kernels.learned.fit_extras import FitExtras
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.model import ModelFile, open_graph
@@ -41,8 +41,9 @@ class LearnedStages:
         model = ModelFile.from_bytes(settings.model_bytes())
         self.weights = fit.weights if fit else layout.CUE_WEIGHTS
         self.tuning = model.tuning
-        self.adaptation = Adaptation.of(fit, settings.effective_scale)
-        self.head, self.calibration = self.adaptation.applied_to(model.head), model.calibration
+        self.extras = FitExtras.of(fit, settings.effective_scale)
+        self.head = self.extras.adjust_head(model.head)
+        self.calibration = model.calibration if self.extras.calibration is None else self.extras.calibration
         self._upright = settings.upright
         # Shorter lists are the start of the usual one; longer ones get more seeds.
         self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
@@ -63,7 +64,7 @@ class LearnedStages:
         count = min(round(tuning.seeds_a_proposal * self._longest_list), _MOST_SEEDS)
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
-        return choose_seeds(maps, count, tuning.seed_unlabelled, self.adaptation.seed_sides)
+        return choose_seeds(maps, count, tuning.seed_unlabelled, self.extras.seed_sides)
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""

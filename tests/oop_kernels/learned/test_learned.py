@@ -12,7 +12,7 @@ from scipy.ndimage import map_coordinates
 
 from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
-from oop_kernels.learned import adapting, layout
+from oop_kernels.learned import layout, ranker_fitting
 from oop_kernels.learned.features import box_features
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.model import ModelFile
@@ -20,6 +20,7 @@ from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposer import Proposer
 from oop_kernels.search import Schedule, search
 from oop_kernels.settings import Settings
+from oop_kernels.views import View
 from oop_kernels.weights import Fit
 
 
@@ -99,30 +100,36 @@ def test_a_seed_climbs_only_the_pixels_that_answer_its_query():
     assert iou_matrix(truth, geometry.boxes_from_kernels(found.kernels)).diagonal().min() > 0.8
 
 
-def test_adapting_ranks_the_labelled_kind_first_and_learns_its_size():
+def test_fitting_ranks_the_labelled_kind_first():
     rng = np.random.default_rng(1)
     centres = np.array([(x, y) for x in (80, 220, 360) for y in (90, 250)])
     # Three thin bars are labelled in each image, and three squarish ones are not.
     sides = np.repeat([[80, 20], [70, 60]], 3, axis=0)
     bars = [np.c_[rng.permutation(centres), sides, rng.uniform(-1.5, 1.5, 6)] for _ in range(6)]
-    settings = Settings()
-    for _ in range(adapting.PASSES):
-        stages = Proposer(settings).stages
-        parts = [
-            adapting.measure(stages, stages.maps(scene(b)), b[:3], geometry.hull(b[:3]), np.ones(3, bool))
-            for b in bars[1:]
-        ]
-        extras = adapting.solve(stages, {name: sum(part[name] for part in parts) for name in parts[0]})
-        settings = Settings(weights=Fit(weights=layout.CUE_WEIGHTS, extras=extras).to_bytes())
+    stages, samples = Proposer(Settings()).stages, []
+    for boxes in bars[1:]:
+        view = View(scene(boxes), (0, 0, 448, 336), (448, 336))
+        labels = boxes[:3], geometry.hull(boxes[:3]), np.ones(3, bool)
+        samples += ranker_fitting.sample_boxes(stages, view, stages.maps(view.rgb), labels, 500)
+    extras = {"score_layer": ranker_fitting.fit_score_layer(samples)}
+    settings = Settings(weights=Fit(weights=layout.CUE_WEIGHTS, extras=extras).to_bytes())
     before, after = (
         (iou_matrix(bars[0][:3], Proposer(one)(scene(bars[0])).boxes[:3]).max(1) > 0.5).sum()
         for one in (Settings(), settings)
     )
     assert before < after == 3
-    assert 15 < extras["seed_sides"][0] < 40 < extras["seed_sides"][1] < 100
 
 
-@pytest.mark.parametrize(("name", "values"), [("score_layer", [1, 2]), ("seed_sides", [50, 1]), ("seed_sides", [0, 0])])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("score_layer", [1, 2]),
+        ("seed_sides", [50, 1]),
+        ("seed_sides", [0, 0]),
+        ("calibration", [[0, 1], [1, 0]]),
+        ("calibration", [0, 1, 1]),
+    ],
+)
 def test_a_malformed_fit_is_named(name, values):
     weights = Fit(weights=layout.CUE_WEIGHTS, extras={name: values}).to_bytes()
     with pytest.raises(UsageError, match=name):
@@ -137,6 +144,11 @@ def test_fitted_seed_sizes_hold_at_another_scale(scale):
     boxes = geometry.boxes_from_kernels(proposer.stages.seeds(proposer.stages.maps(view.rgb))[:, layout.KERNEL])
     sides = np.sqrt(boxes[:, 2] * boxes[:, 3]) / scale
     assert (sides.min(), sides.max()) == pytest.approx((30, 55), abs=2)
+
+
+def test_seed_sizes_without_a_scale_do_not_limit_zoom():
+    weights = Fit(weights=layout.CUE_WEIGHTS, extras={"seed_sides": [30, 55]}).to_bytes()
+    assert np.array_equal(propose(skimage.data.coffee(), weights=weights).boxes, propose(skimage.data.coffee()).boxes)
 
 
 def test_damaged_and_future_models_are_refused_and_pickles_never_load():

@@ -4,20 +4,26 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import rasterio
 
+from oop_dist.decoding.rasters import Raster
 from oop_dist.storage import Storage
-from oop_kernels import Settings, geometry
-from oop_kernels.errors import OopError, UsageError
+from oop_kernels import Settings, geometry, propose
+from oop_kernels.errors import UsageError
 from oop_kernels.matching import RecallStats
 from oop_kernels.views import ArraySource
+from oop_kernels.weights import Fit
 from oop_workflows import run
 from oop_workflows.cli import invoke
 from oop_workflows.evaluation.evaluate import evaluate
 from oop_workflows.fitting.fit import fit
+from oop_workflows.fitting.learning import Learner
 from oop_workflows.fitting.passes import add_to
 from oop_workflows.fitting.regression import Regions, cue_sums, solve_weights
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.outlines import Polygons, Runs
+
+UNTIMED = {"cost": None}
 
 
 def fitted(maps, targets):
@@ -41,8 +47,7 @@ def test_a_misleading_or_flat_cue_gets_no_weight():
     maps[:, 3] = 0.7
     weights = fitted(maps, 3 * maps[:, 0] + maps[:, 1] - 0.5 * maps[:, 2])
     assert weights == pytest.approx((0.75, 0.25, 0, 0), abs=0.01)
-    with pytest.raises(OopError, match="No cue is higher"):
-        fitted(maps, np.zeros((3, 50, 50)))
+    assert fitted(maps, np.zeros((3, 50, 50))) is None
 
 
 @pytest.mark.parametrize("kind", ["box", "polygon", "mask"])
@@ -99,7 +104,9 @@ def test_the_command_writes_weights_that_a_run_takes_and_fingerprints(bars, tmp_
         "10.png",
     ):
         assert expected in printed
-    background, *others = json.loads(weights.read_text())["weights"]
+    assert "CPU ms an image" in printed
+    assert json.loads(weights.read_text())["version"] == 2
+    background, *others = fit(photos, truth, **inline).learned.weights
     assert background + sum(others) == pytest.approx(1)
     assert background > max(others) >= min(others) >= 0
 
@@ -112,13 +119,16 @@ def test_the_command_writes_weights_that_a_run_takes_and_fingerprints(bars, tmp_
 def test_workers_give_the_same_fit_and_held_out_labels_do_not_reach_it(bars, tmp_path):
     photos, truth = bars
     inline = fit(photos, truth, preset="paper", executor="inline")
-    assert fit(photos, truth, preset="paper", executor="local", workers=2).to_dict() == inline.to_dict()
+    assert (
+        fit(photos, truth, preset="paper", executor="local", workers=2).to_dict() | UNTIMED
+        == inline.to_dict() | UNTIMED
+    )
 
     moved = [f"{image_id},100,60,20,10,0" for image_id in inline.held_out]
     kept = [row for row in truth.read_text().splitlines() if row.split(",")[0] not in inline.held_out]
     (tmp_path / "moved.csv").write_text("\n".join(kept + moved))
     other = fit(photos, tmp_path / "moved.csv", preset="paper", executor="inline")
-    assert other.weights == inline.weights
+    assert other.learned == inline.learned
     assert other.after.ar(100) < inline.after.ar(100)
 
 
@@ -131,7 +141,7 @@ def test_images_labels_and_weights_on_s3_give_the_same_fit(bars, s3, executor, r
         storage.write(f"{s3.url}/{path.relative_to(truth.parent)}", path.read_bytes())
     urls = [f"{s3.url}/{name}" for name in ("photos", "truth.csv", "fit.json")]
     remote, local = fit(*urls, executor=executor, storage_options=s3.options), fit(*bars, executor="inline")
-    assert remote.to_dict() == local.to_dict()
+    assert remote.to_dict() | UNTIMED == local.to_dict() | UNTIMED
     assert storage.read(urls[-1]) == local.fit.to_bytes()
 
 
@@ -156,19 +166,68 @@ def test_wrong_usage_loses_nothing(bars):
         fit(photos, truth, preset="paper", holdout=20)
 
 
-def test_the_learned_preset_enlarges_images_for_small_objects(tmp_path):
-    random, rows = np.random.default_rng(0), ["image_id,x1,y1,x2,y2"]
-    (tmp_path / "photos").mkdir()
-    for image in range(3):
-        rgb = np.full((80, 1200, 3), 90, np.uint8)
-        for x, y in zip(range(60, 1200, 120), random.integers(15, 55, 10).tolist(), strict=True):
+def small_bars(folder, size, images=3, seed=0):
+    """Grey strips with a row of small bars, which the whole view shows too small. Return the last one too."""
+    random, rows = np.random.default_rng(seed), ["image_id,x1,y1,x2,y2"]
+    (folder / "photos").mkdir(parents=True)
+    for image in range(images):
+        rgb = random.integers(88, 93, (size[1], size[0], 1), np.uint8).repeat(3, 2)
+        for x in range(20, size[0] - 40, 44):
+            y = random.integers(15, size[1] - 25)
             rgb[y : y + 12, x : x + 18] = 250
             rows.append(f"{image}.png,{x},{y},{x + 18},{y + 12}")
-        cv2.imwrite(str(tmp_path / f"photos/{image}.png"), rgb)
-    (tmp_path / "truth.csv").write_text("\n".join(rows))
-    result = fit(tmp_path / "photos", tmp_path / "truth.csv", executor="inline")
-    assert result.fit.scale >= 2
-    assert result.fit.model_hash == Settings("learned").model_hash()
-    assert result.fit.extras["seed_sides"][1] < 100 and any(result.fit.extras["score_layer"])
-    assert result.after.ar(100) > result.before.ar(100) > 0.7
-    assert fit(tmp_path / "photos", tmp_path / "truth.csv", scale=1.25, executor="inline").fit.scale == 1.25
+        cv2.imwrite(str(folder / f"photos/{image}.png"), rgb)
+    (folder / "truth.csv").write_text("\n".join(rows))
+    return folder / "photos", folder / "truth.csv", rgb
+
+
+def test_a_fit_under_zoom_learns_from_the_closer_views_and_is_calibrated(tmp_path, monkeypatch):
+    monkeypatch.setattr("oop_workflows.fitting.learning._SCALES", (1.0, 1.5))
+    photos, truth, _ = small_bars(tmp_path, (1800, 80), images=4)
+    result = fit(photos, truth, executor="inline")
+    assert result.fit.scale is None and result.fit.model_hash == Settings().model_hash()
+    assert set(result.fit.extras) == {"score_layer", "calibration"}
+    assert result.after.ar(100) > result.before.ar(100) > 0.4
+    assert min(result.cost_before.views, result.cost_after.views) > 2 and result.cost_after.seconds > 0
+    assert "with automatic zoom, which takes" in str(result)
+
+    *_, unseen = small_bars(tmp_path / "other", (1800, 80), images=1, seed=1)
+    scores = propose(unseen, weights=result.fit.to_bytes()).scores
+    assert (scores > 0.9).sum() == pytest.approx(40, abs=5)  # one nearly certain box for each bar
+
+
+def test_without_zoom_a_scale_is_chosen_or_kept(tmp_path, oop):
+    photos, truth, _ = small_bars(tmp_path, (1600, 80), images=2)
+    assert oop("fit", photos, "--gt", truth, "-o", tmp_path / "fit.json", "--no-zoom", "--executor=inline")[0] == 0
+    chosen = Fit.from_bytes((tmp_path / "fit.json").read_bytes())
+    assert chosen.scale >= 2 and chosen.extras["seed_sides"][1] < 100
+    assert fit(photos, truth, scale=1.25, executor="inline").fit.scale == 1.25
+
+
+def test_a_scale_is_recorded_where_it_beats_zoom(tmp_path, monkeypatch):
+    monkeypatch.setattr("oop_kernels.zoom.is_worth_zooming", lambda *_: False)
+    result = fit(*small_bars(tmp_path, (1600, 80), images=2)[:2], executor="inline")
+    assert result.fit.scale >= 2 and f"searches with scale {result.fit.scale:g}, which takes" in str(result)
+
+
+@pytest.mark.parametrize("options", [{}, {"zoom": False}, {"scale": 1.5}, {"tile": 600}, {"model": "voc"}])
+def test_a_worse_fit_is_replaced_by_weights_that_give_the_default_proposals(tmp_path, monkeypatch, options):
+    photos, truth, rgb = small_bars(tmp_path, (900, 80), images=2)
+    monkeypatch.setattr(Learner, "learn", lambda _: Fit(weights=(1, 0, 0), scale=1, extras={"seed_sides": [900, 999]}))
+    result = fit(photos, truth, tmp_path / "fit.json", executor="inline", **options)
+    assert result.is_worse and "equal to the defaults" in str(result)
+    written, default = propose(rgb, weights=tmp_path / "fit.json", tile=options.get("tile")), propose(rgb, **options)
+    assert np.array_equal(written.boxes, default.boxes) and np.array_equal(written.scores, default.scores)
+
+
+def test_a_scene_is_read_in_windows_from_the_named_band(tmp_path, monkeypatch):
+    _, truth, _ = small_bars(tmp_path, (900, 80), images=2)
+    truth.write_text(truth.read_text().replace(".png", ".tif"))
+    (tmp_path / "scenes").mkdir()
+    profile = {"dtype": "uint8", "tiled": True, "sparse_ok": True, "transform": rasterio.Affine(2, 0, 0, 0, -2, 0)}
+    for image in range(2):
+        with rasterio.open(tmp_path / f"scenes/{image}.tif", "w", "GTiff", 5200, 5200, 5, **profile) as scene:
+            scene.write(cv2.imread(str(tmp_path / f"photos/{image}.png"))[..., 0], 5, window=((0, 80), (0, 900)))
+    monkeypatch.setattr(Raster, "decode", lambda _: pytest.fail("The scene was decoded."))
+    result = fit(tmp_path / "scenes", truth, bands="5", tile=448, trust_labels=True, scale=1, executor="inline")
+    assert result.before.recall(1000) > 0.9

@@ -62,8 +62,8 @@ def test_fit_stops_unless_told_to_trust_the_labels(turned, tmp_path):
     with pytest.raises(OopError, match=r"do not seem to fit.*oop show.*--trust-labels"):
         oop_workflows.fit(*turned, tmp_path / "fit.json", **options)
     assert not (tmp_path / "fit.json").exists()
-    with pytest.raises(OopError, match="No cue is higher"):  # It goes on, and finds nothing to learn.
-        oop_workflows.fit(*turned, trust_labels=True, **options)
+    trusted = oop_workflows.fit(*turned, trust_labels=True, **options)
+    assert "No cue is higher" in str(trusted) and trusted.fit == trusted.defaults
 
 
 HARD = {

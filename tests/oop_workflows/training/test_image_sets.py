@@ -24,9 +24,14 @@ def test_paths_are_relative_to_the_file_as_windows_saves_it(tmp_path):
     assert more.images == ["s3://bucket/c", str(tmp_path.parent / "d/*.jpg")]
 
 
+def test_a_set_names_its_bands(tmp_path):
+    assert read(tmp_path, SHIPS + "bands = [4, 3, 2]")[0].decoding == {"ignore_exif": False, "bands": (4, 3, 2)}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (SHIPS + "bands = [0, 1, 2]", "counted from 1"),
         ("", "names no labelled set"),
         (SHIPS + SHIPS, "not valid TOML.*line 4"),
         ('images = "a"', "`images` is not a set"),

@@ -4,8 +4,8 @@ import pytest
 import shapely
 
 from oop_kernels import geometry
+from oop_workflows.labelled.calibration import calibrate
 from oop_workflows.training.augmentation import SIDE, TrainingView, _turned_window, random_view
-from oop_workflows.training.calibration import calibrate
 from oop_workflows.training.object_outlines import Kind, Outline, centres_and_sides, trace, upright_boxes, visible_part
 from oop_workflows.training.training_photos import Photo
 from oop_workflows.training.view_targets import MOST_OBJECTS, ViewStream, targets

@@ -5,7 +5,6 @@ import numpy as np
 from scipy.optimize import nnls
 
 from oop_kernels import geometry
-from oop_kernels.errors import OopError
 from oop_kernels.views import View
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Polygons, Runs
@@ -20,10 +19,11 @@ def cue_sums(cues: np.ndarray, target: np.ndarray) -> Sums:
     return {"gram": rows @ rows.T / target.size, "moments": rows @ target.ravel() / target.size}
 
 
-def solve_weights(sums: Sums) -> tuple[float, ...]:
+def solve_weights(sums: Sums) -> tuple[float, ...] | None:
     """Non-negative least squares, scaled to sum to 1: the search is blind to the likelihood's overall gain.
 
     The intercept is free and then dropped, so a cue earns weight by its contrast and not by being bright everywhere.
+    Returns None if no cue is higher on the objects than around them.
     """
     gram, moments = (sums[name] / sums["gram"][-1, -1] for name in ("gram", "moments"))
     means = gram[-1, :-1]
@@ -32,11 +32,7 @@ def solve_weights(sums: Sums) -> tuple[float, ...]:
     kept = values > _NEGLIGIBLE  # A cue may be flat, or repeat another.
     roots, basis = np.sqrt(values[kept]), vectors.T[kept]
     weights = nnls(roots[:, None] * basis, basis @ covariances / roots)[0] if kept.any() else np.zeros(1)
-    if weights.sum() < _NEGLIGIBLE:
-        raise OopError(
-            "No cue is higher on the labelled objects than around them; check that the labels belong to these images."
-        )
-    return tuple((weights / weights.sum()).tolist())
+    return tuple((weights / weights.sum()).tolist()) if weights.sum() >= _NEGLIGIBLE else None
 
 
 class Regions:

@@ -41,12 +41,13 @@ def mismatch_notes(runs: Iterable[RecallStats]) -> list[str]:
 
 
 def require_matching_labels(
-    examples: Examples, settings: Settings, storage: Storage, *, ignore_exif: bool, workers: Workers | None = None
+    examples: Examples, settings: Settings, storage: Storage, *, workers: Workers | None = None, **decoding: Any
 ) -> None:
     """Raise `OopError` if, on a sample of the images, the labels do not mark anything.
 
     Low recall alone is no reason to stop, since raising it is what learning is for. The labelled boxes must also
     differ from their surroundings no more than randomly placed boxes do. Without `workers`, this process does the work.
+    `decoding` takes `ignore_exif` and `bands`.
     """
     rows = np.flatnonzero(examples.truth.counts)
     sample = examples.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_IMAGES), dtype=int)])
@@ -54,8 +55,7 @@ def require_matching_labels(
 
     def measure(build: Callable[[], Any]) -> list[Any]:
         with nullcontext(workers) if workers else Workers(Execution("inline")) as pool:
-            options: dict[str, Any] = {"label": "Checking labels", "ignore_exif": ignore_exif}
-            return list(map_images(pool, storage, sample.items, labels, build, **options))
+            return list(map_images(pool, storage, sample.items, labels, build, label="Checking labels", **decoding))
 
     found = [((0, 0), _NO_RANKS) if isinstance(one, ImageError) else one for one in measure(_Contrast)]
     sample.truth.sized(np.array([size for size, _ in found]))  # Raises if the labels are for images of other sizes.

@@ -6,6 +6,7 @@ import numpy as np
 
 from oop_kernels.matching import ALL, RecallStats, match
 from oop_kernels.proposals import Proposals
+from oop_kernels.settings import Settings
 from oop_workflows.labelled.text_tables import Table
 from oop_workflows.truth import Geometry, Objects
 
@@ -47,10 +48,11 @@ def budget_name(budget: int) -> str:
     return "all" if budget == ALL else str(budget)
 
 
-def mean_ar(stats: RecallStats, tile: int | None) -> float:
+def mean_ar(stats: RecallStats, budgets: tuple[int, ...]) -> float:
     """The one figure by which a fit is judged."""
-    return float(np.mean([stats.ar(budget) for budget in budgets_for(tile)]))
+    return float(np.mean([stats.ar(budget) for budget in budgets]))
 
 
-def budgets_for(tile: int | None) -> tuple[int, ...]:
-    return (*HEADLINE, ALL) if tile else HEADLINE
+def budgets_for(settings: Settings) -> tuple[int, ...]:
+    """The usual numbers of proposals, and the whole list where it can be longer than those."""
+    return (*HEADLINE, ALL) if settings.tile or settings.zooms else HEADLINE

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from oop_dist.decoding.options import parse_bands
 from oop_dist.errors import NotFoundError
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.urls import Location
@@ -36,11 +37,17 @@ class ImageSet:
     holdout: float = 0.1
     holdout_list: Location | None = None
     ignore_exif: bool = False
+    bands: Sequence[int] | None = None
     labels: str = Labels.WANTED
     search: float = 1
     exact_boxes: bool = False
     add_confident_boxes: bool = False
     zoom_to_objects: bool | None = None
+
+    @property
+    def decoding(self) -> dict[str, Any]:
+        """The keywords with which to decode the set's images."""
+        return {"ignore_exif": self.ignore_exif, "bands": parse_bands(self.bands)}
 
 
 def _is_text(value: Any) -> bool:
@@ -49,6 +56,10 @@ def _is_text(value: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
+
+
+def _is_band_list(value: Any) -> bool:
+    return isinstance(value, list) and 1 <= len(value) <= 3 and all(type(band) is int and band > 0 for band in value)
 
 
 _TEXT = _is_text, "text in quotes"
@@ -64,13 +75,14 @@ _KEYS = {
     "holdout": (lambda value: _is_number(value) and 0 <= value < 1, "a number of at least 0 and below 1"),
     "holdout_list": _TEXT,
     "ignore_exif": _FLAG,
+    "bands": (_is_band_list, "a list of one to three band numbers, counted from 1"),
     "labels": (lambda value: value in list(Labels), " or ".join(f'"{labels}"' for labels in Labels)),
     "search": (lambda value: _is_number(value) and 0 <= value <= 1, "a number from 0 to 1"),
     "exact_boxes": _FLAG,
     "add_confident_boxes": _FLAG,
     "zoom_to_objects": _FLAG,
 }
-_KEYS_WITHOUT_GT = ("images", "share", "ignore_exif", "search")
+_KEYS_WITHOUT_GT = ("images", "share", "ignore_exif", "bands", "search")
 
 
 def read_sets(location: Location, storage: Storage, **defaults: Any) -> list[ImageSet]:

@@ -47,8 +47,7 @@ class LoadedSet:
     def check_labels(self, settings: Settings, workers: Workers) -> None:
         """Raise `OopError` if the labels do not seem to belong to the images."""
         if isinstance(self.training, Examples):
-            ignore_exif = self.options.ignore_exif
-            require_matching_labels(self.training, settings, self.storage, ignore_exif=ignore_exif, workers=workers)
+            require_matching_labels(self.training, settings, self.storage, workers=workers, **self.options.decoding)
 
     def photos(self, workers: Workers, scale: float | None, tile: int | None) -> Iterator[list[Photo]]:
         """Yield the photos of each training image that can be decoded."""
@@ -63,8 +62,8 @@ class LoadedSet:
         labels = [
             images.truth.select(np.array([row])) if isinstance(images, Examples) else None for row in range(len(items))
         ]
-        label, ignore_exif = f"{action} {self.options.name}", self.options.ignore_exif
-        results = map_images(workers, self.storage, items, labels, build, label=label, ignore_exif=ignore_exif)
+        label = f"{action} {self.options.name}"
+        results = map_images(workers, self.storage, items, labels, build, label=label, **self.options.decoding)
         for item, result in zip(items, results, strict=True):
             if isinstance(result, ImageError):
                 self.failed.append(item.image_id)

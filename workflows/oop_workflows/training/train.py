@@ -15,8 +15,8 @@ from oop_kernels.errors import OopError, UsageError
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.settings import Settings
 from oop_workflows.destinations import file_destination
-from oop_workflows.settings import load_settings
-from oop_workflows.training.calibration import calibrate
+from oop_workflows.labelled.calibration import LEAST_HITS, calibrate
+from oop_workflows.settings import decoding_options, load_settings
 from oop_workflows.training.held_out import Comparison, compare
 from oop_workflows.training.hyperparameters import Hyperparameters
 from oop_workflows.training.image_sets import ImageSet, read_sets
@@ -24,8 +24,6 @@ from oop_workflows.training.labelling import Labeller, PhotoLabeller, cached
 from oop_workflows.training.photo_store import PhotoStore
 from oop_workflows.training.set_loading import LoadedSet, load_set, total_coverage
 from oop_workflows.training.train_result import TrainResult
-
-_LEAST_CALIBRATION_HITS = 100
 
 
 def train(
@@ -54,6 +52,7 @@ def train(
     angle: str | None = None,
     trust_labels: bool = False,
     ignore_exif: bool = False,
+    bands: str | int | Sequence[int] | None = None,
     workers: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
@@ -76,6 +75,7 @@ def train(
         checkpoints: A local folder for checkpoints and scratch data. The same call resumes from it.
         data_name: What the model, and every run that uses it, records as its training data.
         trust_labels: Train even if the labels do not seem to belong to the images.
+        ignore_exif, bands: How to read the images, as for `run`.
         workers: Processes that decode and search images; by default one for each core.
 
     Returns:
@@ -94,7 +94,8 @@ def train(
     plan = Hyperparameters(steps, batch_size, learning_rate, seed, train_backbone or from_backbone)
     storage, execution = Storage(storage_options), Execution("local", workers, progress=progress)
     labelling = {"gt_format": gt_format, "image_list": image_list, "angle": angle, "holdout_list": holdout_list}
-    image_sets = _image_sets(sets, inputs, gt, unlabelled, labelling, storage, holdout, ignore_exif)
+    decoding = decoding_options(None, ignore_exif, bands)
+    image_sets = _image_sets(sets, inputs, gt, unlabelled, labelling, storage, holdout, decoding)
     if not teacher and (from_backbone or any(one.gt is None for one in image_sets)):
         raise UsageError("Unlabelled images and --from-backbone need --teacher, to find the objects without labels.")
     target = file_destination(storage, output, "model", ModelFile.from_bytes)
@@ -124,7 +125,7 @@ def train(
     with Workers(execution) as pool:
         by_set = compare(loaded, settings, replace(settings, model=trained.to_bytes()), pool)
     before, after, scores, hits = Comparison.total(list(by_set.values()))
-    calibration = calibrate(scores, hits) if hits.sum() >= _LEAST_CALIBRATION_HITS else start.calibration
+    calibration = calibrate(scores, hits) if hits.sum() >= LEAST_HITS else start.calibration
     storage.write(target, replace(trained, calibration=calibration).to_bytes())
     recalls = {name: (one.before, one.after) for name, one in by_set.items()}
     return TrainResult(target, before, after, recalls, density, total_coverage(loaded))
@@ -138,7 +139,7 @@ def _image_sets(
     labelling: dict[str, Any],
     storage: Storage,
     holdout: float,
-    ignore_exif: bool,
+    decoding: dict[str, Any],
 ) -> list[ImageSet]:
     """Return the sets in the sets file, or else those that the other arguments describe."""
     if not 0 < holdout < 1:
@@ -146,12 +147,12 @@ def _image_sets(
     if sets:
         if inputs or gt or unlabelled or any(labelling.values()):
             raise UsageError("With --sets, name each set's images, labels, lists, format and angle in that file.")
-        return read_sets(sets, storage, holdout=holdout, ignore_exif=ignore_exif)
+        return read_sets(sets, storage, holdout=holdout, **decoding)
     if not (inputs and gt):
         raise UsageError("Name the images and their labels (--gt), or a file of several sets (--sets).")
     images = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    labelled = ImageSet("labelled images", images, gt, holdout=holdout, ignore_exif=ignore_exif, **labelling)
-    return [labelled, ImageSet("unlabelled images", unlabelled, ignore_exif=ignore_exif)] if unlabelled else [labelled]
+    labelled = ImageSet("labelled images", images, gt, holdout=holdout, **decoding, **labelling)
+    return [labelled, ImageSet("unlabelled images", unlabelled, **decoding)] if unlabelled else [labelled]
 
 
 def _scratch_file(folder: Path) -> IO[bytes]:

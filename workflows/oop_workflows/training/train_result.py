@@ -57,6 +57,6 @@ class TrainResult:
                 "It does not predict where objects are too small, so runs zoom by a simpler rule. Learning that takes "
                 f"{LEAST_VIEWS:,} views (steps × batch size) and {LEAST_SMALL_OBJECTS:,} labelled objects that small."
             )
-        if mean_ar(self.after, tile=None) < mean_ar(self.before, tile=None):
+        if mean_ar(self.after, HEADLINE) < mean_ar(self.before, HEADLINE):
             notes.append("The new model is worse than the one before it on these images.")
         return render(f"Recall of {self.after.objects:,} held-out objects", tables, notes)

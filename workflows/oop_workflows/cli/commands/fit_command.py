@@ -13,6 +13,7 @@ def command(
     preset: options.Preset = "learned",
     scale: options.Scale = None,
     tile: options.Tile = None,
+    zoom: options.Zoom = True,
     upright: options.Upright = False,
     model: options.Model = None,
     holdout: Annotated[float, Option(metavar="SHARE", help="The share of images kept back to judge the fit.")] = 0.2,
@@ -21,6 +22,7 @@ def command(
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
     ignore_exif: options.IgnoreExif = False,
+    bands: options.Bands = None,
     trust_labels: truth_options.TrustLabels = False,
     as_json: options.Json = False,
     executor: options.Executor = "auto",
@@ -29,7 +31,10 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Adapt a preset to your labelled images."""
+    """Adapt a preset to your labelled images.
+
+    Prints recall and cost against the defaults. Unless the fit is better, the weights written equal the defaults.
+    """
     from oop_workflows.fitting.fit import fit
 
     result = fit(
@@ -39,6 +44,7 @@ def command(
         preset=preset,
         scale=scale,
         tile=tile,
+        zoom=zoom,
         upright=upright,
         model=model,
         holdout=holdout,
@@ -47,6 +53,7 @@ def command(
         image_list=image_list,
         angle=angle,
         ignore_exif=ignore_exif,
+        bands=bands,
         trust_labels=trust_labels,
         executor=executor,
         workers=workers,

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+LEAST_HITS = 100  # Fewer found objects give too rough a curve.
 _HITS_A_BIN = 25
 
 
