@@ -98,7 +98,10 @@ def print_small_objects(data: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         fitted = fit(f"{data}/hit_uav/images/0_*", data / "hit_uav/xml", f"{folder}/day.json", executor="inline").fit
     night = datasets.hit_uav(data / "hit_uav", "1_")
-    for name, weights in (("as shipped", None), (f"fitted by day (scale {fitted.scale:g})", fitted.to_bytes())):
+    for name, weights in (
+        ("as shipped", None),
+        (f"fitted by day (scale {fitted.scale or 'by zoom'})", fitted.to_bytes()),
+    ):
         stats, seconds = datasets.measure(night, Proposer(Settings(weights=weights)))
         recall = at_budgets(lambda budget, stats=stats: stats.recall(budget, 0.5))
         print(f"HIT-UAV by night, {name}: recall at 0.5 {recall}, AR {at_budgets(stats.ar)}, {1000 * seconds:.0f} ms")
