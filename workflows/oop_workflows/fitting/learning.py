@@ -88,7 +88,7 @@ class Learner:
         zoomed = self._try(default, "Trying zoom")
         self.notes.append(
             f"Before fitting, mean AR on {len(self._trial_images)} training images was {zoomed:.3f} with zoom, and "
-            f"{recall:.3f} at the best fixed scale, {best.scale:g}. To be chosen, a scale must gain {_BEATS_ZOOM - 1:.0%}."
+            f"{recall:.3f} at the best fixed scale, {best.scale:g}. A scale must gain {_BEATS_ZOOM - 1:.0%}."
         )
         return best if recall > zoomed * _BEATS_ZOOM else default
 
