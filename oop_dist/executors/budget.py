@@ -19,7 +19,7 @@ _SHARES = 64
 _TRIFLE = 2**26  # every worker may use this much without asking
 
 
-def node_lock(name: str) -> FileLock:
+def _node_lock(name: str) -> FileLock:
     return FileLock(Path(tempfile.gettempdir(), f"oop-locks-{os.getuid()}", name), thread_local=False)
 
 
@@ -36,9 +36,9 @@ class Budget:
             yield
 
     def _collect(self, count: int, held: contextlib.ExitStack) -> None:
-        others = [node_lock(f"{self._name}-{share}") for share in range(_SHARES)]
+        others = [_node_lock(f"{self._name}-{share}") for share in range(_SHARES)]
         # One collector at a time: two that each held half would wait for ever.
-        with node_lock(self._name):
+        with _node_lock(self._name):
             while True:
                 for lock in list(others):
                     with contextlib.suppress(Timeout):
