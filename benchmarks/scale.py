@@ -29,6 +29,7 @@ import psutil
 from PIL import Image
 
 from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.executors.worker_settings import configure_worker
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_dist.storage import Storage
@@ -159,6 +160,7 @@ def bare_rate(folder: Path, preset: str) -> float:
     from oop_dist.decoding import decode
     from oop_dist.executors.warmup import warm_proposer
 
+    configure_worker()
     proposer, seconds, paths = warm_proposer(Settings(preset)), 0.0, sorted(folder.iterdir())[::10]
     for path in paths:
         picture, began = decode(path.read_bytes(), proposer.working_size), time.perf_counter()
@@ -183,7 +185,7 @@ def sampling(sample: Callable[[], None]) -> Iterator[None]:
 
 
 def ray(options: argparse.Namespace, scratch: Path) -> None:
-    from oop_dist.executors import embedded_ray
+    from oop_dist.executors import embedded_ray, on_dask
 
     folder, rows = linked_photos(options.photos, scratch / "photos", options.ray_photos), []
     bare = bare_rate(folder, options.preset)
@@ -198,10 +200,11 @@ def ray(options: argparse.Namespace, scratch: Path) -> None:
             with contextlib.suppress(psutil.Error, ValueError):
                 memory.append(max(psutil.Process(int(file.name)).memory_info().rss for file in ready.glob("*")))
 
-        # Started here, so that Ray's stopping is not timed either.
-        with embedded_ray.running(2) if executor == "ray" else contextlib.nullcontext(), sampling(sample):
-            output = str(scratch / executor)
-            rate = steady_rate(str(folder), output, options.preset, Execution(executor, 2), ready, Storage())
+        # Clusters are started here, so that their stopping is not timed either.
+        start: Any = {"ray": embedded_ray.running, "dask": on_dask.local_cluster}.get(executor, contextlib.nullcontext)
+        with start(2) as cluster, sampling(sample):
+            execution = Execution(executor, 2, cluster.scheduler_address if executor == "dask" else None)
+            rate = steady_rate(str(folder), str(scratch / executor), options.preset, execution, ready, Storage())
         quarters = " / ".join(str(max(part, default=0) // MEGABYTE) for part in np.array_split(memory, 4))
         rows.append([executor, f"{rate:.1f}", f"{rate / (2 * bare):.0%}", quarters])
     header = ["Executor", "Images/s", "Of twice the bare kernel", "Worker's memory in each quarter, MB"]

@@ -11,7 +11,7 @@ import cloudpickle
 from oop_dist.errors import IncompleteError, OneFileError, StorageError
 from oop_dist.executors import Execution, Executor
 from oop_dist.executors.progress import Progress
-from oop_dist.executors.task import Call, result_of
+from oop_dist.executors.task import Call, result_of, this_process
 
 __all__ = ["Execution", "Workers", "run_job"]
 
@@ -84,7 +84,7 @@ class Workers:
             while waiting or running:
                 while waiting and len(running) < self._window():
                     unit, losses = waiting.popleft()
-                    call = cloudpickle.dumps(Call(task, unit, self._execution.kind != "inline", losses > 0))
+                    call = cloudpickle.dumps(Call(task, unit, this_process(), losses > 0))
                     running[executor.submit(key, job, call)] = unit, losses
                 # The timeout lets the window follow a cluster that grows.
                 for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:

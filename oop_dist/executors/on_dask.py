@@ -4,13 +4,29 @@ import contextlib
 import logging
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from multiprocessing import resource_tracker
 from typing import Any
 
 from oop_dist.executors import machine, task
+from oop_dist.executors.environment import restoring_environment
+from oop_dist.executors.worker_settings import ONE_THREAD
 from oop_kernels.errors import OopError, UsageError
+
+_CONFIG = {
+    # The job loop does the retrying, and finds the image to blame.
+    "distributed.scheduler.allowed-failures": 0,
+    # With no dashboard to read them, these measurements only take time from the workers.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    # By default this changes the driver's own environment, and makes workers return memory after every image.
+    "distributed.nanny.pre-spawn-environ": {},
+}
+_SET_BY_NANNIES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
 
 
 @contextlib.contextmanager
@@ -18,13 +34,13 @@ def local_cluster(workers: int) -> Iterator[Any]:
     import dask
     import distributed
 
-    # The job loop does the retrying, and finds the image to blame.
-    with dask.config.set({"distributed.scheduler.allowed-failures": 0}), contextlib.ExitStack() as started:
+    with dask.config.set(_CONFIG), restoring_environment(_SET_BY_NANNIES), contextlib.ExitStack() as started:
         with _holding_interrupts():
             cluster = distributed.LocalCluster(
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=0,
+                env=ONE_THREAD,
                 host="127.0.0.1",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
@@ -69,9 +85,12 @@ class DaskExecutor:
                 raise OopError(f"Cannot join the Dask cluster at {address}: {error}") from None
             self._executor = self._client.get_executor(pure=False)
             self._opened = opened.pop_all()
+        self._threads, self._counted = 0, -float("inf")
 
     def slots(self) -> int:
-        return max(1, sum(self._client.nthreads().values()))
+        if time.monotonic() - self._counted > 1:
+            self._threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+        return max(1, self._threads)
 
     def broadcast(self, job: bytes) -> Any:
         # A task, since scattered data would be lost with its worker.

@@ -1,12 +1,11 @@
 """Ray tasks: on the cluster that is named or already joined, else on an embedded Ray."""
 
 import contextlib
+import importlib.util
 import logging
 import os
-import signal
 import socket
 import subprocess
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -53,7 +52,6 @@ class RayExecutor:
                     self._ray.cancel(reference, force=True)
 
     def _connect(self, workers: int | None, address: str | None) -> None:
-        on_terminate = signal.getsignal(signal.SIGTERM)
         with contextlib.ExitStack() as opened:
             opened.enter_context(_reporting_sudden_exit())
             if address and address != "local":
@@ -61,8 +59,6 @@ class RayExecutor:
             else:
                 opened.enter_context(embedded_ray.running(workers or machine.default_workers()))
             self._opened = opened.pop_all()
-        if on_terminate is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
 
 
 @contextlib.contextmanager
@@ -81,19 +77,38 @@ def _reporting_sudden_exit() -> Iterator[None]:
 def _joined(address: str) -> Iterator[None]:
     if urls.is_web(address):
         raise UsageError(f"{address} is a Ray dashboard; use `ray job submit`, or give the head's host:port.")
+    if address.startswith("ray://") and not importlib.util.find_spec("grpc"):
+        raise UsageError("A ray:// address needs this package's `ray-client` extra, which is not installed.")
     if address != "auto":
         _require_listener(address)
-    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-    import ray
-
-    try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except Exception as error:
-        raise OopError(f"Cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}") from None
-    try:
+    with contextlib.ExitStack() as joined:
+        with embedded_ray.connecting() as ray:
+            if address != "auto" and "://" not in address:
+                _require_node_here(address)
+            try:
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+            except Exception as error:
+                reason = (str(error).strip() or repr(error)).splitlines()[0]
+                raise OopError(f"Cannot join the Ray cluster at {address}: {reason}") from None
+            joined.callback(ray.shutdown)
         yield
-    finally:
-        ray.shutdown()
+
+
+def _require_node_here(address: str) -> None:
+    """A driver talks to a node through a socket file. On a machine without one, Ray aborts the process from C++."""
+    try:
+        from ray._raylet import GcsClient
+
+        nodes = GcsClient(address=address).get_all_node_info(timeout=10).values()
+        sockets = [node.raylet_socket_name for node in nodes if node.state == node.ALIVE]
+    except Exception:  # The name is private, and `ray.init` explains a wrong token or port better.
+        return
+    if not any(map(os.path.exists, sockets)):
+        host = address.rpartition(":")[0]
+        raise UsageError(
+            f"This machine is not a node of the Ray cluster at {address}. Use `ray job submit`, run the command on a "
+            f"node, or give --address ray://{host}:10001, which needs this package's `ray-client` extra."
+        )
 
 
 def _require_listener(address: str) -> None:

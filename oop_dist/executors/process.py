@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 
 from oop_dist.errors import WorkerLostError
 from oop_dist.executors import task, watchdog
+from oop_dist.executors.worker_settings import ONE_THREAD
 
 _MAIN = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[3:];"
@@ -44,7 +45,7 @@ class WorkerProcess:
                 [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), str(os.getpid()), *sys.path],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | task.ONE_THREAD,
+                env=os.environ | ONE_THREAD,
             )
         self._connection = Connection(ours.detach())
         self._key = ""

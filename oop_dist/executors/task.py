@@ -1,7 +1,9 @@
 """The task body that every executor runs."""
 
 import contextlib
+import os
 import pickle
+import secrets
 import sys
 import threading
 import traceback
@@ -11,24 +13,29 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from oop_dist.errors import StorageError
+from oop_dist.executors.worker_settings import configure_worker
 from oop_kernels.errors import OopError
 
-# Set before a worker imports anything: the workers are the parallelism.
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
-
 _current = threading.local()
+_IMPORT_ID = secrets.token_hex(8)  # Process ids repeat between machines.
 
 
 class Call(NamedTuple):
+    """`task(state, unit)`, for a worker to run."""
+
     task: Callable[[Any, Any], Any]
     unit: Any
-    in_worker: bool = True
+    driver: str = ""  # `this_process()` of the job's driver
     after_loss: bool = False  # a worker has already died under this unit
 
 
+def this_process() -> str:
+    return f"{_IMPORT_ID}-{os.getpid()}"
+
+
 def is_in_worker() -> bool:
-    """Whether this thread is running a task in a process that may be lost."""
-    return bool((call := getattr(_current, "call", None)) and call.in_worker)
+    """Whether this thread is running a task outside the caller's own process, where inline and threaded workers are."""
+    return bool((call := getattr(_current, "call", None)) and call.driver != this_process())
 
 
 def is_after_loss() -> bool:
@@ -43,13 +50,15 @@ def at_end(action: Callable[[], object]) -> None:
 def perform(key: str, job: bytes, call: bytes) -> bytes:
     """Run one call with its job's state, which is set up once. An error is returned, to look the same everywhere."""
     try:
-        if getattr(_current, "key", None) != key:
-            setup, state = pickle.loads(job)
-            _current.state = setup(state) if setup else state
-            _current.key = key
         with contextlib.ExitStack() as _current.cleanup:
             _current.call = pickle.loads(call)
             _current.cleanup.callback(delattr, _current, "call")
+            if getattr(_current, "key", None) != key:
+                if is_in_worker():
+                    configure_worker()
+                setup, state = pickle.loads(job)
+                _current.state = setup(state) if setup else state
+                _current.key = key
             return cloudpickle.dumps((_current.call.task(_current.state, _current.call.unit), None))
     except OopError as error:
         error.__context__ = None  # Once Dask is imported, tracebacks and causes would be pickled too.

@@ -2,6 +2,8 @@
 
 import ipaddress
 import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -85,6 +87,31 @@ def test_everything_stays_on_loopback(execution):
         assert not any(word.endswith("dashboard/dashboard.py") for word in command)
         for host in (address.ip for end in connections for address in (end.laddr, end.raddr) if address):
             assert ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback, command
+
+
+def test_workers_keep_every_library_on_one_thread(execution):
+    def threads(*_):
+        import cv2
+        import pyarrow
+        import rasterio.env
+        import scipy.linalg  # noqa: F401
+        import threadpoolctl
+
+        blas = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+        return cv2.getNumThreads(), pyarrow.cpu_count(), rasterio.env.get_gdal_config("GDAL_NUM_THREADS"), blas
+
+    assert [found for _, found in run_job(threads, range(2), None, execution)] == [(1, 1, 1, {1})] * 2
+
+
+def test_a_clusters_worker_that_loaded_the_libraries_earlier_is_put_on_one_thread():
+    program = """
+import cv2, pyarrow, threadpoolctl
+cv2.setNumThreads(4), pyarrow.set_cpu_count(4), threadpoolctl.threadpool_limits(2)
+from oop_dist.executors.worker_settings import configure_worker
+configure_worker()
+assert {cv2.getNumThreads(), pyarrow.cpu_count(), *(p["num_threads"] for p in threadpoolctl.threadpool_info())} == {1}
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_an_outage_stops_the_job_early(tmp_path):
