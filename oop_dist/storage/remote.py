@@ -132,7 +132,12 @@ class S3Backend(FsspecBackend):
         self._bucket = urls.name(origin)
 
     def read(self, url: str, start: int | None, end: int | None) -> bytes:
-        return self.fs.cat_file(url, start=start, end=end, max_concurrency=1)
+        try:
+            return self.fs.cat_file(url, start=start, end=end, max_concurrency=1)
+        except PermissionError:
+            if self._is_absent(url):
+                raise FileNotFoundError(url) from None
+            raise
 
     def write(self, url: str, data: bytes | Path, durable: bool = True) -> str:
         if isinstance(data, Path):
@@ -144,18 +149,25 @@ class S3Backend(FsspecBackend):
         try:
             file = super().stat(url)
         except PermissionError:
-            # AWS forbids asking about the key `photos` under a policy for `photos/*`.
-            if self._holds_files(url):
+            if self._is_absent(url):
                 return None
             raise
         # Some tools mark a folder with an empty key of its name.
-        return None if file and not file.size and self._holds_files(url) else file
+        with contextlib.suppress(PermissionError):
+            if file and not file.size and self.is_folder(url):
+                return None
+        return file
 
-    def _holds_files(self, url: str) -> bool:
-        try:
-            return self.is_folder(url)
-        except PermissionError:
-            return False
+    def _is_absent(self, url: str) -> bool:
+        """Whether a refusal means that there is no such key, which is how AWS answers under a policy for one prefix."""
+        key = url[len(self._origin) + 1 :]
+        with contextlib.suppress(PermissionError):
+            return all(entry["Key"] != key for entry in self._list_keys(key, MaxKeys=1).get("Contents", []))
+        # A policy for `photos/*` forbids every question about the key `photos`, and so marks it as a folder's name.
+        with contextlib.suppress(PermissionError):
+            self._list(url, MaxKeys=1)
+            return True
+        return False
 
     def is_folder(self, url: str) -> bool:
         return url == self._origin or bool(self._list(url, MaxKeys=1).get("Contents"))
@@ -170,7 +182,9 @@ class S3Backend(FsspecBackend):
         return Page(files, [reply["NextContinuationToken"]] if reply.get("IsTruncated") else [])
 
     def _list(self, url: str, **arguments: Any) -> dict[str, Any]:
-        prefix = f"{url}/"[len(self._origin) + 1 :]
+        return self._list_keys(f"{url}/"[len(self._origin) + 1 :], **arguments)
+
+    def _list_keys(self, prefix: str, **arguments: Any) -> dict[str, Any]:
         try:
             return self.fs.call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, **self.fs.req_kw, **arguments)
         except FileNotFoundError:
