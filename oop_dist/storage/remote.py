@@ -13,6 +13,7 @@ from oop_dist.storage.backend import File, Page, temporary_beside
 from oop_kernels.errors import UsageError
 
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"}  # an upload appears whole
+_UPLOAD_STREAMS = 10
 _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "sha256", "blob_id", "mtime", "modify", "last_modified", "created")
 
 
@@ -126,14 +127,15 @@ class S3Backend(FsspecBackend):
     def __init__(self, origin: str, options: dict[str, Any]) -> None:
         # `Storage` does the retrying; three nested layers of it would take minutes to report an outage.
         config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": 32} | options.get("config_kwargs", {})
-        super().__init__(origin, options | {"config_kwargs": config})
+        # With more than one stream, s3fs asks for a file's size before each read.
+        super().__init__(origin, options | {"config_kwargs": config, "max_concurrency": 1})
         self.fs.retries = 1
         self._origin = origin
         self._bucket = urls.name(origin)
 
     def read(self, url: str, start: int | None, end: int | None) -> bytes:
         try:
-            return self.fs.cat_file(url, start=start, end=end, max_concurrency=1)
+            return self.fs.cat_file(url, start=start, end=end)
         except PermissionError:
             if self._is_absent(url):
                 raise FileNotFoundError(url) from None
@@ -141,9 +143,10 @@ class S3Backend(FsspecBackend):
 
     def write(self, url: str, data: bytes | Path, durable: bool = True) -> str:
         if isinstance(data, Path):
-            return super().write(url, data)
-        # A multipart upload has no reply.
-        return _file(url, (self.fs.pipe_file(url, data) or self.fs.info(url)) | {"size": len(data)}).version
+            self.fs.put_file(str(data), url, max_concurrency=_UPLOAD_STREAMS)
+            return _file(url, self.fs.info(url)).version
+        reply = self.fs.pipe_file(url, data, max_concurrency=_UPLOAD_STREAMS)  # A multipart upload has none.
+        return _file(url, (reply or self.fs.info(url)) | {"size": len(data)}).version
 
     def stat(self, url: str) -> File | None:
         try:
