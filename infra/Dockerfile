@@ -5,9 +5,14 @@ COPY pyproject.toml README.md ./
 COPY oop_kernels oop_kernels
 COPY oop_dist oop_dist
 COPY workflows workflows
-# Ray's `default` extra serves `ray job submit`, and its autoscaler needs boto3 on AWS.
-RUN python -m venv /opt/oop \
-    && /opt/oop/bin/pip install --no-cache-dir . "ray[default]" boto3
+# It must be the `rayVersion` of rayjob.yaml, and the version that runs `ray up`.
+ARG RAY_VERSION=2.61.0
+# Ray's `default` extra serves `ray job submit` and ray:// clients, and its autoscaler needs boto3 on AWS.
+# pip takes minutes to find a boto3 that suits s3fs; uv does not.
+RUN python -m pip install --no-cache-dir uv \
+    && python -m venv /opt/oop \
+    && python -m uv pip install --no-cache --compile-bytecode --python /opt/oop/bin/python \
+        . "ray[default]==$RAY_VERSION" boto3
 
 FROM python:3.11-slim
 # KubeRay's probes call wget; Ray's cluster launcher calls ssh and rsync.
@@ -17,8 +22,9 @@ RUN apt-get update \
     && useradd --create-home --uid 1000 --shell /bin/bash oop \
     && echo 'PATH=/opt/oop/bin:$PATH' > /etc/profile.d/oop.sh
 COPY --from=build /opt/oop /opt/oop
+# `ray up` mounts the cluster's token under the HOME that is set here, else under /root.
 # Kernels are compiled for the CPU that runs them, once on each node.
-ENV PATH=/opt/oop/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba RAY_USAGE_STATS_ENABLED=0
+ENV HOME=/home/oop PATH=/opt/oop/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba RAY_USAGE_STATS_ENABLED=0
 USER 1000
 WORKDIR /home/oop
 CMD ["oop", "--help"]

@@ -1,4 +1,4 @@
-# Spot workers under an on-demand head. Set the image and the two instance profiles, then:
+# Spot workers under an on-demand head. Set REGISTRY (twice), the region and the two instance profiles, then:
 #   ray up infra/aws-cluster.yaml
 #   ray exec infra/aws-cluster.yaml 'oop run s3://INPUT_BUCKET/photos -o s3://OUTPUT_BUCKET/proposals --address auto'
 #   ray down infra/aws-cluster.yaml
@@ -21,13 +21,17 @@ docker:
   pull_before_run: true
   run_options: [--ulimit nofile=65536:65536]
 
+# These run on each machine before it pulls the image. This one is for Amazon ECR; a public image needs none.
+initialization_commands:
+  - aws ecr get-login-password --region us-west-2 | docker login --username AWS --password-stdin REGISTRY
+
 head_node_type: head
 available_node_types:
   head:
     resources: {CPU: 0} # it only drives
     node_config:
       InstanceType: m7i.xlarge
-      # s3-policy.json, and the right to start and stop the workers.
+      # The workers' policies, and the rights to start and stop workers and to pass them their role.
       IamInstanceProfile: {Name: oop-head}
       MetadataOptions: {HttpTokens: required}
   spot:
@@ -37,7 +41,7 @@ available_node_types:
     node_config:
       InstanceType: c7i.4xlarge
       InstanceMarketOptions: {MarketType: spot}
-      # s3-policy.json alone.
+      # s3-policy.json and AmazonEC2ContainerRegistryReadOnly.
       IamInstanceProfile: {Name: oop-worker}
       MetadataOptions: {HttpTokens: required}
 

@@ -1,4 +1,12 @@
-# Set the image and the buckets, give the service account s3-policy.json, then:  kubectl apply -f infra/rayjob.yaml
+# Set the image, the buckets and the role, then:  kubectl apply -f infra/rayjob.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: oop
+  annotations:
+    # On EKS, a role that has s3-policy.json and trusts this service account.
+    eks.amazonaws.com/role-arn: arn:aws:iam::ACCOUNT:role/oop
+---
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -1,21 +1,21 @@
 """The cluster files against their schemas. Nothing here starts a cloud machine."""
 
 import json
-import os
 import re
 import shlex
 from importlib import metadata
 from pathlib import Path
 
 import jsonschema
-import pytest
+import kubernetes_validate
 import typer
 import yaml
 
 from oop_workflows.cli import build_app
 
 INFRA = Path(__file__).parents[1] / "infra"
-RAY_JOB = yaml.safe_load((INFRA / "rayjob.yaml").read_text())
+SERVICE_ACCOUNT, RAY_JOB = yaml.safe_load_all((INFRA / "rayjob.yaml").read_text())
+DOCKERFILE = (INFRA / "Dockerfile").read_text()
 
 
 def test_aws_cluster_matches_rays_schema():
@@ -50,19 +50,21 @@ def test_ray_job_runs_a_real_command_on_the_ray_that_we_install():
     command = typer.main.get_command(build_app()).commands[name]
     assert command.make_context(name, arguments).params["executor"] == "ray"
     assert RAY_JOB["spec"]["backoffLimit"] > 0
-    assert RAY_JOB["spec"]["rayClusterSpec"]["rayVersion"].split(".")[:2] == metadata.version("ray").split(".")[:2]
+    assert f"ARG RAY_VERSION={RAY_JOB['spec']['rayClusterSpec']['rayVersion']}\n" in DOCKERFILE
 
 
-@pytest.mark.skipif("RAYJOB_CRD" not in os.environ, reason="set RAYJOB_CRD to KubeRay's ray.io_rayjobs.yaml")
-def test_ray_job_matches_kuberays_schema():
-    def strict(schema):
-        """Kubernetes drops unknown fields in silence, so a misspelt one must fail here."""
-        for child in [*schema.get("properties", {}).values(), *filter(None, [schema.get("items")])]:
-            strict(child)
-        if "properties" in schema:
-            schema["additionalProperties"] = False
-        return schema
+def test_ray_jobs_pods_and_their_service_account_match_the_kubernetes_schema():
+    """Strictly, since Kubernetes drops a misspelt field in silence."""
+    cluster = RAY_JOB["spec"]["rayClusterSpec"]
+    pods = [group["template"]["spec"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])]
+    for resource in [SERVICE_ACCOUNT, *({"apiVersion": "v1", "kind": "Pod", "spec": pod} for pod in pods)]:
+        kubernetes_validate.validate({"metadata": {"name": "oop"}} | resource, "1.33", strict=True)
+    assert {pod["serviceAccountName"] for pod in pods} == {SERVICE_ACCOUNT["metadata"]["name"]}
 
-    versions = yaml.safe_load(Path(os.environ["RAYJOB_CRD"]).read_text())["spec"]["versions"]
-    (schema,) = (version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1")
-    jsonschema.Draft4Validator(strict(schema)).validate(RAY_JOB)
+
+def test_ray_up_mounts_its_token_in_the_home_of_the_images_user_and_logs_in_to_its_registry():
+    user, home = re.search(r"useradd .* (\w+) \\", DOCKERFILE)[1], re.search(r"^ENV HOME=(\S+)", DOCKERFILE, re.M)[1]
+    assert home == f"/home/{user}"
+    cluster = yaml.safe_load((INFRA / "aws-cluster.yaml").read_text())
+    (login,) = map(shlex.split, cluster["initialization_commands"])
+    assert login[-1] == cluster["docker"]["image"].partition("/")[0] and cluster["provider"]["region"] in login
