@@ -10,5 +10,6 @@ from oop_kernels.settings import Settings
 def warm_proposer(settings: Settings) -> Proposer:
     """A proposer whose main kernels are loaded or compiled, so that this counts against no image's time limit."""
     proposer = Proposer(settings)
-    proposer(rectangle(np.zeros((64, 64, 3), np.uint8), (20, 16), (43, 47), (255, 255, 255), thickness=-1))
+    # The network is compiled for each shape, and most photos are 4:3.
+    proposer(rectangle(np.zeros((48, 64, 3), np.uint8), (20, 8), (43, 39), (255, 255, 255), thickness=-1))
     return proposer
