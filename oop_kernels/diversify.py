@@ -1,5 +1,6 @@
 """Diverse suppression: take boxes one by one, each marked down by its greatest overlap with those already taken."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -36,11 +37,11 @@ def diversify(boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: Disc
     order = np.argsort(-scores, kind="stable")
     if not (room := min(top_k, len(order))):
         return order[:0], scores[:0]
-    factors = np.interp(np.linspace(0, 1, _STEPS + 1), *np.transpose(discounts)).astype(np.float32)
+    factors = _factors(discounts)
     current, taken = scores[order], np.empty(room, np.int64)
     heap, seen = np.arange(len(order)), np.zeros(len(order), np.int64)
     overlaps = np.full(len(order), discounts[0][0], np.float32)
-    table = box_table(boxes[order], np.float32)
+    table = box_table(boxes.take(order, axis=0), np.float32)
     if len(order) >= _INDEXED_FROM:
         index = build_index(geometry.hull(boxes[order]))
         rows, leaves = table.T[index.order].copy(), np.argsort(index.order)
@@ -49,6 +50,12 @@ def diversify(boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: Disc
         bands, chosen = _bands(table, room)
         count = _take(table, bands, scores[order], factors, current, overlaps, seen, heap, chosen, taken)
     return order[taken[:count]], current[taken[:count]]
+
+
+@functools.cache
+def _factors(discounts: Discounts) -> np.ndarray:
+    """The factor at each whole percent of IoU."""
+    return np.interp(np.linspace(0, 1, _STEPS + 1), *np.transpose(discounts)).astype(np.float32)
 
 
 def _bands(table: np.ndarray, room: int) -> tuple[np.ndarray, _Chosen]:

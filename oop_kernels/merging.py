@@ -19,16 +19,16 @@ from oop_kernels.views import ViewPlan
 # seen with more context one level up, and is often a patch of ground that happens to fit the view.
 _LARGE_SIDES, _LARGE_SHARES = (64, 160), (1, 0.3)
 # A tiny box is rarely tight, and the next level sees its object better.
-_TINY_SIDES, _TINY_SHARES = (12, 32), (0.7, 1)
+_TINY_SIDES, _TINY_SHARES = (12, 40), (0.7, 1)
 
 # Raw scores at which a box counts as no object, and as a whole one.
 _BELIEVED_SCORES = (0.2, 0.7)
 _DISTINCT_IOU = 0.4
 # A closer view's box is a part of an object of the whole view if it lies inside it and is between these times smaller
 # in area, like a word on a book or a window of a bus. What is smaller still, like a car in a car park, is not.
-_PART_RATIOS, _PART_PENALTY = (2, 30), 0.5
+_PART_RATIOS, _PART_PENALTY = (2, 20), 0.5
 # Boxes are alike if the logarithms of their sides differ by about this. They are counted in bins of half that width.
-_LIKE_SIZE = 0.15
+_LIKE_SIZE = 0.12
 # The most that a box loses for being unlike a crowd. A crowd counts half when it has the greater of a number of
 # objects and a share of all objects.
 _CROWD_WEIGHT, _HALF_CROWD, _HALF_CROWD_SHARE = 0.6, 15, 0.15

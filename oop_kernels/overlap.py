@@ -15,8 +15,13 @@ _TINY = 1e-300
 
 def box_table(boxes: ArrayLike, dtype: type = np.float64) -> np.ndarray:
     """(6, N): the centres, half sides, cosines and sines of oriented boxes, one column a box."""
-    cx, cy, w, h, angle = as_rows(boxes, 5).T.astype(dtype, order="C")
-    return np.stack([cx, cy, w / 2, h / 2, np.cos(angle), np.sin(angle)])
+    rows = as_rows(boxes, 5)
+    table: np.ndarray = np.empty((6, len(rows)), dtype)
+    table[:SIN] = rows.T
+    table[HALF_W:COS] /= 2
+    np.sin(table[COS], out=table[SIN])
+    np.cos(table[COS], out=table[COS])
+    return table
 
 
 def iou_matrix(first: ArrayLike, second: ArrayLike) -> np.ndarray:

@@ -61,7 +61,8 @@ class Stages(Protocol):
 
     def maps(self, rgb: np.ndarray, /) -> Maps: ...
 
-    def seeds(self, maps: Any, /) -> Kernels: ...
+    def seeds(self, maps: Any, closer: bool = False, /) -> Kernels:
+        """A `closer` view of a zoomed image adds only its best boxes to the list, so it may take fewer seeds."""
 
     def search(self, maps: Any, seeds: Kernels, /) -> Kernels: ...
 
@@ -99,10 +100,12 @@ def build_stages(settings: Settings) -> Stages:
     return stages
 
 
-def find_candidates(stages: Stages, view: View, profile: Profile | None = None) -> tuple[Proposals, Maps]:
+def find_candidates(
+    stages: Stages, view: View, profile: Profile | None = None, *, closer: bool = False
+) -> tuple[Proposals, Maps]:
     """Every box that a view admits, in working pixels, unsorted and with its raw score; and the view's maps."""
     maps = timed(profile, "maps", stages.maps, view.rgb)
-    seeds = timed(profile, "seeds", stages.seeds, maps)
+    seeds = timed(profile, "seeds", stages.seeds, maps, closer)
     candidates = timed(profile, "search", stages.search, maps, seeds)
     if not len(candidates):
         return Proposals.empty(), maps

@@ -141,7 +141,7 @@ class Proposer:
         view = timed(profile, "resize", source.view, plan.region, plan.zoom)
         if view.is_empty:
             return ViewResult(plan, Proposals.empty())
-        candidates, maps = find_candidates(self.stages, view, profile)
+        candidates, maps = find_candidates(self.stages, view, profile, closer=self._zooms and plan.level > 0)
         if self._zooms:
             hints = self.stages.hints(maps)
             if plan.level or zooming.is_worth_zooming(view, hints):

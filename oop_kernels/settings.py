@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from oop_kernels.errors import UsageError
-from oop_kernels.shipped_models import MODEL_NAMES, MODELS_OF_PRESET, name_of_model, shipped_model
+from oop_kernels.shipped_models import DAMAGED_MODEL, MODEL_NAMES, MODELS_OF_PRESET, name_of_model, shipped_model
 from oop_kernels.weights import Fit
 
 # Raise it when the same settings come to give other proposals, so that a resumed run never mixes the two.
@@ -105,7 +105,7 @@ class Settings:
         try:
             return dict(json.loads(np.load(content)["about"].item()))
         except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
-            raise UsageError("The model file is damaged, or was not written by `oop train`.") from None
+            raise UsageError(DAMAGED_MODEL) from None
 
     def describe(self) -> dict[str, Any]:
         """A JSON-ready record; settings with equal records give equal proposals."""

@@ -9,6 +9,7 @@ from oop_kernels.errors import OopError
 # Each preset's models; the first is its default.
 MODELS_OF_PRESET = {"learned": ("broad", "voc"), "paper": ("forest",)}
 MODEL_NAMES = tuple(name for names in MODELS_OF_PRESET.values() for name in names)
+DAMAGED_MODEL = "The model file is damaged, or was not written by `oop train`."
 
 
 @functools.cache

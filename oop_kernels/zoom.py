@@ -37,7 +37,7 @@ _ENOUGH_IN_IMAGE = 10.0
 # detail, so it needs more.
 _ENOUGH_IN_LEVEL, _SHARE_IN_LEVEL, _SHARE_TO_ENLARGE = 2.0, 0.2, 0.5
 # It then takes every cell with this count, which is low since objects in dense rows are undercounted a hundredfold.
-_ENOUGH_IN_CELL = 0.1
+_ENOUGH_IN_CELL = 0.07
 # A found object counts as small below the first mean side in working pixels, and as large enough above the second.
 _SMALL_SIDES = (20, 32)
 _DENSITY_BLOCK = 8  # cells of the density map that are reported as one point

@@ -1,7 +1,6 @@
 """Further boxes for the best objects, where people who label them would disagree with the network."""
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from oop_kernels import geometry
 from oop_kernels.diversify import diversify
@@ -44,7 +43,9 @@ def _lines(found: Proposals) -> Proposals:
     joined = in_line & (np.abs(h - h.T) < 0.4 * width) & (gap < width) & (gap > -np.minimum(w, w.T) / 2)
     if not joined.any():
         return Proposals.empty()
-    line_of = connected_components(joined, directed=False)[1]
+    line_of = np.arange(len(found))
+    for first, second in np.argwhere(joined):
+        line_of[line_of == line_of[second]] = line_of[first]
     lines = [found[line_of == line] for line in np.flatnonzero(np.bincount(line_of) > 1)]
     boxes = geometry.min_area_boxes(line.corners().reshape(-1, 2) for line in lines)
     boxes[:, 3] = [line.boxes[:, 3].mean() for line in lines]

@@ -14,7 +14,8 @@ from oop_kernels.learned.features import box_features
 from oop_kernels.learned.fit_extras import FitExtras
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.maps import LearnedMaps
-from oop_kernels.learned.model import ModelFile, open_graph
+from oop_kernels.learned.model import ModelFile
+from oop_kernels.learned.runtime import open_graph
 from oop_kernels.learned.seeds import choose_seeds, merit
 from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
@@ -22,7 +23,11 @@ from oop_kernels.settings import USUAL_TOP_K, Settings
 from oop_kernels.weights import Fit
 from oop_kernels.zoom import Hints
 
-_MOST_SEEDS, _SEEDS_ON_A_SLIVER = 10_000, 16
+_MOST_SEEDS, _SEEDS_IN_A_CLOSER_VIEW, _SEEDS_ON_A_SLIVER = 10_000, 300, 16
+# The padded working images of photos of 4:3, 3:2, 16:9 and 1:1, which get code of their own.
+_COMMON_SHAPES = {(352, 448), (448, 352), (320, 448), (448, 320), (256, 448), (448, 448)}
+# The ranker is compiled for these numbers of boxes, and a batch is filled up with copies.
+_RANKER_BATCHES = (144, 600, 1200)
 
 
 class Ranked(NamedTuple):
@@ -47,21 +52,24 @@ class LearnedStages:
         self._upright = settings.upright
         # Shorter lists are the start of the usual one; longer ones get more seeds.
         self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
-        self._network, self._ranker = open_graph(model.network), open_graph(model.ranker)
-        self.predicts_density = self._network.get_outputs()[-1].name == "density"
+        self._network, self._ranker = (open_graph(one, self.tuning.bfloat16) for one in (model.network, model.ranker))
+        self.predicts_density = "density" in self._network.output_names
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
         height, width = rgb.shape[:2]
         below, right = -height % layout.SIZE_MULTIPLE, -width % layout.SIZE_MULTIPLE
         padded = cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, value=layout.PADDING_COLOUR)
-        outputs = [output[0] for output in self._network.run(None, {"rgb": padded[None]})]
+        batch = self._network.run({"rgb": padded[None]}, fixed_shape=padded.shape[:2] in _COMMON_SHAPES)
+        outputs = [output[0] for output in batch]
         density = outputs.pop() if self.predicts_density else None
         fine, *textures, context, seeds = outputs
         return LearnedMaps(fine, tuple(textures), context, seeds, density, (width, height), self.weights)
 
-    def seeds(self, maps: LearnedMaps) -> np.ndarray:
+    def seeds(self, maps: LearnedMaps, closer: bool = False) -> np.ndarray:
         tuning = self.tuning
         count = min(round(tuning.seeds_a_proposal * self._longest_list), _MOST_SEEDS)
+        if closer:
+            count = _SEEDS_IN_A_CLOSER_VIEW
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
         return choose_seeds(maps, count, tuning.seed_unlabelled, self.extras.seed_sides)
@@ -112,12 +120,25 @@ class LearnedStages:
         return Schedule(self.tuning.rounds, layout.POINTS, tolerance=0, keep=(0,), upright=self._upright)
 
     def _tighten(self, maps: LearnedMaps, frames: np.ndarray, seeds: np.ndarray, again: bool) -> Ranked:
-        inputs = {
-            "features": box_features(maps, frames, seeds[:, layout.QUERY]),
-            "frames": frames,
-            "seeds": seeds[:, : layout.LOGITS.stop],
-            "again": np.full((len(frames), 1), again, np.float32),
-            "head": self.head,
-        }
-        ranked = Ranked(*self._ranker.run(None, inputs))
-        return ranked._replace(boxes=geometry.from_upright(ranked.upright)) if self._upright else ranked
+        size = next((size for size in _RANKER_BATCHES if size >= len(frames)), _RANKER_BATCHES[-1])
+        batches = []
+        for start in range(0, len(frames), size):
+            rows = np.arange(start, start + size).clip(max=len(frames) - 1)
+            some_frames, some_seeds = frames.take(rows, axis=0), seeds.take(rows, axis=0)
+            features = box_features(maps, some_frames, some_seeds[:, layout.QUERY])
+            # Each box is moved to the origin, as bfloat16 is too coarse for positions in an image.
+            some_seeds[:, :2] -= some_frames[:, :2]
+            some_frames[:, :2] = 0
+            inputs = {
+                "features": features,
+                "frames": some_frames,
+                "seeds": np.ascontiguousarray(some_seeds[:, : layout.LOGITS.stop]),
+                "again": np.full((size, 1), again, np.float32),
+                "head": self.head,
+            }
+            batches.append(self._ranker.run(inputs, fixed_shape=True))
+        columns = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
+        boxes, upright, logits, hidden = (column[: len(frames)] for column in columns)
+        boxes[:, :2] += frames[:, :2]
+        upright += frames[:, [0, 1, 0, 1]]
+        return Ranked(geometry.from_upright(upright) if self._upright else boxes, upright, logits, hidden)

@@ -1,6 +1,7 @@
 """How many boxes each stage takes, and how they are scored. A model file holds the values that suit it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -10,16 +11,21 @@ class Tuning:
     seeds_a_proposal: float = 0.6
     rounds: int = 5
     tightened_again: float = 0.12  # as a share of the candidates
-    unlabelled: float = 0.35  # the weight of "any object" in a box's raw score, against "a labelled kind of object"
+    unlabelled: float = 0.4  # the weight of "any object" in a box's raw score, against "a labelled kind of object"
     seed_unlabelled: float = 0.4
     alternatives: int = 60  # the objects that get further boxes
+    bfloat16: bool = True  # on CPUs that have it
     # Pairs of an overlap with a higher box and the share of its raw score that a box keeps.
     discounts: tuple[tuple[float, float], ...] = (
         (0.3, 1), (0.5, 0.5), (0.7, 0.27), (0.8, 0.19), (0.87, 0.08), (0.93, 0.008), (0.98, 0)
     )  # fmt: skip
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Tuning":
+        return cls(**fields | {"discounts": tuple(map(tuple, fields["discounts"]))})
+
 
 # Files of format 1 record no tuning, as all had this one.
 FORMAT_1_TUNING = Tuning(
-    0.6, 5, 0.12, 0.27, 0.4, 0, ((0.3, 1), (0.5, 0.55), (0.7, 0.25), (0.85, 0.05), (0.93, 0.002), (0.98, 0))
+    0.6, 5, 0.12, 0.27, 0.4, 0, False, ((0.3, 1), (0.5, 0.55), (0.7, 0.25), (0.85, 0.05), (0.93, 0.002), (0.98, 0))
 )

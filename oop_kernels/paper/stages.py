@@ -62,7 +62,7 @@ class PaperStages:
         likelihood = np.tensordot(np.array(self.weights, np.float32), cues, 1)  # Eq. 4
         return PaperMaps(cues, likelihood, palette, (rgb.shape[1], rgb.shape[0]))
 
-    def seeds(self, maps: PaperMaps) -> np.ndarray:
+    def seeds(self, maps: PaperMaps, closer: bool = False) -> np.ndarray:
         return grid_seeds(*maps.size)
 
     def search(self, maps: PaperMaps, seeds: np.ndarray) -> np.ndarray:

@@ -192,4 +192,4 @@ def test_equal_settings_have_one_description():
 def test_importing_the_packages_loads_nothing_heavy():
     script = "import sys, oop_kernels, oop_workflows; oop_kernels.Settings('paper').describe(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"cv2", "numba", "onnxruntime", "pandas", "pyarrow", "ray", "torch"} & set(loaded)
+    assert not {"cv2", "numba", "openvino", "pandas", "pyarrow", "ray", "torch"} & set(loaded)

@@ -1,7 +1,5 @@
 import io
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import cv2
@@ -165,20 +163,3 @@ def test_damaged_and_future_models_are_refused_and_pickles_never_load():
     for content in (shipped[:-999], changed(head=np.array([{}])), changed(head=np.zeros(3)), no_graph):
         with pytest.raises(UsageError, match="damaged"):
             Proposer(Settings(model=content))
-
-
-def test_running_loads_no_torch_and_switches_telemetry_off_before_the_runtime_loads():
-    program = """
-import os, sys, numpy
-os.environ.pop("ORT_DISABLE_TELEMETRY", None)
-
-def refuse(event, arguments):
-    if event == "import" and arguments[0].startswith("onnxruntime"):
-        assert os.environ.get("ORT_DISABLE_TELEMETRY") == "1"
-
-sys.addaudithook(refuse)
-import oop_kernels
-oop_kernels.propose(numpy.eye(64))
-assert "onnxruntime" in sys.modules and "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -212,4 +212,4 @@ def test_quick_commands_import_nothing_heavy(arguments, out):
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
     assert "typer" in imported
-    assert not imported & {"numpy", "numba", "cv2", "pandas", "pyarrow", "ray", "torch", "onnxruntime", "s3fs"}
+    assert not imported & {"numpy", "numba", "cv2", "pandas", "pyarrow", "ray", "torch", "openvino", "s3fs"}

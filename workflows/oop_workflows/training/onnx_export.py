@@ -88,7 +88,7 @@ def _graph(
             output_names=outputs,
             dynamic_axes=free_axes,
             opset_version=17,
-            # ONNX Runtime folds on loading. Folding here would lose what training needs to go on.
+            # The runtime folds on loading. Folding here would lose what training needs to go on.
             do_constant_folding=False,
             keep_initializers_as_inputs=True,
             dynamo=False,
