@@ -40,3 +40,15 @@ def test_duplicates_are_dropped_and_nothing_gives_nothing():
     boxes, scores = np.float32([[5, 5, 4, 2, 0]] * 3), np.float32([0.1, 0.9, 0.5])
     assert diversify(boxes, scores, 10, DISCOUNTS)[0].tolist() == [1]
     assert diversify(boxes[:0], scores[:0], 10, DISCOUNTS)[0].tolist() == []
+
+
+def test_the_spatial_index_gives_what_the_bands_give(monkeypatch):
+    rng = np.random.default_rng(0)
+    boxes = rng.uniform([0, 0, 2, 2, -1.5], [300, 300, 4.5, 4, 1.5], (3000, 5)).astype(np.float32)
+    boxes[:, 2:4] = np.exp(boxes[:, 2:4])
+    scores = rng.random(len(boxes), np.float32)
+    expected = diversify(boxes, scores, 2500, DISCOUNTS)
+    monkeypatch.setattr("oop_kernels.diversify._INDEXED_FROM", 1)
+    taken, marked_down = diversify(boxes, scores, 2500, DISCOUNTS)
+    assert taken.tolist() == expected[0].tolist()
+    np.testing.assert_allclose(marked_down, expected[1], rtol=1e-5)

@@ -1,0 +1,49 @@
+"""Proposals stored for each `ALGORITHM_VERSION`. After raising it, run this file as a module to store the new ones."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skimage.data
+
+from oop_kernels import Settings, propose
+from oop_kernels.learned.model import ModelFile
+from oop_kernels.overlap import iou_matrix
+from oop_kernels.settings import ALGORITHM_VERSION
+from tests.oop_kernels.drawn import car_park
+
+STORED = Path(__file__).parents[1] / "stored" / f"algorithm-{ALGORITHM_VERSION}.npz"
+
+
+def in_float32():
+    """Kinds of CPU then differ only by rounding."""
+    model = ModelFile.from_bytes(Settings().model_bytes())
+    return replace(model, tuning=replace(model.tuning, bfloat16=False)).to_bytes()
+
+
+CASES = {
+    "photo": lambda: propose(skimage.data.coffee(), model=in_float32()),
+    "zoomed": lambda: propose(car_park(1100, 800, pitch=90)[0], model=in_float32()),
+    "tiled": lambda: propose(skimage.data.coffee(), model="voc", tile=300, top_k=100),
+    "paper": lambda: propose(skimage.data.coffee(), "paper"),
+}
+
+
+def rows(case):
+    found = CASES[case]()[:200]
+    return np.column_stack([found.boxes, found.scores])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_results_change_only_with_the_algorithm_version(case):
+    stored, now = np.load(STORED)[case], rows(case)
+    overlaps = iou_matrix(stored[:, :5], now[:, :5])
+    same = (overlaps.max(1) > 0.99) & np.isclose(stored[:, 5], now[overlaps.argmax(1), 5], rtol=0.02)
+    # Rounding may turn a tie, and so change a few boxes.
+    assert same.mean() > 0.9, "Raise ALGORITHM_VERSION, so that a resumed run never mixes old and new results."
+
+
+if __name__ == "__main__":
+    with STORED.open("xb") as file:
+        np.savez(file, **{case: rows(case) for case in CASES})
