@@ -1,4 +1,4 @@
-"""What can go wrong in a job. Only an `ImageError` is ever recorded as a result."""
+"""Errors of storage, workers and images. Only an `ImageError` is ever recorded as an image's result."""
 
 from oop_kernels.errors import OopError
 

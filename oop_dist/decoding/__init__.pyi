@@ -1,8 +1,8 @@
+from .band_choice import Bands as Bands
 from .files import RasterFile as RasterFile
 from .opening import Content as Content
 from .opening import decode as decode
 from .opening import open_image as open_image
-from .options import Bands as Bands
 from .picture import MAX_PIXELS as MAX_PIXELS
 from .picture import Facts as Facts
 from .picture import Picture as Picture

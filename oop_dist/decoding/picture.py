@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from oop_dist.decoding.options import Bands
+from oop_dist.decoding.band_choice import Bands
 from oop_dist.errors import ImageError
 from oop_kernels.pixels import resize
 from oop_kernels.views import ArraySource, ImageSource

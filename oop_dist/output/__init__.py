@@ -1,4 +1,4 @@
-"""A run's stored format and all that can be asked of it. Images are counted here and nowhere else."""
+"""A run's stored format: writing it, reading it, and counting its images."""
 
 from oop_dist.output.commits import State
 from oop_dist.output.manifest import Shard

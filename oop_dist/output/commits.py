@@ -1,9 +1,7 @@
-"""The commit rule: a shard is committed when both its files carry the same receipt, for the digest in the manifest.
+"""The commit rule: a shard is done when both its files carry the same commit record, with the manifest's digest.
 
-The receipt names the images that are still pending, if there are any.
-
-So that nobody has to open every file to learn this, the driver keeps the receipts in one progress file, each with the
-versions of the two files that it vouches for. That file is only a cache: any doubt is settled by the shard's own.
+The driver caches all records in one progress file, each with the versions of its two files, so that reading a run's
+state need not open every shard. Where the versions differ, the shard's own footers decide.
 """
 
 import collections
@@ -19,15 +17,16 @@ from oop_dist.output.manifest import Manifest, Shard
 from oop_dist.output.paths import Layout
 from oop_dist.storage import Storage
 
-RECEIPT_KEY, CONTENTS_KEY = "oop.receipt", "oop.contents"
+# Keys in the Parquet footer. They are part of the stored format.
+RECORD_KEY, CONTENTS_KEY = "oop.receipt", "oop.contents"
 
 # Causes for which an image is pending although nobody tried to read it.
 GONE, NOT_NAMED = "no longer there", "not named by the command"
 IN_PARTS = "a scene that is being searched in parts"
 
 
-class Receipt(NamedTuple):
-    """The counts in the footer of both files of a shard."""
+class CommitRecord(NamedTuple):
+    """The digest, counts and pending images in the footer of both files of a shard."""
 
     digest: str
     ok: int
@@ -48,33 +47,33 @@ class Receipt(NamedTuple):
     def pending_ids(self) -> set[str]:
         return {image_id for ids in (self.pending or {}).values() for image_id in ids}
 
-    def agrees_with(self, other: "Receipt") -> bool:
-        """Two runs may each have written one of the files."""
+    def agrees_with(self, other: "CommitRecord") -> bool:
+        """Whether both describe the same results. Times may differ, as two runs may each have written one file."""
         return self[:4] == other[:4] and self.pending_ids == other.pending_ids
 
 
 class Commit(NamedTuple):
-    receipt: Receipt
+    record: CommitRecord
     versions: tuple[str, str]  # of the proposals and the images file
 
 
 @dataclass
 class State:
-    """What storage held at one moment."""
+    """A run's manifest and committed shards, as read from storage at one moment."""
 
     manifest: Manifest
     commits: dict[int, Commit]
     files: dict[str, str]  # the version of each file under the output
     cache_is_current: bool = True
 
-    def receipt(self, shard: Shard) -> Receipt | None:
-        """None unless the shard is committed."""
+    def record(self, shard: Shard) -> CommitRecord | None:
+        """The shard's commit record, or None if it is not committed."""
         commit = self.commits.get(shard.number)
-        return commit.receipt if commit and commit.receipt.digest == shard.digest else None
+        return commit.record if commit and commit.record.digest == shard.digest else None
 
     def rows(self, shard: Shard) -> int:
         """How many of the shard's images have a result."""
-        return receipt.rows if (receipt := self.receipt(shard)) else 0
+        return record.rows if (record := self.record(shard)) else 0
 
     @property
     def finished(self) -> list[Shard]:
@@ -87,8 +86,8 @@ class State:
         return [shard for _, shard in sorted(self.manifest.shards.items()) if self.rows(shard) < shard.size]
 
     @property
-    def receipts(self) -> list[Receipt]:
-        return [receipt for shard in self.manifest.shards.values() if (receipt := self.receipt(shard))]
+    def records(self) -> list[CommitRecord]:
+        return [record for shard in self.manifest.shards.values() if (record := self.record(shard))]
 
     @property
     def damaged_archives(self) -> dict[str, str]:
@@ -110,7 +109,7 @@ class State:
     @property
     def done(self) -> int:
         """Images with a result, the failed ones too."""
-        return sum(receipt.rows for receipt in self.receipts)
+        return sum(record.rows for record in self.records)
 
     @property
     def failed(self) -> int:
@@ -119,14 +118,14 @@ class State:
     @property
     def failed_by_cause(self) -> dict[str, int]:
         causes: collections.Counter[str] = collections.Counter()
-        for receipt in self.receipts:
-            if receipt.failed:
-                causes.update(receipt.failed)
+        for record in self.records:
+            if record.failed:
+                causes.update(record.failed)
         return dict(causes.most_common())
 
 
 def read_state(storage: Storage, layout: Layout, run_id: str, known: dict[int, Commit] | None = None) -> State:
-    """One listing and a few reads; only shards that neither `known` nor the progress file covers are opened."""
+    """Read a run's state. Only shards that neither `known` nor the progress file covers are opened."""
     # Listing first: any shard file in it then belongs to a generation that we go on to read.
     files = {file.url: file.version for file in storage.walk(layout.url)}
     manifest = Manifest.from_snapshot(storage, layout, run_id) if layout.snapshot in files else Manifest()
@@ -142,19 +141,17 @@ def read_state(storage: Storage, layout: Layout, run_id: str, known: dict[int, C
             doubtful[number] = versions
     if doubtful:
         with ThreadPoolExecutor(16) as threads:
-            receipts = threads.map(lambda number: _agreed_receipt(storage, layout, number), doubtful)
-            commits |= {
-                n: Commit(receipt, doubtful[n]) for n, receipt in zip(doubtful, receipts, strict=True) if receipt
-            }
+            records = threads.map(lambda number: _agreed_record(storage, layout, number), doubtful)
+            commits |= {n: Commit(record, doubtful[n]) for n, record in zip(doubtful, records, strict=True) if record}
     return State(manifest, commits, files, commits == cached)
 
 
-def read_receipt(file: BinaryIO) -> Receipt | None:
-    """The receipt in a Parquet file's footer; None if the file is not one of ours, or is cut off."""
+def read_record(file: BinaryIO) -> CommitRecord | None:
+    """The record in a Parquet file's footer; None if the file is not one of ours, or is cut off."""
     from oop_dist.output import tables  # Arrow is slow to import, and the progress file usually makes it needless.
 
     try:
-        return Receipt(*json.loads(tables.footer_entry(file, RECEIPT_KEY)))
+        return CommitRecord(*json.loads(tables.footer_entry(file, RECORD_KEY)))
     except (*tables.UNREADABLE, KeyError, ValueError, TypeError):
         return None
 
@@ -181,15 +178,15 @@ class ProgressFile:
 def _read_cache(storage: Storage, layout: Layout) -> dict[int, Commit]:
     try:
         entries = json.loads(storage.read(layout.progress)).items()
-        return {int(number): Commit(Receipt(*receipt), tuple(versions)) for number, (receipt, versions) in entries}
+        return {int(number): Commit(CommitRecord(*record), tuple(versions)) for number, (record, versions) in entries}
     except (NotFoundError, ValueError, TypeError, AttributeError):
         return {}
 
 
-def _agreed_receipt(storage: Storage, layout: Layout, number: int) -> Receipt | None:
+def _agreed_record(storage: Storage, layout: Layout, number: int) -> CommitRecord | None:
     try:
         both = (layout.proposals(number), layout.images(number))
-        first, second = (read_receipt(storage.open(url, block=2**16)) for url in both)
+        first, second = (read_record(storage.open(url, block=2**16)) for url in both)
     except NotFoundError:
         return None
     return second if first and second and first.agrees_with(second) else None

@@ -28,6 +28,8 @@ _SNAPSHOT_FIELDS = ("generation", "batches", "batch")
 
 
 class Shard(NamedTuple):
+    """A group of images that is searched and written as a unit."""
+
     number: int
     size: int  # images, the gone ones too
     gone: int
@@ -42,6 +44,8 @@ class Shard(NamedTuple):
 
 
 class Archive(NamedTuple):
+    """What is known of a tar, zip or Parquet file among the inputs."""
+
     version: str  # of the file and of the selection; empty if it must be indexed when it is next seen
     size: int
     side_images: int = 0
@@ -72,6 +76,8 @@ class Generation(NamedTuple):
 
 @dataclass
 class Manifest:
+    """The current plan: all generations, applied in order."""
+
     generation: int = 0
     planned: bool = False  # false while archives are still being indexed
     roots: tuple[str, ...] = ()
@@ -141,7 +147,7 @@ def pack_items(items: list[Item]) -> bytes:
 
 
 def unpack_items(packed: bytes, url: str, if_holding: str | None = None) -> list[Item]:
-    """`if_holding` saves parsing a list that lacks that id, as most do when an archive is shuffled."""
+    """Parse a stored list of images. With `if_holding`, a list that lacks that id is not parsed."""
     try:
         text = gzip.decompress(packed)
         rows = json.loads(text) if if_holding is None or json.dumps(if_holding).encode() in text else []

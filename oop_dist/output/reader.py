@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Output:
-    """Small and picklable, so that tasks can carry it. Arrow is imported only when a table is read."""
+    """A stored run. It is small and picklable, so tasks can carry it. Arrow is imported only to read a table."""
 
     url: str
     storage: Storage
@@ -133,7 +133,7 @@ class Output:
             for row in tables.image_rows(tables.read_images(images)) if image_id not in pending else ():
                 if row.image_id == image_id:
                     file = self.storage.open(url := self.layout.proposals(shard.number), block=2**18)
-                    _current_receipt(file, url, shard)
+                    _current_record(file, url, shard)
                     return item, row, tables.read_rows(pq.ParquetFile(file), start, row.n_proposals)
                 start += row.n_proposals
         raise UsageError(f"{self.url} has no image with the id {image_id!r}.")
@@ -149,7 +149,7 @@ class Output:
     def _read(self, url: str, shard: Shard) -> tuple[BinaryIO, set[str]]:
         """A shard's file, and the pending images, whose rows in it are out of date."""
         file = io.BytesIO(self.storage.read(url))
-        return file, _current_receipt(file, url, shard).pending_ids
+        return file, _current_record(file, url, shard).pending_ids
 
     def _table(self, url: str, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
         from oop_dist.output import tables
@@ -163,8 +163,8 @@ class Output:
             raise OopError(f"{url} is damaged; remove it and repeat `oop run`.") from None
 
 
-def _current_receipt(file: BinaryIO, url: str, shard: Shard) -> commits.Receipt:
-    receipt = commits.read_receipt(file)
-    if not receipt or receipt.digest != shard.digest:
+def _current_record(file: BinaryIO, url: str, shard: Shard) -> commits.CommitRecord:
+    record = commits.read_record(file)
+    if not record or record.digest != shard.digest:
         raise OopError(f"{url} is out of date or damaged; repeat `oop run` to finish the run.")
-    return receipt
+    return record

@@ -11,7 +11,7 @@ _SCORE_BITS = 11
 
 
 def rounded(proposals: Proposals, width: int, height: int) -> Proposals:
-    """Keeps every invariant: `w >= h > 0`, the angle's range, boxes inside the image, and scores that never rise."""
+    """Round proposals, keeping `w >= h > 0`, the angle's range, upright boxes in the image, and the scores' order."""
     boxes = proposals.boxes
     image_step = np.float32(2.0 ** round(np.log2(max(width, height) / _STEPS_PER_IMAGE)))
     # Small objects in a large image get a finer step.

@@ -39,7 +39,7 @@ def encode_images(rows: Sequence[ImageRow], footer: dict[str, str]) -> bytes:
 
 
 def encode_proposals(results: Sequence[Result], footer: dict[str, str]) -> bytes:
-    """Row groups hold whole images, so that one image is one small read."""
+    """Encode a shard's proposals as Parquet. Row groups hold whole images, so one image is one small read."""
     groups = (results[start : start + _IMAGES_PER_GROUP] for start in range(0, len(results), _IMAGES_PER_GROUP))
     return _encode(
         PROPOSALS,

@@ -68,11 +68,11 @@ class Status:
 
     @classmethod
     def of(cls, output: Output, state: State) -> "Status":
-        receipts, shards, archives = state.receipts, state.manifest.shards.values(), state.manifest.archives.values()
+        records, shards, archives = state.records, state.manifest.shards.values(), state.manifest.archives.values()
         pending, (pending_by_cause, blocked) = state.total - state.done, _why_pending(state)
-        started = max((receipt.started for receipt in receipts), default=0.0)
-        updated = max((receipt.finished for receipt in receipts), default=None)
-        computed = sum(receipt.computed for receipt in receipts if receipt.started == started)
+        started = max((record.started for record in records), default=0.0)
+        updated = max((record.finished for record in records), default=None)
+        computed = sum(record.computed for record in records if record.started == started)
         rate = computed / (updated - started) if computed and updated and updated > started else None
         running = any(heartbeat.drivers(output.storage, output.layout, state.files).values())
         return cls(
@@ -82,7 +82,7 @@ class Status:
             planning=not state.manifest.planned,
             total=state.total,
             done=state.done - state.failed,
-            zoomed=sum(receipt.with_several_views for receipt in receipts) if output.settings.get("zoom") else 0,
+            zoomed=sum(record.with_several_views for record in records) if output.settings.get("zoom") else 0,
             failed=state.failed,
             failed_by_cause=state.failed_by_cause,
             pending=pending,
@@ -91,11 +91,11 @@ class Status:
             vanished=sum(shard.gone for shard in shards),
             side_images=sum(archive.side_images for archive in archives),
             skipped=dict(sum((Counter(archive.skipped) for archive in archives), Counter()).most_common()),
-            unread_pages=sum(receipt.unread_pages for receipt in receipts),
+            unread_pages=sum(record.unread_pages for record in records),
             columns=dict(Counter(archive.column for archive in archives if archive.column)),
             damaged_archives=state.damaged_archives,
             unread_archives=state.unread_archives,
-            proposals=sum(receipt.proposals for receipt in receipts),
+            proposals=sum(record.proposals for record in records),
             shards=len(shards),
             shards_done=len(shards) - len(state.pending),
             rate=rate,
@@ -155,13 +155,13 @@ def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]])
     for number, others in unnamed.items():
         if not (shard := state.manifest.shards.get(number)):
             continue
-        count, receipt = shard.size - shard.gone - shard.left_out - len(others), state.receipt(shard)
+        count, record = shard.size - shard.gone - shard.left_out - len(others), state.record(shard)
         if count <= 0:
             continue
         images[batch := state.manifest.batches[number]] += count
-        if receipt and receipt.failed and count == shard.size:
-            failed[batch] += sum(receipt.failed.values())
-        elif receipt and receipt.failed:
+        if record and record.failed and count == shard.size:
+            failed[batch] += sum(record.failed.values())
+        elif record and record.failed:
             present = {item.image_id for item in output.items(shard) if not (item.gone or item.left_out)}
             failed[batch] += len(failed_ids(output, shard) & present - others)
     newest = max(images, default=0)
@@ -191,12 +191,12 @@ def first_few(label: str, names: Sequence[str]) -> list[tuple[str, str]]:
 def _why_pending(state: State) -> tuple[dict[str, int], dict[str, str]]:
     counts, blocked = Counter[str](), dict[str, str]()
     for shard in state.pending:
-        if not (receipt := state.receipt(shard)):
+        if not (record := state.record(shard)):
             counts[GONE] += 0 if shard.number in state.commits else shard.gone
-        elif receipt.pending is None:  # Format 1 gave no row to an image that was gone, and did not name it.
-            counts[GONE] += min(shard.gone, shard.size - receipt.rows)
+        elif record.pending is None:  # Format 1 gave no row to an image that was gone, and did not name it.
+            counts[GONE] += min(shard.gone, shard.size - record.rows)
         else:
-            for cause, ids in receipt.pending.items():
+            for cause, ids in record.pending.items():
                 counts[cause] += len(ids)
                 if cause not in (GONE, IN_PARTS, NOT_NAMED):
                     blocked |= dict.fromkeys(ids[: MOST_NAMED - len(blocked)], cause)
@@ -210,5 +210,5 @@ def _with_kinds(total: int, kinds: dict[str, int]) -> str:
 
 
 def _visible(line: str) -> str:
-    """Control characters in a file's name must not reach the terminal as commands."""
+    """Escape control characters, so that a file's name cannot send commands to the terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in urls.printable(line))

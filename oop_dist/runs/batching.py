@@ -30,10 +30,7 @@ def pending_work(output: Output, state: State, parts: dict[int, Part]) -> list[W
 
 
 def batches(output: Output, state: State, pending: list[Work], slots: int) -> list[Batch]:
-    """Several shards to a task, which hides the waits for storage at the start and end of each.
-
-    Tiled images take so long that there is nothing to hide.
-    """
+    """Group shards into tasks. Several to a task hide the waits for storage; tiled images are too slow to need that."""
     if output.settings["tile"]:
         return [[entry] for entry in pending]
     if all(map(urls.is_local, (output.url, *state.manifest.roots))):

@@ -30,6 +30,8 @@ MAX_SHARD_SIZE = 100_000
 
 @dataclass(frozen=True)
 class Request:
+    """What one `oop run` command asks for."""
+
     inputs: Sequence[urls.Location]
     output: str
     method: Method
@@ -68,6 +70,7 @@ class _LostRaceError(Exception):
 
 
 def run(request: Request, execution: Execution) -> Outcome:
+    """Plan the run, search its pending shards and scenes, and return what storage then holds."""
     with contextlib.ExitStack() as stack, Workers(execution) as workers:
         layout = Layout(request.output)
         show_life = functools.cache(lambda: stack.enter_context(heartbeat.beating(request.storage, layout)))
@@ -87,7 +90,7 @@ def run(request: Request, execution: Execution) -> Outcome:
                 for _, (done, met) in workers.map(_process, batches, shared, **options):
                     progress.add(done)
                     met_scenes.update(met)
-                    computed += sum(commit.receipt.computed for commit in done.values())
+                    computed += sum(commit.record.computed for commit in done.values())
 
             try:
                 upgrading.add_image_columns(output, state, workers)
@@ -96,7 +99,7 @@ def run(request: Request, execution: Execution) -> Outcome:
                 if waiting := {
                     scene: n
                     for scene, n in met_scenes.items()
-                    if IN_PARTS in (progress.commits[n].receipt.pending or ())
+                    if IN_PARTS in (progress.commits[n].record.pending or ())
                 }:
                     progress.save()
                     try:
@@ -208,7 +211,7 @@ def _append(output: Output, number: int, changes: Generation) -> None:
 
 
 def _remove_leftovers(output: Output, state: State) -> None:
-    """What dead runs left (a live one just writes its file again), and shards that no manifest names."""
+    """Remove the temporary files of dead runs (a live one writes its own again), and shards that no manifest names."""
     storage, shards, layout = output.storage, state.manifest.shards, output.layout
     unplanned = [url for url in state.files if (number := layout.shard_of(url)) is not None and number not in shards]
     dead = [url for url, is_alive in heartbeat.drivers(storage, layout, state.files).items() if not is_alive]
@@ -218,7 +221,7 @@ def _remove_leftovers(output: Output, state: State) -> None:
 
 
 def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:
-    """What the workers reported is not taken on trust."""
+    """Read the run's state from storage, to verify what the workers reported."""
     storage = output.storage.impatient() if problem else output.storage
     try:
         present = Output.open_if_present(output.url, storage)
@@ -233,7 +236,7 @@ def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:
 
 
 def _compile_aloud(method: Method) -> None:
-    """Ray's and Dask's workers have no terminal on which to say why a first start is slow."""
+    """Compile in the driver, because Ray's and Dask's workers have no terminal to say why a first start is slow."""
     list(run_job(_build, [method], None, Execution("local", workers=1)))
 
 

@@ -9,7 +9,7 @@ from oop_kernels.settings import Settings
 
 @dataclass(frozen=True)
 class Method:
-    """Cheap to import and to pickle: the driver holds one, but never loads the kernels.
+    """The settings of a search, from which each worker builds its proposer. The driver never loads the search itself.
 
     Attributes:
         timeout: seconds for an image, after which its worker is ended. Very large and tiled images get more.
@@ -23,7 +23,7 @@ class Method:
     bands: tuple[int, ...] | None = None
 
     def describe(self) -> dict[str, Any]:
-        """Everything that decides the results."""
+        """The settings that decide the results, as `run.json` records them."""
         return self.settings.describe() | {"ignore_exif": self.ignore_exif, "bands": self.bands and list(self.bands)}
 
     def build(self) -> Any:

@@ -28,7 +28,7 @@ _ARCHIVES_PER_GENERATION = 1024  # indexing that is interrupted resumes from the
 
 @dataclass
 class Part:
-    """How a command bears on one shard that holds some of its images."""
+    """Which of one shard's images a command names."""
 
     held: dict[str, str] = field(default_factory=dict)  # why not to read an image, by id
     private_urls: list[str] = field(default_factory=list)  # the manifest has only their text
@@ -99,13 +99,16 @@ class Planner:
         self._index(tasks, self._lists.finish())
 
     def retry_failed(self) -> None:
-        receipts = ((shard, self._state.receipt(shard)) for shard in self._state.finished if shard.number in self.parts)
-        units = [(shard, self.parts[shard.number].unnamed) for shard, receipt in receipts if receipt and receipt.failed]
+        records = ((shard, self._state.record(shard)) for shard in self._state.finished if shard.number in self.parts)
+        units = [(shard, self.parts[shard.number].unnamed) for shard, record in records if record and record.failed]
         revised = self._workers.map(_reopen_failed, units, self._output, label="Finding failed images")
         self._commit(sorted(shard for _, result in revised for shard in result), {}, planned=True)
 
     def _revise_intact_shards(self) -> list[Shard]:
-        """Shards with strays must wait until the new files are known. Returns those that the command bears on."""
+        """Revise the shards whose files were all listed, and return those that hold any of the command's images.
+
+        A shard with strays must wait until the new files are known, since these may be the strays under new names.
+        """
         files, scope, touched = self._listing.images, self._listing.scope, []
         for shard, items in self._output.lists(shard for shard in self._manifest.shards.values() if not shard.archive):
             found = [files.pop(item.url, None) for item in items]

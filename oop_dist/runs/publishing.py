@@ -1,4 +1,4 @@
-"""Writing a shard's two files, and recovering from an older pair whatever still stands."""
+"""Writing a shard's two files, and reading the results that are still valid from an older pair."""
 
 import collections
 import io
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from oop_dist.errors import IncompleteError
 from oop_dist.output import Output, commits, tables
-from oop_dist.output.commits import Commit, Receipt
+from oop_dist.output.commits import Commit, CommitRecord
 from oop_dist.output.manifest import Manifest, Shard
 
 
@@ -28,7 +28,7 @@ def earlier_results(output: Output, shard: Shard) -> dict[str, Stored]:
     """
     urls = output.layout.proposals(shard.number), output.layout.images(shard.number)
     proposals, images = (io.BytesIO(output.storage.read_if_present(url) or b"") for url in urls)
-    if not (commits.read_receipt(proposals) and commits.read_receipt(images)):
+    if not (commits.read_record(proposals) and commits.read_record(images)):
         return {}
     try:
         newer, older = (json.loads(tables.footer_entry(file, commits.CONTENTS_KEY)) for file in (proposals, images))
@@ -68,7 +68,7 @@ def publish(
     by_cause: dict[str, list[str]] = {}
     for image_id, cause in sorted(pending.items()):
         by_cause.setdefault(cause, []).append(image_id)
-    receipt = Receipt(
+    record = CommitRecord(
         digest=shard.digest,
         ok=len(current) - causes.total(),
         failed=dict(causes),
@@ -83,17 +83,17 @@ def publish(
     contents = {row.image_id: (revision, checksum, row.n_proposals) for revision, checksum, (row, _) in ordered}
     metadata = {
         commits.CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
-        commits.RECEIPT_KEY: json.dumps(receipt),
+        commits.RECORD_KEY: json.dumps(record),
     }
     encoded = tables.encode_proposals([result for _, _, result in ordered], metadata)
     _require_still_wanted(output, generation, shard)
     first = output.storage.write(output.layout.proposals(shard.number), encoded)
     second = output.storage.write(output.layout.images(shard.number), tables.encode_images(rows, metadata))
-    return Commit(receipt, (first, second))
+    return Commit(record, (first, second))
 
 
 def _require_still_wanted(output: Output, generation: int, shard: Shard) -> None:
-    """Keeps a run that has been overtaken from writing over its successor's results."""
+    """Raise if a newer run has changed the shard's plan, so that its results are not overwritten."""
     with ThreadPoolExecutor(1) as thread:
         later = thread.submit(Manifest(generation).catch_up, output.storage, output.layout)
         present = Output.open_if_present(output.url, output.storage)

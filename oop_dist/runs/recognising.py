@@ -1,4 +1,4 @@
-"""Comparing the content from which a run's results came with that of files that are new to it."""
+"""Comparing the content of a run's missing files with that of new ones, to recognise moves and renames."""
 
 import functools
 from collections.abc import Hashable, Iterable, Iterator
@@ -18,7 +18,7 @@ _FILES_PER_TASK = 256
 
 
 class Stray(NamedTuple):
-    """A file of the run that the command did not list."""
+    """A file that the run knows but the command did not list: it may be gone, moved or renamed."""
 
     item: Item
     shard: Shard | None  # None for an archive
@@ -57,7 +57,7 @@ class Contents:
         return stray.item.url in self._archive_shards
 
     def stored(self, stray: Stray) -> str:
-        """Empty for an image that was never searched, or an archive that was never indexed."""
+        """A stray's recorded checksums; empty for an image that was never searched, or an archive never indexed."""
         item, shard = stray
         if item.url not in self._stored and self.may_know(stray):
             if shard:
@@ -80,7 +80,7 @@ class Contents:
         self._compute(wanted, wanted.values())
 
     def are_same(self, stray: Stray, file: File) -> bool | None:
-        """None if either content is unknown."""
+        """Whether a stray and a new file have the same content; None if either is unknown."""
         return self.stored(stray) in self.current(file) if self.stored(stray) and self.current(file) else None
 
     def unreadable(self) -> IncompleteError:
@@ -126,7 +126,7 @@ class Contents:
 
 
 def _archive_checksum(members: Iterable[Item], archive_id: str) -> str:
-    """Of every image's name, size and CRC-32."""
+    """A checksum of every member image's name, size and CRC-32."""
     return manifest.digest(sorted((member.image_id[len(archive_id) :], member.version) for member in members))
 
 

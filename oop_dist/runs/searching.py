@@ -16,6 +16,8 @@ _VIEWS_PER_TIMEOUT = 64
 
 
 class Found(NamedTuple):
+    """The result of searching one image."""
+
     width: int
     height: int
     proposals: Proposals
@@ -24,12 +26,16 @@ class Found(NamedTuple):
 
 
 class Searcher:
+    """Decodes an image and searches it, within its limits of time and memory."""
+
     def __init__(self, method: Method) -> None:
         self._method = method
         self._proposer = method.build()
 
     def __call__(self, content: Content) -> Found | None:
-        """None for a scene in a file of its own, which all workers search together. A slow image ends the process.
+        """Search one image. Returns None for a scene in a file of its own, which all workers search together.
+
+        An image that passes its time limit ends the worker's process.
 
         Raises:
             ImageError: if the image cannot be decoded.

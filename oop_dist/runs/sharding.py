@@ -1,4 +1,4 @@
-"""Bringing shards in line with the images that are there now. An image keeps its shard for ever."""
+"""Assigning images to shards, and updating the shards' lists. An image never changes its shard."""
 
 import hashlib
 import math
@@ -15,7 +15,7 @@ _SHARD_BYTES = 2**28
 
 
 def default_shard_size(images: int, tiled: bool) -> int:
-    """Enough shards to share out evenly; not so short that their requests add up, nor so long that losing one hurts."""
+    """Choose a shard size. Small shards share the work evenly and lose little in a crash; large ones save requests."""
     size = min(512, max(4, min(32, images // 16), 2 ** (images // 96).bit_length()))
     return math.ceil(size / 16) if tiled else size
 

@@ -12,7 +12,7 @@ _FILES_PER_TASK = 64
 
 
 def raise_format(output: Output) -> None:
-    """Format 2 only adds to format 1, so nothing needs converting. The number keeps earlier versions out."""
+    """Mark a run as format 2, so that older releases refuse it. Format 1 is a subset, so nothing is converted."""
     if output.format < FORMAT:
         output.storage.write(output.layout.record, replace(output, format=FORMAT).record)
 

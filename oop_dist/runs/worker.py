@@ -73,6 +73,8 @@ class _Draft:
 
 
 class ShardWorker:
+    """A worker's state for a run: it fetches, searches and publishes batches of shards."""
+
     def __init__(self, output: Output, method: Method, generation: int, started: float) -> None:
         self._output, self._generation, self._started = output, generation, started
         # Built when the first image needs it, so that the kernels load while the next ones are on their way.

@@ -8,7 +8,7 @@ from oop_kernels.errors import UsageError
 
 
 def extend_roots(roots: Iterable[str], folders: Iterable[str]) -> tuple[str, ...]:
-    """Roots are only ever appended, and the first that holds a file names it, so no id ever changes."""
+    """Add roots for new inputs. Roots are only appended, and the first that holds a file names it, so no id changes."""
     roots = tuple(roots)
     outside: dict[str, list[str]] = {}
     for folder in sorted(folders):

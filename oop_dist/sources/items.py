@@ -7,6 +7,8 @@ UNKNOWN = "unknown"  # the version of one that storage would not describe
 
 
 class Item(NamedTuple):
+    """An image's id, and the file or archive member that holds it."""
+
     image_id: str
     url: str  # the file, or the archive that holds it
     size: int
@@ -21,5 +23,5 @@ class Item(NamedTuple):
 
     @property
     def revision(self) -> str:
-        """A result stands for as long as this is unchanged."""
+        """The version and the attempt. A stored result is valid for as long as this is unchanged."""
         return f"{self.version}+{self.attempt}" if self.attempt else self.version

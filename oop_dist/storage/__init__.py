@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Storage:
-    """Picklable, so that tasks can carry it. Every failure is a `StorageError`.
+    """Reads, writes and lists files. It is picklable, so tasks can carry it. Every failure is a `StorageError`.
 
     Args:
         options: fsspec storage options, for every protocol or nested under one: `{"s3": {"anon": True}}`.

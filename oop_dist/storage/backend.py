@@ -9,6 +9,8 @@ from oop_dist.storage import urls
 
 
 class File(NamedTuple):
+    """A file in a listing."""
+
     url: str
     size: int
     version: str  # changes whenever the content does
@@ -22,6 +24,8 @@ class Page(NamedTuple):
 
 
 class Backend(Protocol):
+    """The operations on one kind of storage, without retries."""
+
     def read(self, url: str, start: int | None, end: int | None) -> bytes: ...
     def write(self, url: str, data: bytes | Path, durable: bool = True) -> str: ...
     def create(self, url: str, data: bytes) -> None: ...

@@ -8,10 +8,10 @@ from tests.kit import photo
 RGB = np.asarray(photo(320, 240))
 
 
-def contrast(rgb, twin=RGB):
-    """The gain from `twin` to `rgb`, which must show the same thing."""
-    assert np.corrcoef(rgb.ravel(), twin.ravel())[0, 1] > 0.98
-    return rgb.std() / twin.std()
+def contrast(rgb, original=RGB):
+    """The gain from `original` to `rgb`, which must show the same thing."""
+    assert np.corrcoef(rgb.ravel(), original.ravel())[0, 1] > 0.98
+    return rgb.std() / original.std()
 
 
 @pytest.mark.parametrize(("dtype", "step"), [("u2", 1), ("i8", 1), ("u2", 257), ("f2", 1 / 255), ("f8", 1 / 255)])

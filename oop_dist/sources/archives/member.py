@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 
 class Member(NamedTuple):
+    """A file inside an archive, and its place there."""
+
     name: str
     size: int
     checksum: int  # CRC-32 of the content
@@ -17,7 +19,7 @@ class Checkpoint(Protocol):
     def load(self) -> list[Member]: ...
 
     def offer(self, members: list[Member]) -> None:
-        """Indexing could resume after these."""
+        """Tell the checkpoint that indexing could resume after these members; it may save them."""
 
 
 class DamagedError(Exception):

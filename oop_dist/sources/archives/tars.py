@@ -81,7 +81,7 @@ class _Watched:
 
 
 def _entries(stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
-    """`tarfile` takes a cut between members, or a bad header, for the end; and stops early in joined tars."""
+    """Yield a tar's entries. `tarfile` alone takes a cut or bad header for the end, and stops early in joined tars."""
     watched: Any = _Watched(stream)
     while True:
         with tarfile.open(fileobj=watched, mode="r:") as archive:
@@ -98,7 +98,7 @@ def _entries(stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
 
 
 def _checksum(stream: BinaryIO, entry: tarfile.TarInfo) -> int:
-    """Headers will not do as a version: many writers give every member the same time."""
+    """A member's checksum, which serves as its version: many writers give every member the same time."""
     checksum, left = 0, entry.size
     stream.seek(entry.offset_data)
     while left:

@@ -20,10 +20,10 @@ BEST = {"JPEG": {"quality": 100, "subsampling": 0}, "WEBP": {"lossless": True}, 
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF"]
 
 
-def assert_like(picture, twin, format="PNG"):
-    twin = np.asarray(twin)
-    assert (picture.rgb.shape, picture.rgb.dtype, picture.size) == (twin.shape, np.uint8, twin.shape[1::-1])
-    assert np.abs(picture.rgb.astype(int) - twin).mean() <= (3 if format in ("JPEG", "AVIF") else 0)
+def assert_like(picture, original, format="PNG"):
+    original = np.asarray(original)
+    assert (picture.rgb.shape, picture.rgb.dtype, picture.size) == (original.shape, np.uint8, original.shape[1::-1])
+    assert np.abs(picture.rgb.astype(int) - original).mean() <= (3 if format in ("JPEG", "AVIF") else 0)
 
 
 def cause_of(data):
@@ -46,7 +46,7 @@ def test_formats(format):
         ("RGBA", "WEBP"),
     ],
 )
-def test_modes_give_their_rgb_twin(mode, format):
+def test_modes_give_their_rgb_original(mode, format):
     image = PHOTO.convert(mode)
     assert_like(decode(encoded(image, format, **BEST.get(format, {}))), image.convert("RGB"), format)
 
@@ -55,10 +55,10 @@ def test_modes_give_their_rgb_twin(mode, format):
 @pytest.mark.parametrize("factor", [1, 16, 4095 / 255, 256, 257])
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_deep_samples(suffix, factor, channels):
-    twin = np.dstack([RGB[..., 0]] * 3) if channels == 1 else RGB
-    deep = np.rint(twin[..., ::-1] * float(factor)).astype(np.uint16)
+    original = np.dstack([RGB[..., 0]] * 3) if channels == 1 else RGB
+    deep = np.rint(original[..., ::-1] * float(factor)).astype(np.uint16)
     deep = np.dstack([deep, np.full(deep.shape[:2], 65535, np.uint16)])[..., :channels]
-    assert_like(decode(cv2.imencode(suffix, deep)[1].tobytes()), twin)
+    assert_like(decode(cv2.imencode(suffix, deep)[1].tobytes()), original)
 
 
 def test_float_samples():

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from rasterio.transform import Affine
 
 from oop_dist.decoding import RasterFile, decode, open_image, rasters
-from oop_dist.decoding.options import parse_bands
+from oop_dist.decoding.band_choice import parse_bands
 from oop_dist.decoding.windows import PREVIEW_LEVEL, Windows
 from oop_dist.errors import ImageError, StorageError
 from oop_dist.storage import Storage

@@ -126,6 +126,21 @@ def test_repeating_an_export_keeps_corrections_and_drops_old_files(bars, tmp_pat
     assert (tmp_path / "set" / "labels" / "a.txt").read_text() == "corrected"
 
 
+def test_moved_images_are_exported_from_their_new_place(bars, oop, tmp_path):
+    photos, moved, output = shutil.copytree(bars.photos, tmp_path / "photos"), tmp_path / "moved", tmp_path / "out"
+    bars.search(photos, output)
+    photos.rename(moved)
+    command = ["export", output, "--format", "cvat", "-o"]
+    status, said = oop(*command, tmp_path / "set")
+    assert status == 1 and "--input" in said
+    assert oop(*command, tmp_path / "set", "--input", moved)[0] == 0
+    for name in bars.boxes:
+        assert (tmp_path / "set/images" / name).read_bytes() == (moved / name).read_bytes()
+    for target, reason in (moved, "the run's own images"), (tmp_path / "set.xml", "--input applies only"):
+        status, said = oop(*command, target, "--input", moved, "--overwrite")
+        assert status == 2 and reason in said
+
+
 def test_images_of_one_name_keep_their_folders_and_their_originals(bars, tmp_path):
     for split in "train", "val":
         (tmp_path / "in" / split / "images").mkdir(parents=True)

@@ -54,7 +54,11 @@ def test_secrets_are_used_but_never_kept_and_stripped_urls_never_fetched(search,
     said = search(urls)[1] + search(urls, "--json")[1] + oop("status", "out", f"http://{SECRET}@{host}/?{SECRET}")[1]
     assert found("out") == {"a.png": 1, "b.png": 2} | expected(2, 50, "x.tar/")
     signed.asked.clear()
-    commands = ["crops", "out", "-o", "made/crops", "--executor", "inline"], ["show", "out", "-o", "made/all.html"]
+    commands = [
+        ["crops", "out", "-o", "made/crops", "--executor", "inline"],
+        ["show", "out", "-o", "made/all.html"],
+        ["export", "out", "-o", "made/tasks", "--format", "label-studio", "--partial"],
+    ]
     for command in commands:
         exit_status, refusal = oop(*command)
         assert exit_status == 1 and "--input" in refusal and not signed.asked

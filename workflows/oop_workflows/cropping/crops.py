@@ -20,8 +20,8 @@ from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder
 from oop_workflows.cropping.cutting import ENCODINGS, Cut, Job, Unit, cut_batch, trim_batch
 from oop_workflows.destinations import folder_destination
 from oop_workflows.labelled.georeference import geo_images_of_items
+from oop_workflows.search_settings import decoding_options
 from oop_workflows.selection import Best
-from oop_workflows.settings import decoding_options
 
 _log = logging.getLogger("oop_workflows")
 
@@ -179,12 +179,12 @@ def _outdated(folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, l
 
 def _announce(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
     """Every proposal of every image is seldom what is wanted."""
-    receipts = [receipt for unit in units if (receipt := state.receipt(state.manifest.shards[unit.batch.number]))]
-    if count := sum(receipt.proposals for receipt in receipts):
+    records = [record for unit in units if (record := state.record(state.manifest.shards[unit.batch.number]))]
+    if count := sum(record.proposals for record in records):
         bound = "" if is_exact and not any(unit.indexes for unit in units) else "up to "
         _log.warning(
             f"About to write {bound}{count:,} {'crops into tars' if job.tar else 'files'} for "
-            f"{sum(receipt.ok for receipt in receipts):,} images; --top-k N cuts only each image's best N."
+            f"{sum(record.ok for record in records):,} images; --top-k N cuts only each image's best N."
         )
 
 

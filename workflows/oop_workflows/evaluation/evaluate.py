@@ -23,8 +23,8 @@ from oop_workflows.evaluation.other_methods import LabelledTable
 from oop_workflows.labelled.georeference import geo_images_of_runs
 from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry, GroundTruth, read_truth
-from oop_workflows.truth.files import suffix
-from oop_workflows.truth.formats import choose
+from oop_workflows.truth.label_files import suffix
+from oop_workflows.truth.label_formats import choose
 
 # Fewer images than this are measured in less time than a worker takes to start.
 _WORTH_WORKERS = 10_000

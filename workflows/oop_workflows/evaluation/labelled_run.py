@@ -17,7 +17,7 @@ from oop_workflows.evaluation.tally import Candidates
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry, GroundTruth, pair
-from oop_workflows.truth.files import read_each
+from oop_workflows.truth.label_files import read_each
 from oop_workflows.truth.names import stem_of
 from oop_workflows.truth.table import COLUMNS
 

@@ -20,7 +20,7 @@ from oop_workflows.selection import Best
 from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
 from oop_workflows.truth.box_table import BoxRows, read_box_rows
 from oop_workflows.truth.columns import Layout
-from oop_workflows.truth.files import suffix
+from oop_workflows.truth.label_files import suffix
 from oop_workflows.truth.table import COLUMNS
 
 _IMAGES_A_FILE = 256

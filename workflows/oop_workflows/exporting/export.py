@@ -3,15 +3,18 @@
 import logging
 import posixpath
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from oop_dist.errors import IncompleteError
-from oop_dist.output import Output
+from oop_dist.executors import Execution
+from oop_dist.executors.jobs import Workers
+from oop_dist.output import Output, State
 from oop_dist.output.totals import unfinished
-from oop_dist.storage import Storage, urls
+from oop_dist.runs.locating import locate
+from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows import destinations
 from oop_workflows.destinations import Content, file_destination, folder_destination, safe_path
@@ -42,6 +45,7 @@ def export(
     target: urls.Location,
     format: str,
     *,
+    inputs: urls.Location | Sequence[urls.Location] = (),
     class_name: str = "object",
     gt: urls.Location | None = None,
     ids: str | None = None,
@@ -68,6 +72,8 @@ def export(
             take either a `.xml` or `.json` file, or a folder, which gets the images too.
         format: `cvat`, `label-studio`, `coco-dataset`, `ultralytics`, `geoparquet`, `geojson`, `detectron2`, `mmdet`,
             `mat`, `coco`, `dota`, `yolo-obb` or `csv`.
+        inputs: for a folder that gets the images: the run's inputs again, if they have moved, or are web URLs with a
+            user part or query.
         class_name: the class of every box, in formats that name it.
         gt: the data set, whose images and ids the export then has: a COCO JSON, annotated or not, or other labels.
         ids: `stem` or `path`, to take ids from the images' names.
@@ -80,7 +86,7 @@ def export(
     Raises:
         UsageError: for options that do not go together, or a target that holds something else.
         IncompleteError: if the run is unfinished.
-        OopError: if the format cannot tell two images apart.
+        OopError: if the format cannot tell two images apart, or an image to be written cannot be read or has changed.
     """
     best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
     chosen = _choose_format(format, class_name, boxes, ids, bool(gt), image_url)
@@ -91,6 +97,8 @@ def export(
         raise UsageError(f"{url} is the data set's own; write the export elsewhere.")
     extension = posixpath.splitext(chosen.file_name or "")[1]
     is_folder = chosen.write is None or not url.lower().endswith(extension)
+    if inputs and not (is_folder and chosen.images):
+        raise UsageError("--input applies only where the images are exported too: a data set written to a folder.")
     if is_folder:
         _require_folder_name(storage, folder_destination(storage, url), format, extension)
     else:
@@ -132,8 +140,9 @@ def export(
             destinations.write_folder(storage, url, listing, shared=True, overwrite=overwrite)
             destinations.write_file(storage, file_url, boxes_file())
         else:
-            stems = _image_stems(entries, url, format) if chosen.images else {}
-            files = _folder_files(chosen, entries, options, stems, boxes_file, progress)
+            places = _find_images(opened, state, urls.several(inputs)) if inputs else {}
+            stems = _image_stems(entries, places, url, format) if chosen.images else {}
+            files = _folder_files(chosen, entries, options, stems, places, boxes_file, progress)
             destinations.write_folder(storage, url, files, overwrite=overwrite)
     if chosen.images and not best.limits() and entries.proposals > _TOO_MANY_TO_CORRECT * entries.images:
         _log.warning("These are all the proposals. For a few good ones, add --nms 0.3 and a --min-score or --top-k.")
@@ -196,13 +205,20 @@ def _beside_tasks(
     return {url: to_label_studio.configuration(entries, options)}
 
 
-def _image_stems(entries: Entries, url: str, format: str) -> dict[str, str]:
+def _find_images(output: Output, state: State, inputs: Sequence[urls.Location]) -> dict[str, File]:
+    with Workers(Execution("inline")) as workers:
+        return locate(output, state, inputs, workers)
+
+
+def _image_stems(entries: Entries, places: dict[str, File], url: str, format: str) -> dict[str, str]:
     """The path that each image gets in a data set's folder, without its extension, by image id."""
-    stems = {}
+    stems, sources = {}, {file.url for file in places.values()}
     for entry in entries.without_proposals():
-        if entry.row and entry.row.source.startswith(f"{url}/"):
-            raise UsageError(f"{url} holds the run's own images; write the data set elsewhere.")
         stems[entry.image_id] = safe_path(without_extension(entry.image_id))
+        if entry.row:
+            sources.add(entry.row.source)
+    if any(source.startswith(f"{url}/") for source in sources):
+        raise UsageError(f"{url} holds the run's own images; write the data set elsewhere.")
     if format == "ultralytics":
         stems = dict(zip(stems, to_yolo.dataset_stems(list(stems.values())), strict=True))
     return _require_usable_keys(entries, lambda entry: stems[entry.image_id], format)
@@ -213,14 +229,15 @@ def _folder_files(
     entries: Entries,
     options: Options,
     stems: dict[str, str],
+    places: dict[str, File],
     boxes_file: Callable[[], Path],
     progress: bool,
 ) -> Iterator[tuple[str, Content]]:
-    """The images come first, because the labels need their names."""
+    """Yield the path and content of each file of a folder. Images come first, as the labels need their names."""
     if chosen.images:
         from oop_workflows.exporting.image_files import image_files  # The decoders are slow to import.
 
-        for path, content in image_files(entries, stems, options.image_files, progress):
+        for path, content in image_files(entries, stems, places, options.image_files, progress):
             yield f"{chosen.images}/{path}", content
     if chosen.file_name:
         yield chosen.file_name, boxes_file()

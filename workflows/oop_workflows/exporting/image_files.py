@@ -6,11 +6,12 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from oop_dist.errors import ImageError
+from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors.progress import Progress
+from oop_dist.runs.locating import located
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images, load_images
-from oop_dist.storage import urls
+from oop_dist.storage import File, urls
 from oop_kernels.errors import OopError
 from oop_workflows.destinations import Content
 from oop_workflows.exporting.entries import Entries
@@ -20,12 +21,13 @@ _PNG_DEPTH_AT = 24
 
 
 def image_files(
-    entries: Entries, stems: dict[str, str], paths: dict[str, str], progress: bool
+    entries: Entries, stems: dict[str, str], places: dict[str, File], paths: dict[str, str], progress: bool
 ) -> Iterator[tuple[str, Content]]:
     """Each image's path, which is its stem with an extension, and its content. `paths` gets the paths by image id.
 
     Plain JPEG and PNG files are hard-linked where possible, and otherwise copied. Other images are written as the run
     saw them, because tools differ on EXIF orientation, deep samples and transparency, and browsers cannot show TIFF.
+    `places` is where `locate` found the files, if they were named again.
     """
     output, gone = entries.output, list[str]()
     sizes = {entry.image_id: entry.size for entry in entries.without_proposals()}
@@ -39,9 +41,14 @@ def image_files(
         bar.advance()
         return paths[item.image_id]
 
+    def is_there(item: Item) -> bool:
+        return not item.gone or item.url in places
+
     def files(items: list[Item]) -> Iterator[tuple[str, Content]]:
         unusual: dict[Item, bool] = {}
         for item, content in fetch_images(output.storage, items):
+            if isinstance(content, OneFileError):
+                raise OopError(f"{content} If the images have moved or their URLs are signed, name them with --input.")
             data = content if isinstance(content, bytes) else b""
             is_jpeg = data.startswith(_JPEG_START)
             if output.decoding["bands"] or not (size := _size_if_plain(data)):
@@ -60,8 +67,8 @@ def image_files(
     with Progress("Exporting images", len(stems), progress) as bar:
         for shard in entries.shards:
             items = [item for item in output.searched_items(shard) if item.image_id in stems]
-            gone += [item.image_id for item in items if item.gone]
-            yield from files([item for item in items if not item.gone])
+            gone += [item.image_id for item in items if not is_there(item)]
+            yield from files([located(item, places) for item in items if is_there(item)])
     entries.leave_out(gone, "their files are gone")
 
 

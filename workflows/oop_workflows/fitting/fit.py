@@ -20,9 +20,9 @@ from oop_workflows.labelled.examples import find_examples, split
 from oop_workflows.labelled.georeference import geo_images_of_inputs
 from oop_workflows.labelled.label_match import require_matching_labels
 from oop_workflows.labelled.recall_tables import budgets_for
-from oop_workflows.settings import decoding_options, load_settings
+from oop_workflows.search_settings import decoding_options, load_settings
 from oop_workflows.truth import Geometry, read_truth
-from oop_workflows.truth.formats import choose
+from oop_workflows.truth.label_formats import choose
 
 
 def fit(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oop_dist.decoding.options import parse_bands
+from oop_dist.decoding.band_choice import parse_bands
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.executors.progress import duration
@@ -17,7 +17,7 @@ from oop_dist.runs.method import Method
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import UsageError
-from oop_workflows.settings import load_settings
+from oop_workflows.search_settings import load_settings
 
 _MAX_TIMEOUT = 86_400
 

@@ -26,8 +26,8 @@ from oop_kernels.settings import USUAL_TOP_K
 from oop_kernels.shipped_models import name_of_model
 from oop_workflows.destinations import file_destination, folder_destination, safe_path, write_file, write_folder
 from oop_workflows.labelled.georeference import geo_images_of_inputs, geo_images_of_runs
+from oop_workflows.search_settings import decoding_options, load_settings
 from oop_workflows.selection import Best
-from oop_workflows.settings import decoding_options, load_settings
 from oop_workflows.showing.drawing import Canvas, encode, shown_size
 from oop_workflows.showing.overlays import Overlay, labeller, searched_overlays, stored_overlays
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from oop_dist.decoding.options import parse_bands
+from oop_dist.decoding.band_choice import parse_bands
 from oop_dist.errors import NotFoundError
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.urls import Location
 from oop_kernels.errors import UsageError
-from oop_workflows.truth.files import decode_text
+from oop_workflows.truth.label_files import decode_text
 
 
 class Labels(StrEnum):

@@ -16,7 +16,7 @@ from oop_kernels.learned.model import ModelFile
 from oop_kernels.settings import Settings
 from oop_workflows.destinations import file_destination
 from oop_workflows.labelled.calibration import LEAST_HITS, calibrate
-from oop_workflows.settings import decoding_options, load_settings
+from oop_workflows.search_settings import decoding_options, load_settings
 from oop_workflows.training.held_out import Comparison, compare
 from oop_workflows.training.hyperparameters import Hyperparameters
 from oop_workflows.training.image_sets import ImageSet, read_sets

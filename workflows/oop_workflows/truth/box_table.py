@@ -18,8 +18,8 @@ from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.builder import sound_boxes
 from oop_workflows.truth.columns import Layout, find_layout
-from oop_workflows.truth.files import not_utf8, suffix
-from oop_workflows.truth.formats import ASK_FOR_ANGLE, AngleConvention
+from oop_workflows.truth.label_files import not_utf8, suffix
+from oop_workflows.truth.label_formats import ASK_FOR_ANGLE, AngleConvention
 from oop_workflows.truth.names import NOT_TEXT
 from oop_workflows.truth.numbers import NumberParser
 

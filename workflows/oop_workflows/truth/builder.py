@@ -10,7 +10,7 @@ import numpy as np
 from oop_dist.storage.urls import name as base_name
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
-from oop_workflows.truth.formats import AngleConvention, Geometry
+from oop_workflows.truth.label_formats import AngleConvention, Geometry
 from oop_workflows.truth.names import normalise, without_extension
 from oop_workflows.truth.outlines import Outline, Polygons
 from oop_workflows.truth.plausibility import check_labels

@@ -7,8 +7,8 @@ import numpy as np
 
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import MALFORMED, parse_json, unreadable
-from oop_workflows.truth.formats import ASK_FOR_ANGLE, AngleConvention, Geometry
+from oop_workflows.truth.label_files import MALFORMED, parse_json, unreadable
+from oop_workflows.truth.label_formats import ASK_FOR_ANGLE, AngleConvention, Geometry
 from oop_workflows.truth.outlines import Outline, Polygons, Runs
 from oop_workflows.truth.table import GroundTruth
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import MALFORMED, LabelFiles, number, parse_xml, unreadable
+from oop_workflows.truth.label_files import MALFORMED, LabelFiles, number, parse_xml, unreadable
 from oop_workflows.truth.outlines import MAX_MASK_PIXELS, Runs
 from oop_workflows.truth.table import GroundTruth
 

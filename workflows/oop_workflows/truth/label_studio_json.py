@@ -11,7 +11,7 @@ import numpy as np
 from oop_dist.sources.file_kinds import is_image
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import MALFORMED, LabelFiles, parse_json, unreadable
+from oop_workflows.truth.label_files import MALFORMED, LabelFiles, parse_json, unreadable
 from oop_workflows.truth.outlines import MAX_MASK_PIXELS, Runs
 from oop_workflows.truth.table import GroundTruth
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import MALFORMED, LabelFiles, parse_json, unreadable
+from oop_workflows.truth.label_files import MALFORMED, LabelFiles, parse_json, unreadable
 from oop_workflows.truth.outlines import Polygons, Runs
 from oop_workflows.truth.table import GroundTruth
 from oop_workflows.truth.voc_masks import decode_mask

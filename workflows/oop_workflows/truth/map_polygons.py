@@ -16,8 +16,8 @@ from shapely.errors import ShapelyError
 
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import MALFORMED, LabelFiles, parse_json, unreadable
-from oop_workflows.truth.formats import Format, GeoImage
+from oop_workflows.truth.label_files import MALFORMED, LabelFiles, parse_json, unreadable
+from oop_workflows.truth.label_formats import Format, GeoImage
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.table import GroundTruth
 

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import MALFORMED, LabelFiles, unreadable
+from oop_workflows.truth.label_files import MALFORMED, LabelFiles, unreadable
 from oop_workflows.truth.table import GroundTruth
 
 _VARIABLES = ("images", "boxes", "orientedBoxes", "className")

@@ -13,8 +13,8 @@ from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.coco import read_coco
 from oop_workflows.truth.cvat_xml import read_cvat
 from oop_workflows.truth.discovery import Found, discover
-from oop_workflows.truth.files import decode_text
-from oop_workflows.truth.formats import AngleConvention, Format, GeoImage, choose
+from oop_workflows.truth.label_files import decode_text
+from oop_workflows.truth.label_formats import AngleConvention, Format, GeoImage, choose
 from oop_workflows.truth.label_studio_json import read_label_studio
 from oop_workflows.truth.labelme_json import read_labelme
 from oop_workflows.truth.matlab_boxes import read_mat

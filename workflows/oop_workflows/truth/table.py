@@ -9,7 +9,7 @@ import pyarrow as pa
 from oop_dist.output.tables import ORIENTED, UPRIGHT
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
-from oop_workflows.truth.formats import Geometry
+from oop_workflows.truth.label_formats import Geometry
 from oop_workflows.truth.plausibility import check_inside
 
 COLUMNS = {Geometry.ORIENTED: ORIENTED, Geometry.UPRIGHT: UPRIGHT}

@@ -6,8 +6,8 @@ import pyarrow as pa
 from oop_kernels.errors import OopError
 from oop_workflows.truth.box_table import BoxRows, read_box_rows
 from oop_workflows.truth.builder import assemble, complete
-from oop_workflows.truth.files import LabelFiles
-from oop_workflows.truth.formats import AngleConvention, Geometry
+from oop_workflows.truth.label_files import LabelFiles
+from oop_workflows.truth.label_formats import AngleConvention, Geometry
 from oop_workflows.truth.table import GroundTruth
 
 

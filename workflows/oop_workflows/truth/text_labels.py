@@ -7,8 +7,8 @@ from contextlib import suppress
 from oop_dist.storage.urls import name as base_name
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import LabelFiles, decode_text, number
-from oop_workflows.truth.formats import Format
+from oop_workflows.truth.label_files import LabelFiles, decode_text, number
+from oop_workflows.truth.label_formats import Format
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.plausibility import LEAST_FRACTION, MOST_FRACTION
 from oop_workflows.truth.table import GroundTruth

@@ -10,7 +10,7 @@ from oop_dist.storage.urls import name as base_name
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import LabelFiles, parse_xml
+from oop_workflows.truth.label_files import LabelFiles, parse_xml
 from oop_workflows.truth.outlines import Runs
 from oop_workflows.truth.table import GroundTruth
 from oop_workflows.truth.xml_labels import class_name

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.files import LabelFiles, number, parse_xml
+from oop_workflows.truth.label_files import LabelFiles, number, parse_xml
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.table import GroundTruth
 

@@ -6,7 +6,7 @@ from oop_dist.errors import StorageError
 from oop_dist.storage import Storage
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
-from oop_workflows.truth.files import decode_text, suffix
+from oop_workflows.truth.label_files import decode_text, suffix
 from oop_workflows.truth.plausibility import KEEP_THE_BOX
 
 _USUAL_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.names")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from oop_dist.decoding.options import parse_bands
+from oop_dist.decoding.band_choice import parse_bands
 from oop_dist.errors import NotFoundError
 from oop_dist.output import Output
 from oop_dist.storage import Storage, urls
