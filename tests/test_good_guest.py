@@ -69,11 +69,9 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("executor", ["inline", "local", "ray", "dask", "dask threads"])
-def test_only_the_documented_switch_changes(tmp_path, executor):
+def test_nothing_global_changes(tmp_path, executor):
     kit.write(tmp_path / "photos", {f"{seed}.png": kit.encoded(kit.photo(seed=seed), "PNG") for seed in range(2)})
     (tmp_path / "program.py").write_text(PROGRAM)
     done = subprocess.run([sys.executable, "program.py", executor], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    changes = json.loads(done.stdout.splitlines()[-1])
-    changes.pop("$ORT_DISABLE_TELEMETRY", None)
-    assert changes == {}
+    assert json.loads(done.stdout.splitlines()[-1]) == {}

@@ -88,7 +88,8 @@ def _joined(address: str) -> Iterator[None]:
             try:
                 ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
             except Exception as error:
-                reason = (str(error).strip() or repr(error)).splitlines()[0]
+                first, *rest = (str(error).strip() or repr(error)).splitlines()
+                reason = f"{first} {rest[-1].strip()}" if rest and first.endswith(":") else first  # a quoted traceback
                 raise OopError(f"Cannot join the Ray cluster at {address}: {reason}") from None
             joined.callback(ray.shutdown)
         yield

@@ -29,7 +29,8 @@ def workspace(bars, tmp_path, monkeypatch):
 def test_python_examples_run_and_the_three_recipes_agree(workspace):
     names = {}
     for example in examples("python.md", "python"):
-        exec(example, names)
+        if "import ray" not in example:  # It would start a Ray that listens on every interface.
+            exec(example, names)
     expected = {
         (image_id, rank): box[2] * box[3] / (240 * 160)
         for image_id, found in names["oop"].read_proposals("out", top_k=5).items()
