@@ -12,8 +12,8 @@ from oop_workflows.labelled.recall_tables import figures, mean_ar, recall_table
 from oop_workflows.labelled.text_tables import Table, render
 from oop_workflows.truth import Geometry
 
-# A smaller change in mean AR does not show in three decimals.
-_NO_CHANGE = 0.0005
+# A smaller change in mean AR may not show in three decimals.
+_NO_CHANGE = 0.001
 # With fewer held-out objects, recall's standard error can pass .05.
 _FEW_OBJECTS = 100
 
