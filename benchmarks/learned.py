@@ -18,7 +18,7 @@ from benchmarks.recall import SETS, at_budgets
 from oop_kernels import Proposals, Proposer, Settings, geometry
 from oop_kernels.learned import LearnedStages, layout
 from oop_kernels.learned.maps import LearnedMaps
-from oop_kernels.learned.seeds import merit
+from oop_kernels.learned.seeds import raw_score
 from oop_kernels.matching import ALL, RecallStats, match
 from oop_kernels.suppress import suppress
 from oop_workflows import fit
@@ -30,7 +30,7 @@ AERIAL = Settings(top_k=150, scale=2, tile=224)
 class WithoutRanker(LearnedStages):
     def rank(self, maps: LearnedMaps, candidates: np.ndarray) -> Proposals:
         logits = candidates[:, 5:][:, layout.LOGITS]
-        return Proposals.from_kernels(candidates[:, :5], merit(logits, self.tuning.unlabelled))
+        return Proposals.from_kernels(candidates[:, :5], raw_score(logits, self.tuning.unlabelled))
 
 
 class WithoutLocality(LearnedStages):

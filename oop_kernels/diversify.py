@@ -29,10 +29,13 @@ class _Chosen(NamedTuple):
     bounds: np.ndarray  # scratch, one for each column of the table
 
 
-def diversify(boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: Discounts) -> tuple[np.ndarray, np.ndarray]:
+def diversify(
+    boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: Discounts, least: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
     """The indices taken, in order, and their marked-down scores, which never rise.
 
-    `discounts` are (IoU, factor) pairs to interpolate; factors start at 1 and fall, and 0 drops a box.
+    `discounts` are (IoU, factor) pairs to interpolate; factors start at 1 and fall, and 0 drops a box. Boxes that
+    are marked down to `least` or lower are left out.
     """
     order = np.argsort(-scores, kind="stable")
     if not (room := min(top_k, len(order))):
@@ -45,10 +48,10 @@ def diversify(boxes: np.ndarray, scores: np.ndarray, top_k: int, discounts: Disc
     if len(order) >= _INDEXED_FROM:
         index = build_index(geometry.hull(boxes[order]))
         rows, leaves = table.T[index.order].copy(), np.argsort(index.order)
-        count = _take_indexed(index, rows, leaves, scores[order], factors, current, overlaps, heap, taken)
+        count = _take_indexed(index, rows, leaves, scores[order], factors, current, overlaps, heap, taken, f32(least))
     else:
         bands, chosen = _bands(table, room)
-        count = _take(table, bands, scores[order], factors, current, overlaps, seen, heap, chosen, taken)
+        count = _take(table, bands, scores[order], factors, current, overlaps, seen, heap, chosen, taken, f32(least))
     return order[taken[:count]], current[taken[:count]]
 
 
@@ -80,10 +83,11 @@ def _take(
     heap: np.ndarray,
     chosen: _Chosen,
     taken: np.ndarray,
+    least: np.float32,
 ) -> int:
     """Scores only fall, so a box is compared with those taken since it was last `seen` only when it reaches the top."""
     count, waiting = 0, len(heap)
-    while count < len(taken) and current[heap[0]] > 0:
+    while count < len(taken) and current[heap[0]] > least:
         box = heap[0]
         if seen[box] < count:
             overlaps[box] = _greatest_overlap(table, box, bands[box], chosen, seen[box], count, overlaps[box])
@@ -112,11 +116,12 @@ def _take_indexed(
     overlaps: np.ndarray,
     heap: np.ndarray,
     taken: np.ndarray,
+    least: np.float32,
 ) -> int:
     """As `_take`, but a box that is taken updates its neighbours. `rows`, and `overlaps` with it, are in leaf order."""
     table, neighbours = rows.T, np.empty(len(heap), np.int64)
     count, waiting = 0, len(heap)
-    while count < len(taken) and current[heap[0]] > 0:
+    while count < len(taken) and current[heap[0]] > least:
         box = heap[0]
         leaf = leaves[box]
         marked_down = scores[box] * factors[int(overlaps[leaf] * _STEPS)]

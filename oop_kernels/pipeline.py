@@ -114,10 +114,10 @@ def find_candidates(
     return scored if admitted.all() else scored[admitted], maps
 
 
-def suppress(stages: Stages, candidates: Proposals, top_k: int) -> Proposals:
-    """The best and most varied boxes, best first, with their final scores."""
+def suppress(stages: Stages, candidates: Proposals, top_k: int, least: float = 0) -> Proposals:
+    """The best and most varied boxes whose raw scores stay above `least`, best first, with their final scores."""
     candidates = stages.widen(candidates)
-    taken, scores = diversify(candidates.boxes, candidates.scores, top_k, stages.discounts)
+    taken, scores = diversify(candidates.boxes, candidates.scores, top_k, stages.discounts, least)
     return Proposals(candidates.boxes[taken], candidates.upright[taken], stages.calibrate(scores))
 
 

@@ -29,7 +29,7 @@ _USUAL_VIEW_PIXELS = 250_000
 # Tiles may cost this much work for any image, or the second figure for each of its megapixels.
 _MOST_WORK, _MOST_WORK_A_MEGAPIXEL = 20_000, 40
 _BYTES_A_WORKING_PIXEL = 200
-_KEPT_A_VIEW = 500
+_KEPT_A_VIEW, _KEPT_A_SCENE_VIEW = 500, 250
 
 
 class ViewResult(NamedTuple):
@@ -155,11 +155,13 @@ class Proposer:
         if not any(one.counts is not None for one in results):
             return parts[0] if len(parts) == 1 else merge_tiles([one.plan.region for one in results], parts)
         candidates = merge_levels(parts[0], parts[1:])
-        ranked = suppress(self.stages, candidates, self.settings.top_k or len(candidates) + USUAL_TOP_K)
-        if self.settings.top_k:
-            return ranked
-        worthwhile = ranked.scores >= self.stages.calibrate(np.array([self.stages.least_score]))
-        return ranked[: max(USUAL_TOP_K, int(worthwhile.sum()))]
+        top_k, least = self.settings.top_k, self.stages.least_score
+        if not top_k and (is_likely := candidates.scores > least).sum() > USUAL_TOP_K:
+            # Stopping at the least score saves most of the time and memory that a scene's merge would take.
+            worthwhile = suppress(self.stages, candidates[is_likely], len(candidates), least)
+            if len(worthwhile) >= USUAL_TOP_K:
+                return worthwhile
+        return suppress(self.stages, candidates, top_k or USUAL_TOP_K)
 
     def cost(self, size: Size) -> Cost:
         """Bounds for an image of this size. Raises `UsageError` if the settings mean absurd work for it."""
@@ -197,7 +199,8 @@ class Proposer:
         counts = zooming.count_objects(view, hints, likely_objects(candidates))
         rescored = rescore_for_view(candidates, plan)
         # A scene has thousands of views, so each passes on only what may reach the list.
-        kept = _KEPT_A_VIEW if plan.level else len(rescored)
+        most = _KEPT_A_SCENE_VIEW if zooming.is_scene(view.size) else _KEPT_A_VIEW
+        kept = most if plan.level else len(rescored)
         taken, _ = diversify(rescored.boxes, rescored.scores, kept, self.stages.discounts)
         return ViewResult(plan, view.to_full_size(rescored[taken]), counts)
 

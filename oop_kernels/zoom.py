@@ -20,12 +20,15 @@ from oop_kernels.views import MIN_WORKING_SIDE, Size, View, ViewPlan
 _CELL, _MARGIN = 448, 32
 # Enlarging further shows nothing more.
 _MAX_ZOOM = 2.0
-# The most views for an image: so many for each megapixel, but enough for three whole levels of any image.
-_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS = 8, 32
+# The most views for an image: so many for each megapixel, but enough for four whole levels of any image. A scene may
+# have every view of every level, as its content would if it came as small images.
+_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS, _VIEWS_A_SCENE_MEGAPIXEL = 8, 96, 27
+# A level that would pass that bound zooms less, rather than leave cells out: the counts are lowest in the densest rows.
+_STEPS = (2, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4, 1.3, 1.2)
 # Below this zoom a car covers a pixel or two, so a view cannot tell where to look, only whether to.
 _COARSE_ZOOM = 0.15
-# Only a scene of over 14,000 pixels is first seen below this zoom. Nothing small shows there, and it is no photo.
-_SCENE_ZOOM = 1 / 32
+# An image with a longer side is a scene: it is no photo, and nothing small shows in the view of all of it.
+_SCENE_SIDE = 14_000
 
 # Objects cover less than this share of hardly any everyday photo. Thermal, radar and microscope images and scans are
 # monochrome, as few photos are, so for those a larger share is still suspect.
@@ -58,12 +61,16 @@ class Hints(NamedTuple):
     density: np.ndarray | None
 
 
+def is_scene(size: Size) -> bool:
+    return max(size) > _SCENE_SIDE
+
+
 def is_worth_zooming(view: View, hints: Hints) -> bool:
     """Whether the view of the whole image asks for a closer look."""
     zoom = min(view.zoom)
     crowded = _density(view, hints).sum() >= max(_ENOUGH_IN_IMAGE * zoom**2, 1)
     has_room = 2 * zoom <= _MAX_ZOOM and min(view.size) >= MIN_WORKING_SIDE
-    return has_room and (crowded or zoom < _SCENE_ZOOM or _is_sparse(view, hints))
+    return has_room and (crowded or is_scene(view.size) or _is_sparse(view, hints))
 
 
 def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
@@ -91,7 +98,8 @@ def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
 
 def most_views(size: Size) -> int:
     """The bound on the views of a zoomed image."""
-    return max(_LEAST_VIEWS, int(_VIEWS_A_MEGAPIXEL * size[0] * size[1] / 1e6))
+    rate = _VIEWS_A_SCENE_MEGAPIXEL if is_scene(size) else _VIEWS_A_MEGAPIXEL
+    return max(_LEAST_VIEWS, int(rate * math.prod(size) / 1e6))
 
 
 def plan_closer_views(size: Size, last: ViewPlan, counts: Sequence[np.ndarray], searched: int) -> list[ViewPlan]:
@@ -102,23 +110,22 @@ def plan_closer_views(size: Size, last: ViewPlan, counts: Sequence[np.ndarray], 
         counts: `count_objects` of those of that level's views that ask for a closer look.
         searched: the number of views so far.
     """
-    zoom, is_scene = 2 * last.zoom, last.zoom / 2**last.level < _SCENE_ZOOM
-    blind = is_scene and last.zoom < _COARSE_ZOOM
-    if zoom > _MAX_ZOOM or not (counts or blind):
+    blind = is_scene(size) and last.zoom < _COARSE_ZOOM
+    if 2 * last.zoom > _MAX_ZOOM or not (counts or blind):
         return []
-    xs, ys = (_cell_edges(length, zoom) for length in size)
     x, y, small, large = np.concatenate([np.empty((0, 4), np.float32), *counts]).T
     everywhere = blind or last.level == 0 or (last.zoom < _COARSE_ZOOM and small.sum() >= 1)
-    share = _SHARE_TO_ENLARGE if zoom > 1 else _SHARE_IN_LEVEL
+    share = _SHARE_TO_ENLARGE if 2 * last.zoom > 1 else _SHARE_IN_LEVEL
     if not everywhere and small.sum() < max(_ENOUGH_IN_LEVEL, share * large.sum()):
         return []
-    small = np.histogram2d(y, x, (ys, xs), weights=small)[0].ravel()
-    wanted = np.flatnonzero(everywhere | (small >= _ENOUGH_IN_CELL))
-    chosen = np.sort(wanted[np.argsort(-small[wanted], kind="stable")[: most_views(size) - searched]])
-    row, column = np.divmod(chosen, len(xs) - 1)
-    cells = np.column_stack([xs[column], ys[row], xs[column + 1], ys[row + 1]])
-    regions = (cells + np.array([-1, -1, 1, 1]) * _MARGIN / zoom).round().clip(0, size * 2)
-    return [ViewPlan(tuple(region), zoom, last.level + 1) for region in regions.tolist()]
+    for zoom in (last.zoom * step for step in _STEPS):
+        xs, ys = (_cell_edges(length, zoom) for length in size)
+        row, column = np.nonzero(everywhere | (np.histogram2d(y, x, (ys, xs), weights=small)[0] >= _ENOUGH_IN_CELL))
+        if searched + len(row) <= most_views(size):
+            cells = np.column_stack([xs[column], ys[row], xs[column + 1], ys[row + 1]])
+            regions = (cells + np.array([-1, -1, 1, 1]) * _MARGIN / zoom).round().clip(0, size * 2)
+            return [ViewPlan(tuple(region), zoom, last.level + 1) for region in regions.tolist()]
+    return []
 
 
 def _density(view: View, hints: Hints) -> np.ndarray:

@@ -12,16 +12,16 @@ _DISCOUNTS = ((0.45, 1), (0.7, 0.3), (0.9, 0.03), (0.95, 0))
 _CELLS_A_SEED = 3
 
 
-def merit(logits: np.ndarray, unlabelled: float) -> np.ndarray:
+def raw_score(logits: np.ndarray, unlabelled: float) -> np.ndarray:
     """One score from the two logits: a labelled kind of object counts in full, and any object for a share."""
     return 1 / (1 + np.exp(-logits.clip(-30, 30))) @ np.array([1 - unlabelled, unlabelled], np.float32)
 
 
 def choose_seeds(maps: LearnedMaps, count: int, unlabelled: float, sides: np.ndarray) -> np.ndarray:
     """Up to `count` rows of `maps.seeds` that are centred in the image, with mean sides between the two given."""
-    merits = merit(maps.seeds[:, layout.LOGITS], unlabelled)
+    scores = raw_score(maps.seeds[:, layout.LOGITS], unlabelled)
     boxes = boxes_from_kernels(maps.seeds[:, layout.KERNEL])
     cx, cy, side = boxes[:, 0], boxes[:, 1], np.sqrt(boxes[:, 2] * boxes[:, 3])
     fitting = np.flatnonzero((cx < maps.size[0]) & (cy < maps.size[1]) & (side >= sides[0]) & (side <= sides[1]))
-    best = fitting[np.argsort(-merits[fitting])[: _CELLS_A_SEED * count]]
-    return maps.seeds[best[diversify(boxes[best], merits[best], count, _DISCOUNTS)[0]]]
+    best = fitting[np.argsort(-scores[fitting])[: _CELLS_A_SEED * count]]
+    return maps.seeds[best[diversify(boxes[best], scores[best], count, _DISCOUNTS)[0]]]

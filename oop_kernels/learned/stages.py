@@ -16,7 +16,7 @@ from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.learned.runtime import open_graph
-from oop_kernels.learned.seeds import choose_seeds, merit
+from oop_kernels.learned.seeds import choose_seeds, raw_score
 from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import USUAL_TOP_K, Settings
@@ -81,14 +81,14 @@ class LearnedStages:
 
     def rank(self, maps: LearnedMaps, candidates: np.ndarray) -> Proposals:
         ranked = self.judge(maps, candidates)
-        return Proposals(geometry.le90(ranked.boxes), ranked.upright, merit(ranked.logits, self.tuning.unlabelled))
+        return Proposals(geometry.le90(ranked.boxes), ranked.upright, raw_score(ranked.logits, self.tuning.unlabelled))
 
     def judge(self, maps: LearnedMaps, candidates: np.ndarray) -> Ranked:
         """Tighten and score every candidate, and then the most promising ones again from where they now lie."""
         seeds, tuning = candidates[:, 5:], self.tuning
         ranked = self._tighten(maps, geometry.boxes_from_kernels(candidates[:, :5]), seeds, again=False)
         count = round(tuning.tightened_again * len(candidates))
-        best, _ = diversify(ranked.boxes, merit(ranked.logits, tuning.unlabelled), count, tuning.discounts)
+        best, _ = diversify(ranked.boxes, raw_score(ranked.logits, tuning.unlabelled), count, tuning.discounts)
         if not len(best):
             return ranked
         second = self._tighten(maps, ranked.boxes[best], seeds[best], again=True)

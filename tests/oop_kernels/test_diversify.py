@@ -13,14 +13,14 @@ def test_it_takes_what_a_plain_greedy_search_takes(seed):
     boxes = rng.uniform([0, 0, 30, 20, -1.5], [40, 40, 60, 30, 1.5], (200, 5)).astype(np.float32)
     scores = rng.random(200, np.float32)
     factors = np.interp(np.floor(iou_matrix(boxes, boxes) * 100) / 100, *np.transpose(DISCOUNTS))
-    expected, merits = [], []
+    expected, expected_scores = [], []
     for _ in range(60):
         now = scores * factors[expected].min(0, initial=1)
         expected.append(now.argmax())
-        merits.append(now.max())
+        expected_scores.append(now.max())
     taken, marked_down = diversify(boxes, scores, 60, DISCOUNTS)
     assert taken.tolist() == expected
-    np.testing.assert_allclose(marked_down, merits, rtol=1e-5)
+    np.testing.assert_allclose(marked_down, expected_scores, rtol=1e-5)
 
 
 def test_skipping_bands_of_other_areas_misses_no_overlap():

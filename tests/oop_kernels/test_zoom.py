@@ -85,7 +85,7 @@ def test_views_cover_every_small_object_whole_and_are_bounded_by_the_pixels(size
     rng = np.random.default_rng(0)
     crowd = np.c_[rng.random((60_000, 2)) * size, np.ones(60_000), np.zeros(60_000)]
     levels = list(plans_of_every_level(size, [crowd]))
-    assert 1 + sum(map(len, levels)) <= max(32, 8 * math.prod(size) / 1e6)
+    assert 1 + sum(map(len, levels)) <= max(96, (27 if max(size) > 14_000 else 8) * math.prod(size) / 1e6)
     assert max(side for level in levels for plan in level for side in plan.working_size) <= 513
     for level in levels[:2]:
         reach, regions = 31 / level[0].zoom, np.array([plan.region for plan in level])
