@@ -16,6 +16,13 @@ WORLD_FILE = "world file"  # read by us: GDAL finds no lines in a file that rast
 _LEAST_READ, _MOST_READ, _READS_KEPT = 2**16, 2**23, 8
 
 
+def sidecar_urls(raster: str) -> tuple[str, str]:
+    """The URLs that a raster's world file and its `.aux.xml` would have."""
+    stem, _, ending = raster.rpartition(".")
+    world = "j2w" if ending.lower() in ("jp2", "j2k") else "tfw"
+    return f"{stem}.{world.upper() if ending.isupper() else world}", f"{raster}.aux.xml"
+
+
 class RasterFile(NamedTuple):
     """A file that can be read in parts and may have sidecars. Picklable."""
 
@@ -38,13 +45,8 @@ class RasterFile(NamedTuple):
 
     def sidecar(self, name: str) -> "RasterFile | None":
         """The file that `name` stands for, if that is a sidecar's name and it exists."""
-        stem, _, ending = self.url.rpartition(".")
-        world = "j2w" if ending.lower() in ("jp2", "j2k") else "tfw"
-        url = {
-            WORLD_FILE: f"{stem}.{world.upper() if ending.isupper() else world}",
-            f"{NAME}.aux.xml": f"{self.url}.aux.xml",
-            UNCHECKED_OVERVIEWS: f"{self.url}.ovr",
-        }.get(name)
+        world, auxiliary = sidecar_urls(self.url)
+        url = {WORLD_FILE: world, f"{NAME}.aux.xml": auxiliary, UNCHECKED_OVERVIEWS: f"{self.url}.ovr"}.get(name)
         try:
             found = self.storage.impatient().stat(url) if url else None
         except RefusedError:  # S3 does not say that a key is missing to those who may not list it

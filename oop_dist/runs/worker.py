@@ -21,7 +21,7 @@ from oop_dist.runs.publishing import Stored
 from oop_dist.runs.scene_parts import finished_scene
 from oop_dist.runs.scenes import Scene
 from oop_dist.runs.searching import Searcher
-from oop_dist.sources import checksums
+from oop_dist.sources import checksums, sidecars
 from oop_dist.sources.bad_objects import cause_of
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
@@ -66,8 +66,10 @@ class _Draft:
             if not stored or stored.checksum not in same:
                 continue
             is_retry = stored.result[0].error and item.attempt and not stored.revision.endswith(f"+{item.attempt}")
-            # Samples would miss a small edit in place.
-            if not is_retry and not (checksums.is_sampled(stored.checksum) and _has_stayed(item, stored)):
+            # A checksum covers no sidecar, and a sampled one would miss a small edit in place.
+            has_other_sidecars = sidecars.stamp(stored.revision) != sidecars.stamp(item.revision)
+            may_be_edited = has_other_sidecars or checksums.is_sampled(stored.checksum)
+            if not is_retry and not (may_be_edited and _has_stayed(item, stored)):
                 return stored
         return None
 
@@ -77,7 +79,7 @@ class ShardWorker:
 
     def __init__(self, output: Output, method: Method, generation: int, started: float) -> None:
         self._output, self._generation, self._started = output, generation, started
-        # Built when the first image needs it, so that the kernels load while the next ones are on their way.
+        # Built when the first image needs it, so that the compiled functions load while the next ones are on their way.
         self._search = Isolated(functools.partial(Searcher, method))
 
     def process(self, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:

@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from oop_dist.decoding.files import sidecar_urls
 from oop_dist.errors import OneFileError, StorageError
-from oop_dist.sources import file_kinds
+from oop_dist.sources import file_kinds, sidecars
 from oop_dist.sources.bad_objects import ObjectReads, cause_of
 from oop_dist.sources.items import MISSING, UNKNOWN
 from oop_dist.sources.own_files import OwnFiles
@@ -56,6 +57,7 @@ def list_inputs(
     lister = _Lister(storage, selection, output, may_be_absent)
     for location in inputs:
         lister.add(urls.absolute(location))
+    lister.version_rasters()
     listing = lister.listing
     if not (listing.archives or may_be_absent) and all(file.version == MISSING for file in listing.images.values()):
         raise no_images(inputs, listing)
@@ -84,6 +86,8 @@ class _Lister:
         # A file that is given up on here only stays pending, and a list may name thousands of dead hosts.
         self._reads = ObjectReads(storage.impatient(0.1))
         self._list_id = ""
+        self._sidecars: dict[str, File] = {}  # those that a walk passed
+        self._named_rasters: list[str] = []
         self.listing = Listing(Scope(selection))
 
     def add(self, url: str, expand: bool = True) -> None:
@@ -105,6 +109,17 @@ class _Lister:
             if not self._may_be_absent:
                 raise no_such_input(url)
             self.listing.scope.absent_inputs[url] = False
+
+    def version_rasters(self) -> None:
+        """Give each raster a version that also changes when its sidecars do."""
+        wanted = [url for raster in self._named_rasters for url in sidecar_urls(raster)]
+        named = self._stat_all(wanted)
+        for url in wanted:
+            self.listing.unreadable.pop(url, None)
+        found = self._sidecars | {url: file for url, file in named.items() if file.version != UNKNOWN}
+        for url, file in self.listing.images.items() if found else ():
+            if file_kinds.is_raster(url) and file.version not in (MISSING, UNKNOWN):
+                self.listing.images[url] = sidecars.with_sidecars(file, found)
 
     def _stat(self, url: str) -> File | None:
         try:
@@ -137,6 +152,8 @@ class _Lister:
             self._sort(file, path, is_image=is_image and not file_kinds.archive_format(name))
             if not self._selection.admits(path):
                 self.listing.scope.deselected.add(file.url)
+            if file_kinds.is_raster(path) and not urls.is_web(path) and file.version not in (MISSING, UNKNOWN):
+                self._named_rasters.append(file.url)
             if self._list_id:
                 self.listing.list_ids[file.url] = self._list_id
 
@@ -153,6 +170,8 @@ class _Lister:
             path = file.url[start:]
             if path.endswith(".json"):
                 own.notice(file.url)
+            elif path.lower().endswith(sidecars.ENDINGS):
+                self._sidecars[file.url] = file
             if (not matches or matches(path)) and not file.url.startswith(own.folders):
                 has_matched = True
                 if not file_kinds.is_clutter(path) and not file.url.startswith(self._output):
