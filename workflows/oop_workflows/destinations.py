@@ -8,7 +8,6 @@ import collections
 import contextlib
 import functools
 import hashlib
-import os
 import re
 import tempfile
 import zlib
@@ -21,7 +20,7 @@ from oop_dist.output.paths import require_outside_runs
 from oop_dist.sources import file_kinds, own_files
 from oop_dist.sources.own_files import Written
 from oop_dist.storage import Storage, urls
-from oop_dist.storage.backend import is_temporary, temporary_beside
+from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 
 _FORBIDDEN = re.compile(r"[\x00-\x1f\\/]")
@@ -29,7 +28,7 @@ _LONGEST_NAME = 230  # bytes, which leaves room for a suffix and for a temporary
 _WRITERS = 16
 _START_BYTES, _LARGEST_PARSED = 2**12, 2**26
 
-Content = bytes | Path  # A local file is hard-linked where that is possible, and otherwise copied.
+Content = bytes | Path  # A local file is copied.
 
 
 def file_destination(
@@ -138,21 +137,8 @@ def _signature(content: Content) -> tuple[int, int]:
 def _write(storage: Storage, url: str, content: Content, durable: bool) -> None:
     if isinstance(content, bytes):
         storage.write(url, content, durable=durable)
-    elif durable or not (urls.is_local(url) and _link(content, url)):
+    else:
         storage.publish(url, content)
-
-
-def _link(source: Path, url: str) -> bool:
-    """Try a hard link. Unlike a symbolic one it survives moving the folder, and no reader refuses it."""
-    temporary = Path(temporary_beside(url))
-    try:
-        temporary.parent.mkdir(parents=True, exist_ok=True)
-        temporary.hardlink_to(source.resolve())
-        os.replace(temporary, url)
-        temporary.unlink(missing_ok=True)  # It stays if `url` was a link to the same file already.
-    except OSError:
-        return False
-    return True
 
 
 def _is_earlier(storage: Storage, url: str, recognise: bytes | Callable[[bytes], object] | None) -> bool:

@@ -111,8 +111,8 @@ def test_a_folder_gets_the_images_as_the_run_saw_them(album, tmp_path, format, c
         with Image.open(path) as image:
             assert image.format == {".jpg": "JPEG", ".png": "PNG"}[path.suffix] and not image.getexif()
             assert np.abs(np.array(image, int) - album.pixels[stem]).mean() < 2
-    assert files["wide"].samefile(album.photos / "wide.jpg") and not files["wide"].is_symlink()
-    assert files["member"].read_bytes() == files["wide"].read_bytes()
+    assert not files["wide"].samefile(album.photos / "wide.jpg")  # Editing it must leave the original alone.
+    assert files["member"].read_bytes() == files["wide"].read_bytes() == (album.photos / "wide.jpg").read_bytes()
 
 
 def test_repeating_an_export_keeps_corrections_and_drops_old_files(bars, tmp_path):

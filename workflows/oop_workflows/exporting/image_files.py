@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from pathlib import Path
 
 from PIL import ExifTags, Image
 
@@ -11,12 +10,12 @@ from oop_dist.executors.progress import Progress
 from oop_dist.runs.locating import located
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images, load_images
-from oop_dist.storage import File, urls
+from oop_dist.storage import File
 from oop_kernels.errors import OopError
 from oop_workflows.destinations import Content
 from oop_workflows.exporting.entries import Entries
 
-_JPEG_START, _JPEG_END, _PNG_START = b"\xff\xd8\xff", b"\xff\xd9", b"\x89PNG"
+_JPEG_START, _PNG_START = b"\xff\xd8\xff", b"\x89PNG"
 _PNG_DEPTH_AT = 24
 
 
@@ -25,9 +24,9 @@ def image_files(
 ) -> Iterator[tuple[str, Content]]:
     """Each image's path, which is its stem with an extension, and its content. `paths` gets the paths by image id.
 
-    Plain JPEG and PNG files are hard-linked where possible, and otherwise copied. Other images are written as the run
-    saw them, because tools differ on EXIF orientation, deep samples and transparency, and browsers cannot show TIFF.
-    `places` is where `locate` found the files, if they were named again.
+    Plain JPEG and PNG files are copied; through a link, a tool that edits the data set would change the originals.
+    Other images are written as the run saw them, because tools differ on EXIF orientation, deep samples and
+    transparency, and browsers cannot show TIFF. `places` is where `locate` found the files, if they were named again.
     """
     output, gone = entries.output, list[str]()
     sizes = {entry.image_id: entry.size for entry in entries.without_proposals()}
@@ -54,9 +53,7 @@ def image_files(
             if output.decoding["bands"] or not (size := _size_if_plain(data)):
                 unusual[item] = is_jpeg
                 continue
-            # Ultralytics may rewrite a JPEG that has another ending, which through a link would change the original.
-            can_link = urls.is_local(item.url) and not item.place and (not is_jpeg or data.endswith(_JPEG_END))
-            yield place(item, size, is_jpeg), Path(item.url) if can_link else data
+            yield place(item, size, is_jpeg), data
         for item, picture in load_images(output.storage, list(unusual), **output.decoding):
             if isinstance(picture, ImageError):
                 raise OopError(f"Cannot export the image {item.image_id}: {picture}")
