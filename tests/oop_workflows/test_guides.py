@@ -1,5 +1,7 @@
-"""The commands of docs/guides, run as they stand."""
+"""The commands of the README and docs/guides, run as they stand."""
 
+import json
+import pickle
 import re
 import shlex
 import shutil
@@ -8,22 +10,67 @@ from xml.etree import ElementTree
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import rasterio
+import s3fs
 import shapely
 from PIL import Image
+from scipy.io import loadmat
+
+from oop_workflows import demo
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 
 
-def follow(page, oop, before=lambda words: None):
-    """Run each command, and give what the last of each kind said."""
+def code(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (GUIDES / page).read_text("utf-8"), re.DOTALL))
+
+
+def follow(page, oop, before=lambda words: None, bucket="s3://bucket"):
+    """Run each `oop` command in this process, and give what the last of each kind said."""
     answers = {}
-    for line in "".join(re.findall(r"```sh\n(.*?)```", (GUIDES / page).read_text("utf-8"), re.DOTALL)).splitlines():
-        words = shlex.split(line)[1:]
+    for line in code(page, "sh").replace("s3://bucket", bucket).splitlines():
+        words = shlex.split(line, comments=True)
+        if words == ["make", "demo"]:
+            assert demo.main([]) == 0
+        if words in (["make", "demo"], ["source", ".venv/bin/activate"]):
+            continue
+        # This leaves out `ray job submit`, which the cluster tests run on a real job server.
+        words = words[words.index("oop") + 1 :]
         before(words)
         status, answers[words[0]] = oop(*words, *["--executor=inline"] * (words[0] in ("run", "fit")))
         assert status == 0, answers[words[0]]
     return answers
+
+
+def test_the_readme_works_in_the_order_given(oop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow("../../README.md", oop)
+    exec(code("../../README.md", "python"), {})
+    assert set(pd.read_parquet("out").image_id) == set(demo.PHOTOS)
+    assert all(name in Path("out.html").read_text("utf-8") for name in demo.PHOTOS)
+
+
+def test_a_detector_gets_proposals_under_the_data_sets_ids(bars, oop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(bars.photos, "photos")
+    shutil.copy(bars.coco, "labels.json")
+    follow("precompute-for-a-detector.md", oop)
+    proposals = pickle.loads(Path("proposals.pkl").read_bytes())
+    boxes = dict(zip(proposals["ids"], proposals["boxes"], strict=True))
+    assert boxes.keys() == set(bars.ids.values()) and all(0 < len(boxes[bars.ids[name]]) <= 1000 for name in bars.boxes)
+    assert len(pickle.loads(Path("mmdet-proposals.pkl").read_bytes())) == len(bars.ids)
+    assert loadmat("proposals.mat")["boxes"].shape == (1, len(bars.ids)) and Path("recall.html").exists()
+
+
+def test_the_cluster_guide_reads_and_writes_a_bucket(bars, oop, s3, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "0001.png", "0010.png":
+        s3fs.S3FileSystem(**s3.options).pipe(f"{s3.url}/photos/{name}", (bars.photos / "a.png").read_bytes())
+    answers = follow("run-on-a-cluster.md", oop, lambda words: words.extend(s3.flags), s3.url)
+    status = json.loads(answers["status"])
+    assert (status["complete"], status["running"], status["done"]) == (True, False, 2)
+    assert set(pd.read_parquet("trial").image_id) == {"0001.png"} and len(pd.read_csv("best.csv")) == 20
 
 
 def test_pre_annotating_goes_the_whole_way_round(bars, oop, tmp_path, monkeypatch):
