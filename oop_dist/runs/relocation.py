@@ -120,14 +120,21 @@ class Relocator:
         if not pairs:
             return
         is_copy = self._exists(pairs[0][0].item.url, self._output.storage.impatient().stat)
-        # A few files that are still in their old place too are duplicates.
-        if (is_copy and 2 * len(pairs) <= known) or not self._agree(pairs, is_copy):
+        is_emptied = not self._exists(old, self._output.storage.impatient().is_folder)
+        # A few files that are still in their old place too are duplicates. So are a few that a folder of other images
+        # shares with one that is gone, whose other images would else be taken for deleted from the new place.
+        if 2 * len(pairs) <= known and (is_copy or (is_emptied and 2 * len(pairs) <= self._count_new(new))):
+            return
+        if not self._agree(pairs, is_copy):
             return
         for stray, file in pairs:
             self._take(stray, file)
-        if not self._exists(old, self._output.storage.impatient().is_folder):
+        if is_emptied:
             self._emptied.append((old, new))
         self._move_roots(old, new, pairs[0][0].item.image_id, pairs[0][1].url)
+
+    def _count_new(self, folder: str) -> int:
+        return sum(url.startswith(f"{folder}/") for files in self._new.maps for url in files)
 
     def _agree(self, pairs: list[tuple[Stray, File]], is_copy: bool) -> bool:
         """Whether a sample of the pairs has the same content. Files that repeat, like blank frames, count once."""
