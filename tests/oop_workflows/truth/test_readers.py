@@ -114,6 +114,19 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
     assert [row[name] for name in ("image_id", "class", "x1", "x2")] == ["000005", "a b", 10.5, 1200.25]
 
 
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        ("a.jpg,1,2,30,40\nTotal,1,2,30,40", ["a.jpg"]),
+        ("a.jpg,1,2,30,40\nGrand total:,,,,40\n", ["a.jpg"]),
+        ("a,1,2,30,40\nTOTAL,,,,", ["a"]),
+        ("a,1,2,30,40\ntotal,5,6,30,40", ["a", "total"]),
+    ],
+)
+def test_a_row_of_totals_is_no_image(tmp_path, rows, names):
+    assert read_truth(write(tmp_path, {"a.csv": f"image,x1,y1,x2,y2\n{rows}"}) / "a.csv").names.tolist() == names
+
+
 def test_a_table_comes_back_from_parquet_with_its_empty_images(tmp_path):
     table = read_truth(write(tmp_path / "xml", ORIENTED["roLabelImg"])).to_table().to_pandas()
     pd.concat([pd.DataFrame({"image_id": ["empty.jpg"]}), table]).to_parquet(tmp_path / "truth.parquet")

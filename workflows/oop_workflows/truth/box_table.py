@@ -1,6 +1,7 @@
 """Tables of boxes in CSV or Parquet, read in batches: users' ground truth, and other methods' proposals."""
 
 import csv
+import functools
 import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from oop_dist.sources.file_kinds import is_image
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
@@ -25,6 +27,7 @@ from oop_workflows.truth.numbers import NumberParser
 
 _HEADER_WITHIN_LINES, _HEADER_WITHIN_BYTES = 50, 1 << 16
 _BATCH_ROWS, _BATCH_BYTES = 1 << 16, 1 << 22
+_TOTAL = r"^\s*((grand |sub)?totals?|sum):?\s*$"
 _Narrow = Callable[[Layout], Layout]
 
 
@@ -123,7 +126,18 @@ def _csv_batches(storage: Storage, url: str, narrow: _Narrow) -> Iterator[tuple[
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=layout.used()),
         )
         for batch in reader:
-            yield layout, batch
+            yield layout, _without_totals(layout, batch)
+
+
+def _without_totals(layout: Layout, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Drop a spreadsheet's "Total" rows. Among names without extensions, one with a whole box may be an image."""
+    is_total = pc.match_substring_regex(batch[layout.image], _TOTAL, ignore_case=True)
+    if not pc.any(is_total).as_py():
+        return batch
+    if not is_image(batch[layout.image][0].as_py().strip()):
+        cells = (pc.utf8_trim_whitespace(batch[name]) for columns in layout.shapes.values() for name in columns)
+        is_total = pc.and_(is_total, functools.reduce(pc.or_, (pc.equal(column, "") for column in cells)))
+    return batch.filter(pc.invert(is_total))
 
 
 def _no_header(url: str, names: Sequence[str]) -> NoReturn:
