@@ -99,6 +99,14 @@ class WebBackend(FsspecBackend):
         ignored_range = end is not None and len(content) > end - (start or 0)
         return content[start:end] if ignored_range else content
 
+    # A URL with a user part or query names one file. Listing it, or a path below it, would ask for it without them.
+
+    def is_folder(self, url: str) -> bool:
+        return url == urls.bare(url) and super().is_folder(url)
+
+    def page(self, url: str, cursor: str) -> Page:
+        return super().page(url, cursor) if url == urls.bare(url) else Page([], [])
+
     def _info(self, url: str) -> dict[str, Any]:
         try:
             return self.fs.info(_address(url))

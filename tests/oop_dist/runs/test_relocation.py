@@ -70,6 +70,14 @@ def test_a_shared_file_is_a_duplicate_and_no_move(folder, out, tmp_path):
     assert {"icons/logo.png", "other/icons/logo.png"} <= found(out).keys()
 
 
+def test_a_file_shared_with_a_folder_that_is_gone_does_not_put_its_results_at_risk(tmp_path, out):
+    run(write(tmp_path / "day1", shades(4, 10) | {"logo.png": png(1)}), out)
+    shutil.rmtree(tmp_path / "day1")
+    outcome = run(write(tmp_path / "day2", shades(4, 50) | {"logo.png": png(1)}), out, prune=True)
+    assert found(out) == expected(4, 10) | expected(4, 50, "day2/") | {"logo.png": 1, "day2/logo.png": 1}
+    assert not any(shard.gone for shard in outcome.state.finished)
+
+
 @pytest.mark.parametrize("shards", [0, 1, 9])
 def test_results_follow_a_renamed_folder(tmp_path, out, shards):
     duplicates = {"sub/y.png": png(20), "sub/z.png": png(20)}
