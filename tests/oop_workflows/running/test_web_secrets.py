@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from oop_workflows import status
-from tests.kit import expected, found, png, shades, tar
+from tests.kit import expected, found, png, shades, tar, zipped
 
 SECRET = "hunter2"
 
@@ -96,3 +96,18 @@ def test_a_list_and_a_range_on_the_web_pass_their_secrets_on(search, signed):
         search(f"http://{SECRET}@{signed.host}/list.txt?v=1", f"http://{signed.host}/{{0..1}}.tar?any={SECRET}")[0] == 0
     )
     assert len(found("out")) == 5
+
+
+def test_a_missing_file_is_called_so_and_not_asked_for_without_its_secret(search, oop, site):
+    site.answer = lambda path, headers: png(1) if "a.png" in path else 404
+    assert "does not exist" in search(f"http://{site.host}/x.tar?any={SECRET}")[1]
+    search(f"http://{site.host}/a.png?any={SECRET}")
+    assert "no ground truth" in oop("eval", "out", "--gt", f"http://{site.host}/gt.csv?any={SECRET}")[1]
+    assert all(SECRET in path for path in site.asked)
+
+
+def test_tasks_that_label_studio_cannot_show_get_a_warning(search, oop, signed):
+    Path("a.zip").write_bytes(zipped(shades(1)))
+    for source in "a.zip", f"http://{signed.host}/a.png?any={SECRET}":
+        search(source, "--overwrite")
+        assert "export to a folder" in oop("export", "out", "-o", "tasks.json", "--format", "label-studio")[1]

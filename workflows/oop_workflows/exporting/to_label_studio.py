@@ -9,6 +9,8 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
+from oop_dist.sources import file_kinds
+from oop_dist.sources.items import Item
 from oop_dist.storage import urls
 from oop_workflows.exporting.entries import Entries, Entry, Options, precise_corners
 from oop_workflows.exporting.lines import Part, as_json, lines, write_json_list
@@ -56,10 +58,17 @@ def write_tasks(file: BinaryIO, entries: Entries, options: Options) -> None:
             "its image."
         )
     has_addresses = options.images_url or options.image_prefix is not None
-    if not has_addresses and any(entry.row and entry.row.sample_key for entry in entries.without_proposals()):
+    items = (item for shard in entries.shards for item in entries.output.items(shard))
+    if not has_addresses and any(map(_cannot_be_shown, items)):
         _log.warning(
-            "Label Studio cannot show images that are inside archives; export to a folder, which gets the images too."
+            "Label Studio cannot show TIFF, JPEG 2000 or HEIC files, images inside archives, or those whose URLs had a "
+            "user part or query; export to a folder, which gets the images too."
         )
+
+
+def _cannot_be_shown(item: Item) -> bool:
+    is_heic = item.url.lower().endswith((".heic", ".heif", ".hif"))
+    return bool(item.place) or urls.is_stripped(item.url) or file_kinds.is_raster(item.url) or is_heic
 
 
 def _address(entry: Entry, options: Options) -> str:
