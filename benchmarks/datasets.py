@@ -55,9 +55,10 @@ def coco_unseen(root: Folder, limit: int | None = None, oriented: bool = False) 
     return list(islice(samples, limit))
 
 
-def dota(root: Folder, limit: int | None = None) -> list[Sample]:
+def dota(root: Folder, limit: int | None = None, upright: bool = False) -> list[Sample]:
+    """Any set with `images` and, in DOTA's format, `labelTxt`."""
     found = _labelled(Path(root, "images"), Path(root, "labelTxt"))
-    return [Sample(rgb, objects.boxes) for rgb, objects in islice(found, limit)]
+    return [Sample(rgb, objects.upright if upright else objects.boxes) for rgb, objects in islice(found, limit)]
 
 
 def hit_uav(root: Folder, prefix: str = "1_", limit: int | None = None) -> list[Sample]:

@@ -1,13 +1,13 @@
-"""The `learned` preset: what each stage adds, how true its scores are, and how it does on small objects.
+"""The `learned` preset: how true its scores are, and what each stage adds.
 
-    python -m benchmarks.learned DATA
+    python -m benchmarks.learned DATA [--ablation]
 
-DATA holds the development sets as `voc2007`, `coco`, `dota` and `hit_uav`.
+DATA holds the development sets, as for `benchmarks.recall`.
 """
 
 import argparse
-import tempfile
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +19,8 @@ from oop_kernels import Proposals, Proposer, Settings, geometry
 from oop_kernels.learned import LearnedStages, layout
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.seeds import raw_score
-from oop_kernels.matching import ALL, RecallStats, match
-from oop_kernels.suppress import suppress
-from oop_workflows import fit
+from oop_kernels.overlap import iou_matrix
 from oop_workflows.labelled.calibration import first_covers
-
-AERIAL = Settings(top_k=150, scale=2, tile=224)
 
 
 class WithoutRanker(LearnedStages):
@@ -40,11 +36,6 @@ class WithoutLocality(LearnedStages):
         blind[:, layout.QUERY] = np.eye(layout.LANES)[layout.INSIDE] * layout.AFFINITY_REACH
         found = super().search(maps, blind)
         return np.column_stack([found[:, :5], seeds[found[:, -1].astype(int)]])
-
-
-class PlainSuppression(LearnedStages):
-    def suppress(self, proposals: Proposals, top_k: int) -> Proposals:
-        return suppress(proposals, top_k)
 
 
 def variant(kind: type[LearnedStages] = LearnedStages, **tuning: float) -> Proposer:
@@ -64,7 +55,7 @@ def print_ablation(sets: dict[str, list[Sample]]) -> None:
         "No ranker": variant(WithoutRanker),
         "No second look by the ranker": variant(tightened_again=0),
         "No score for unlabelled objects": variant(unlabelled=0, seed_unlabelled=0),
-        "NMS at 0.8 for diverse suppression": variant(PlainSuppression),
+        "No lines or other margins": variant(alternatives=0),
     }
     print(f"AR at 10 / 100 / 1000\n\n| Pipeline | {' | '.join(sets)} |\n{'|---' * (len(sets) + 1)}|")
     for name, proposer in variants.items():
@@ -72,50 +63,33 @@ def print_ablation(sets: dict[str, list[Sample]]) -> None:
         print(f"| {name} | {' | '.join(at_budgets(one.ar) for one in stats)} |", flush=True)
 
 
-def print_calibration(samples: list[Sample]) -> None:
-    proposer, scores, hits = Proposer(Settings()), [], []
-    for rgb, truth in samples:
-        found = proposer(rgb)
-        scores.append(found.scores)
-        hits.append(first_covers(geometry.upright_iou_matrix(found.upright, truth)))
-    score, hit = np.concatenate(scores), np.concatenate(hits)
-    print("\n| Score | Boxes | Mean score | Share that is first to cover an object |\n|---|--:|--:|--:|")
-    edges = (0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
-    band = np.digitize(score, edges[1:-1])
-    for index in np.unique(band):
-        rows = band == index
-        means = f"{score[rows].mean():.3f} | {hit[rows].mean():.3f}"
-        print(f"| {edges[index]} to {edges[index + 1]} | {rows.sum():,} | {means} |")
-
-
-def print_small_objects(data: Path) -> None:
-    proposer, stats, densities = Proposer(AERIAL), RecallStats.empty(), []
-    for rgb, truth in datasets.dota(data / "dota"):
-        found = proposer(rgb)
-        stats += RecallStats.of(match(truth, found.boxes))
-        densities.append(1e6 * len(found) / rgb[..., 0].size)
-    print(f"\nDOTA: recall {stats.recall(ALL, 0.5):.3f} at IoU 0.5, at most {max(densities):,.0f} boxes a megapixel")
-    with tempfile.TemporaryDirectory() as folder:
-        fitted = fit(f"{data}/hit_uav/images/0_*", data / "hit_uav/xml", f"{folder}/day.json", executor="inline").fit
-    night = datasets.hit_uav(data / "hit_uav", "1_")
-    for name, weights in (
-        ("as shipped", None),
-        (f"fitted by day (scale {fitted.scale or 'by zoom'})", fitted.to_bytes()),
-    ):
-        stats, seconds = datasets.measure(night, Proposer(Settings(weights=weights)))
-        recall = at_budgets(lambda budget, stats=stats: stats.recall(budget, 0.5))
-        print(f"HIT-UAV by night, {name}: recall at 0.5 {recall}, AR {at_budgets(stats.ar)}, {1000 * seconds:.0f} ms")
+def print_calibration(sets: dict[str, list[Sample]]) -> None:
+    """For each band of scores, the share of its boxes that are the first to cover an object."""
+    proposer, edges = Proposer(Settings()), (0.1, 0.3, 0.5, 0.7, 0.9, 1)
+    print(f"| Set | {' | '.join(f'{low} to {high}' for low, high in pairwise(edges))} | Error |\n{'|---' * 7}|")
+    for name, samples in sets.items():
+        scores, hits = [], []
+        for rgb, truth in samples:
+            found = proposer(rgb)
+            overlap = iou_matrix if truth.shape[1] == 5 else geometry.upright_iou_matrix
+            scores.append(found.scores)
+            hits.append(first_covers(overlap(datasets.shaped_like(truth, found), truth)))
+        score, hit = np.concatenate(scores), np.concatenate(hits)
+        bands = [(score >= low) & (score < high) for low, high in pairwise(edges)]
+        cells = [f"{hit[rows].mean():.2f}" if rows.sum() >= 10 else "" for rows in bands]
+        error = sum(abs((score - hit)[rows].sum()) for rows in bands) / np.sum(bands)
+        print(f"| `{name}` | {' | '.join(cells)} | {error:.2f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--limit", type=int, help="use only the first N photos of each set")
+    parser.add_argument("--ablation", action="store_true", help="measure recall with each stage removed instead")
     arguments = parser.parse_args()
-    sets = {title: load(arguments.data, arguments.limit) for title, load in SETS.values()}
-    print_ablation(sets)
-    print_calibration(sets[SETS["voc"][0]])
-    print_small_objects(arguments.data)
+    sets = {name: SETS[name](arguments.data, arguments.limit) for name in arguments.sets}
+    (print_ablation if arguments.ablation else print_calibration)(sets)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""Recall and time of every preset, each of the paper's cues alone, Edge Boxes and Selective Search.
+"""Recall, views and time on every development set, for our presets and their peers.
 
-    python -m benchmarks.recall DATA --full
+    python -m benchmarks.recall DATA
 
-DATA holds the development sets as `voc2007` and `coco`. Without `--full`, only the first 20 images of each are used,
-as the whole takes about 20 minutes on one core, mostly in Selective Search.
+DATA holds the development sets, each in the folder that the manual's benchmark page names.
 """
 
 import argparse
@@ -15,80 +14,101 @@ import numpy as np
 
 from benchmarks import datasets, peers
 from benchmarks.datasets import Method, Sample
-from oop_kernels import Proposer, Settings
-from oop_kernels.paper import PaperStages
-from oop_kernels.weights import Fit
+from oop_dist.executors.worker_settings import configure_worker
+from oop_kernels import Proposals, Proposer, Settings
+from oop_kernels.learned.model import in_float32
+from oop_kernels.matching import ALL
+from oop_kernels.views import ArraySource
 
 BUDGETS = (10, 100, 1000)
-SETS: dict[str, tuple[str, Callable[[Path, int | None], list[Sample]]]] = {
-    "voc": ("VOC, upright", lambda data, limit: datasets.voc(data / "voc2007", limit=limit)),
-    "masks": ("VOC masks, oriented", lambda data, limit: datasets.voc_masks(data / "voc2007", limit=limit)),
-    "turned": (
-        "Turned VOC masks, oriented",
-        lambda data, limit: datasets.voc_masks(data / "voc2007", limit=limit, turned=True),
-    ),
-    "coco": ("COCO classes that VOC lacks, upright", lambda data, limit: datasets.coco_unseen(data / "coco", limit)),
+SETS: dict[str, Callable[..., list[Sample]]] = {
+    "voc": lambda data, limit: datasets.voc(data / "voc2007", limit=limit),
+    "turned": lambda data, limit: datasets.voc_masks(data / "voc2007", limit=limit, turned=True),
+    "coco": lambda data, limit: datasets.coco_unseen(data / "coco", limit),
+    "dota": lambda data, limit: datasets.dota(data / "dota", limit),
+    "hrsc": lambda data, limit: datasets.dota(data / "hrsc", limit),
+    "hit_uav": lambda data, limit: datasets.hit_uav(data / "hit_uav", "", limit),
+    "msra_td500": lambda data, limit: datasets.dota(data / "msra_td500", limit),
+    "book_spines": lambda data, limit: datasets.dota(data / "book_spines", limit),
+    "bccd": lambda data, limit: datasets.dota(data / "bccd", limit, upright=True),
 }
-METHODS = ("learned", "paper", "cues", "edge-boxes", "selective-search")
 
 
-def methods(chosen: list[str], oriented: bool, baseline: Path | None) -> dict[str, Method]:
-    """The rows of one table. As in the paper, the cues search with orientation ignored where the truth is upright."""
-    rows: dict[str, Method] = {}
-    for preset in ("learned", "paper"):
-        if preset in chosen:
-            rows[f"`{preset}`"] = proposer = Proposer(Settings(preset))
-            if oriented:
-                rows[f"`{preset}`, upright columns"] = partial(_upright_columns, proposer)
-            else:
-                rows[f"`{preset} --upright`"] = Proposer(Settings(preset, upright=True))
-    if "cues" in chosen:
-        for cue, alone in zip(PaperStages.cue_names, np.eye(len(PaperStages.cue_names)), strict=True):
-            settings = Settings("paper", upright=not oriented, weights=Fit(weights=tuple(alone)).to_bytes())
-            rows[f"`paper{'' if oriented else ' --upright'}`, {cue} alone"] = Proposer(settings)
-    if "edge-boxes" in chosen:
-        rows["Edge Boxes (box stage timed)"] = peers.edge_boxes(baseline)
-    if "selective-search" in chosen:
-        rows["Selective Search, fast"] = peers.selective_search()
-    return rows
+class Ours:
+    """A proposer that counts its views."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.proposer, self.views = Proposer(settings), 0
+
+    def __call__(self, rgb: np.ndarray) -> Proposals:
+        found, views = self.proposer.search_image(ArraySource(rgb, (rgb.shape[1], rgb.shape[0])))
+        self.views += views
+        return found
 
 
-def _upright_columns(proposer: Proposer, rgb: np.ndarray) -> np.ndarray:
-    return proposer(rgb).upright
+def _sam(oriented: bool) -> Method:
+    from benchmarks.sam import AutomaticMasks
+
+    return AutomaticMasks(oriented)
+
+
+# Each takes whether the truth is oriented.
+METHODS: dict[str, Callable[[bool], Method]] = {
+    "default": lambda _: Ours(Settings()),
+    "float32": lambda _: Ours(Settings(model=in_float32(Settings().model_bytes()))),
+    "no-zoom": lambda _: Ours(Settings(zoom=False)),
+    "voc": lambda _: Ours(Settings(model="voc")),
+    "voc-no-zoom": lambda _: Ours(Settings(model="voc", zoom=False)),
+    "paper": lambda _: Ours(Settings("paper")),
+    "paper-upright": lambda _: Ours(Settings("paper", upright=True)),
+    "edge-boxes": lambda _: peers.EdgeBoxes(),
+    "selective-search": lambda _: peers.SelectiveSearch(),
+    "sam": _sam,
+}
 
 
 def at_budgets(measure: Callable[[int], float]) -> str:
     return " / ".join(f"{measure(budget):.3f}".lstrip("0") for budget in BUDGETS)
 
 
-def row(name: str, method: Method, samples: list[Sample]) -> str:
-    if not isinstance(method, peers.Peer):
-        method(samples[0].rgb)  # Loads the compiled kernels.
+def row(method: Method, samples: list[Sample]) -> str:
+    views = ""
+    if isinstance(method, Ours):
+        method.proposer(samples[0].rgb)  # Loads the compiled code.
     stats, seconds = datasets.measure(samples, method)
     if isinstance(method, peers.Peer):
         seconds = method.seconds / method.calls
-    measures = (stats.ar, *(partial(stats.recall, iou=iou) for iou in (0.5, 0.7, 0.8)))
-    cells = map(at_budgets, measures)
-    return f"| {name} | {' | '.join(cells)} | {1000 * seconds:.0f} |"
+    elif isinstance(method, Ours):
+        megapixels = sum(sample.rgb[..., 0].size for sample in samples) / 1e6
+        views = f"{method.views / len(samples):.2f}, {method.views / megapixels:.1f}"
+    recalls = f"{at_budgets(partial(stats.recall, iou=0.5))} | {stats.recall(ALL):.3f}"
+    return f"{at_budgets(stats.ar)} | {recalls} | {views} | {1000 * seconds:.0f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--limit", type=int, default=20, help="use only the first N images of each set")
-    parser.add_argument("--full", dest="limit", action="store_const", const=None, help="use every image")
-    parser.add_argument("--baseline", type=Path, help="a script that defines edge_boxes(bgr), in place of ours")
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        choices=METHODS,
+        default=["default"],
+        help="the peers are slow on large images, and sam takes minutes an image without a GPU",
+    )
+    parser.add_argument("--limit", type=int, help="use only the first N images of each set")
     arguments = parser.parse_args()
-    for title, load in map(SETS.__getitem__, arguments.sets):
-        samples = load(arguments.data, arguments.limit)
-        objects = sum(len(sample.truth) for sample in samples)
-        print(f"\n{title}: {len(samples)} images, {objects:,} objects, at 10 / 100 / 1000 proposals\n")
-        print("| Method | AR | Recall at 0.5 | Recall at 0.7 | Recall at 0.8 | CPU ms an image |")
-        print("|---|---|---|---|---|--:|")
-        for name, method in methods(arguments.methods, samples[0].truth.shape[1] == 5, arguments.baseline).items():
-            print(row(name, method, samples), flush=True)
+    configure_worker()
+    print(
+        "| Set | Method | AR at 10 / 100 / 1000 | Recall at 0.5 | Whole list | Views an image, a MP | CPU ms an image |"
+    )
+    print("|---|---|---|---|---|---|--:|")
+    for name in arguments.sets:
+        samples = SETS[name](arguments.data, arguments.limit)
+        for method in arguments.methods:
+            print(
+                f"| {name} | {method} | {row(METHODS[method](samples[0].truth.shape[1] == 5), samples)} |", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -191,12 +191,11 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=1, help="random angles for each test photo")
     parser.add_argument("--preset", choices=PRESETS, default="learned")
     parser.add_argument("--top-k", type=int, default=300)
-    parser.add_argument("--baseline", type=Path, help="a script that supplies Edge Boxes' edges")
     options = parser.parse_args()
     cv2.setNumThreads(1)
     threadpool_limits(1)
     random = np.random.default_rng(0)
-    edge_boxes = peers.edge_boxes(options.baseline)
+    edge_boxes = peers.EdgeBoxes()
 
     def proposer(rgb: np.ndarray) -> tuple[Proposals, np.ndarray]:
         return propose(rgb, options.preset, options.top_k), edge_boxes(rgb)[: options.top_k]

@@ -4,7 +4,7 @@ import io
 import json
 import zipfile
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -55,3 +55,9 @@ class ModelFile:
             raise
         except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
             raise UsageError(DAMAGED_MODEL) from None
+
+
+def in_float32(content: bytes) -> bytes:
+    """A copy of a model file that never uses bfloat16, so that kinds of CPU differ only by rounding."""
+    model = ModelFile.from_bytes(content)
+    return replace(model, tuning=replace(model.tuning, bfloat16=False)).to_bytes()

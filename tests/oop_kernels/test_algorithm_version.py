@@ -1,6 +1,5 @@
 """Proposals stored for each `ALGORITHM_VERSION`. After raising it, run this file as a module to store the new ones."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,23 +7,16 @@ import pytest
 import skimage.data
 
 from oop_kernels import Settings, propose
-from oop_kernels.learned.model import ModelFile
+from oop_kernels.learned.model import in_float32
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.settings import ALGORITHM_VERSION
 from tests.oop_kernels.drawn import car_park
 
 STORED = Path(__file__).parents[1] / "stored" / f"algorithm-{ALGORITHM_VERSION}.npz"
-
-
-def in_float32():
-    """Kinds of CPU then differ only by rounding."""
-    model = ModelFile.from_bytes(Settings().model_bytes())
-    return replace(model, tuning=replace(model.tuning, bfloat16=False)).to_bytes()
-
-
+MODEL = in_float32(Settings().model_bytes())
 CASES = {
-    "photo": lambda: propose(skimage.data.coffee(), model=in_float32()),
-    "zoomed": lambda: propose(car_park(1100, 800, pitch=90)[0], model=in_float32()),
+    "photo": lambda: propose(skimage.data.coffee(), model=MODEL),
+    "zoomed": lambda: propose(car_park(1100, 800, pitch=90)[0], model=MODEL),
     "tiled": lambda: propose(skimage.data.coffee(), model="voc", tile=300, top_k=100),
     "paper": lambda: propose(skimage.data.coffee(), "paper"),
 }

@@ -1,13 +1,12 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import skimage.data
 
 from oop_kernels import Settings, propose
-from oop_kernels.learned.model import ModelFile
+from oop_kernels.learned.model import in_float32
 from oop_kernels.overlap import iou_matrix
 
 PHOTOS = [skimage.data.coffee(), skimage.data.astronaut(), skimage.data.chelsea()[:200]]
@@ -46,10 +45,9 @@ def test_results_depend_on_neither_earlier_images_nor_threads():
 
 def test_a_cpu_without_bfloat16_finds_the_same_objects():
     """The bounds that the manual states for a cluster of mixed CPUs."""
-    model = ModelFile.from_bytes(Settings().model_bytes())
-    in_float32 = replace(model, tuning=replace(model.tuning, bfloat16=False)).to_bytes()
+    model = in_float32(Settings().model_bytes())
     for photo in PHOTOS:
-        ours, theirs = propose(photo), propose(photo, model=in_float32)
+        ours, theirs = propose(photo), propose(photo, model=model)
         overlaps = iou_matrix(ours.boxes[:100], theirs.boxes).max(1)
         assert (overlaps > 0.8).mean() >= 0.9
         assert np.median(overlaps) > 0.95

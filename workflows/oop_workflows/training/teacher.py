@@ -29,10 +29,7 @@ class Teacher:
     def __call__(self, rgb: np.ndarray, boxes: np.ndarray, search: bool) -> list[Outline]:
         """Return an outline for each (n, 4) upright box, in order, and then, if `search`, those of other objects."""
         height, width = rgb.shape[:2]
-        pixels = torch.from_numpy(rgb).to(self.device).permute(2, 0, 1)[None] / 255
-        pixels = functional.interpolate(pixels, (_SIDE, _SIDE), mode="bilinear", antialias=True)
-        pixels = (pixels - pixels.new_tensor(_MEAN)[:, None, None]) / pixels.new_tensor(_DEVIATION)[:, None, None]
-        features = self.model.get_image_embeddings(pixels.to(self.dtype))
+        features = embed(self.model, rgb)
         labelled = self._boxed(features, boxes * _SIDE / np.array([width, height] * 2))
         found, kinds = self._found(features, labelled) if search else (labelled[:0], [])
         logits = torch.cat([labelled, found])[:, None].float()
@@ -63,6 +60,14 @@ class Teacher:
         rim = masks[:, [1, -2]].sum((1, 2)) + masks[:, :, [1, -2]].sum((1, 2))
         chosen, kinds = _distinct((flat @ flat.T).cpu().numpy(), rim.cpu().numpy(), len(labelled))
         return logits[chosen], kinds
+
+
+def embed(model: Sam2Model, rgb: np.ndarray) -> list[torch.Tensor]:
+    """SAM's features of an image, which it sees stretched to a square."""
+    pixels = torch.from_numpy(rgb).to(model.device).permute(2, 0, 1)[None] / 255
+    pixels = functional.interpolate(pixels, (_SIDE, _SIDE), mode="bilinear", antialias=True)
+    pixels = (pixels - pixels.new_tensor(_MEAN)[:, None, None]) / pixels.new_tensor(_DEVIATION)[:, None, None]
+    return model.get_image_embeddings(pixels.to(model.dtype))
 
 
 def _distinct(shared: np.ndarray, rim: np.ndarray, n_labelled: int) -> tuple[list[int], list[Kind]]:
