@@ -23,7 +23,7 @@ RUN apt-get update \
     && echo 'PATH=/opt/oop/bin:$PATH' > /etc/profile.d/oop.sh
 COPY --from=build /opt/oop /opt/oop
 # `ray up` mounts the cluster's token under the HOME that is set here, else under /root.
-# Kernels are compiled for the CPU that runs them, once on each node.
+# The search is compiled for the CPU that runs them, once on each node.
 ENV HOME=/home/oop PATH=/opt/oop/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba RAY_USAGE_STATS_ENABLED=0
 USER 1000
 WORKDIR /home/oop

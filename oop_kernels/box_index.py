@@ -1,10 +1,10 @@
-"""A spatial index of upright bounds (a packed R-tree), for kernels that would otherwise compare every pair of boxes."""
+"""A spatial index of upright bounds (a packed R-tree), which saves comparing every pair of boxes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 
 _FANOUT = 16
 _CELL_BITS = 16  # Centres are ordered on a grid with this many bits a side.
@@ -29,7 +29,7 @@ def build_index(bounds: np.ndarray) -> BoxIndex:
     return BoxIndex(nodes[: len(order) + parents], children[:parents], order, np.empty(_MAX_WAITING, np.int64))
 
 
-@kernel
+@compiled
 def _add_parents(nodes: np.ndarray, children: np.ndarray, count: int) -> int:
     """Fill in the levels above the `count` leaves, and return the number of parents."""
     level_start, level_end, used = 0, count, count
@@ -48,7 +48,7 @@ def _add_parents(nodes: np.ndarray, children: np.ndarray, count: int) -> int:
             return used - count
 
 
-@kernel(forceinline=True)
+@compiled(forceinline=True)
 def find_overlapping(index: BoxIndex, x1: float, y1: float, x2: float, y2: float, found: np.ndarray) -> int:
     """Put in `found` every leaf that shares area with the given box, and return their number."""
     nodes, children, order, waiting = index
@@ -68,7 +68,7 @@ def find_overlapping(index: BoxIndex, x1: float, y1: float, x2: float, y2: float
     return count
 
 
-@kernel
+@compiled
 def _leaf_keys(bounds: np.ndarray) -> np.ndarray:
     """Sort keys: by size first, so that a few large boxes do not widen every node, then along a Z-order curve."""
     low, high = np.inf, -np.inf

@@ -123,6 +123,9 @@ def crop(
     Returns:
         An (h, w, 3) uint8 array for each box.
 
+    Raises:
+        UsageError: for a wrong option, boxes of another shape, or an array that is not an image.
+
     Example:
         >>> crop(np.zeros((90, 90, 3), np.uint8), [[45, 45, 40, 10, 0.5]])[0].shape
         (10, 40, 3)

@@ -8,7 +8,7 @@ from numpy import float32 as f32
 
 from oop_kernels import geometry
 from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.overlap import HALF_H, HALF_W, box_table, iou, iou_bound
 
 Discounts = tuple[tuple[float, float], ...]
@@ -71,7 +71,7 @@ def _bands(table: np.ndarray, room: int) -> tuple[np.ndarray, _Chosen]:
     return limits[1:-1].searchsorted(areas, "right"), _Chosen(np.empty_like(table), ends, limits, np.empty_like(areas))
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _take(
     table: np.ndarray,
     bands: np.ndarray,
@@ -105,7 +105,7 @@ def _take(
     return count
 
 
-@kernel
+@compiled
 def _take_indexed(
     index: BoxIndex,
     rows: np.ndarray,
@@ -141,7 +141,7 @@ def _take_indexed(
     return count
 
 
-@kernel(_nrt=False, forceinline=True)
+@compiled(_nrt=False, forceinline=True)
 def _greatest_overlap(
     table: np.ndarray, box: int, own: int, chosen: _Chosen, since: int, now: int, known: np.float32
 ) -> np.float32:
@@ -158,7 +158,7 @@ def _greatest_overlap(
     return known
 
 
-@kernel(_nrt=False, fastmath=True)
+@compiled(_nrt=False, fastmath=True)
 def _overlap_among(
     table: np.ndarray, box: int, chosen: _Chosen, start: int, stop: int, known: np.float32
 ) -> np.float32:
@@ -173,7 +173,7 @@ def _overlap_among(
     return known
 
 
-@kernel(_nrt=False, forceinline=True)
+@compiled(_nrt=False, forceinline=True)
 def _sink(heap: np.ndarray, size: int, current: np.ndarray) -> None:
     box, place = heap[0], 0
     while 2 * place + 1 < size:

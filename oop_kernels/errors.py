@@ -1,8 +1,8 @@
-"""Errors meant for the user: each holds one clear sentence."""
+"""The errors that users see. Each message is one clear sentence."""
 
 
 class OopError(Exception):
-    """Something the user can put right, told without a traceback."""
+    """An error that the user can put right. The command line prints its message and exits with status 1."""
 
 
 class UsageError(OopError, ValueError):

@@ -2,6 +2,7 @@
 
 Oriented boxes are (N, 5) `cx cy w h angle` in le90: radians clockwise on screen, in [-π/2, π/2), with `w >= h`.
 Upright boxes are (N, 4) `x1 y1 x2 y2`. Gaussian kernels are (N, 5) `cx cy cxx cxy cyy`. Pixel i covers [i, i + 1).
+Lengths are in pixels and results are float32. An array of the wrong shape raises `UsageError`.
 """
 
 import math
@@ -28,7 +29,7 @@ def as_rows(values: ArrayLike, columns: int) -> np.ndarray:
 
 
 def le90(boxes: ArrayLike) -> np.ndarray:
-    """The same rectangles, from sides in any order and any clockwise angle."""
+    """Bring (N, 5) boxes with any sides and clockwise angle to le90 form. The rectangles stay the same."""
     boxes = as_rows(boxes, 5).copy()
     tall = boxes[:, 2] < boxes[:, 3]
     boxes[:, 2], boxes[:, 3] = np.maximum(boxes[:, 2], boxes[:, 3]), np.minimum(boxes[:, 2], boxes[:, 3])
@@ -47,13 +48,13 @@ def corners(boxes: ArrayLike) -> np.ndarray:
 
 
 def from_upright(upright: ArrayLike) -> np.ndarray:
-    """Upright boxes as oriented ones, at angle 0 or, if tall, -π/2."""
+    """Convert (N, 4) upright boxes to (N, 5) oriented ones, at angle 0 or, if tall, -π/2."""
     x1, y1, x2, y2 = as_rows(upright, 4).T
     return le90(np.stack([(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, np.zeros_like(x1)], axis=1))
 
 
 def hull(boxes: ArrayLike) -> np.ndarray:
-    """The smallest upright box around each oriented box."""
+    """The smallest (N, 4) upright box around each of (N, 5) oriented boxes."""
     cx, cy, w, h, angle = as_rows(boxes, 5).T
     cos, sin = np.abs(np.cos(angle)), np.abs(np.sin(angle))
     return _around(cx, cy, (w * cos + h * sin) / 2, (w * sin + h * cos) / 2)
@@ -66,7 +67,7 @@ def mean_sides(boxes: ArrayLike) -> np.ndarray:
 
 
 def clip_upright(upright: ArrayLike, width: float, height: float) -> np.ndarray:
-    """Upright boxes cut to an image."""
+    """Clip (N, 4) upright boxes to an image of this size."""
     return as_rows(upright, 4).clip(0, np.array([width, height, width, height], np.float32))
 
 
@@ -103,7 +104,7 @@ def scale_boxes(boxes: ArrayLike, x_factor: float, y_factor: float) -> np.ndarra
 
 
 def min_area_boxes(point_sets: Iterable[ArrayLike]) -> np.ndarray:
-    """The oriented box of least area around each set of (n, 2) points."""
+    """The (N, 5) oriented boxes of least area around each of N sets of (n, 2) points."""
     import cv2  # Here, so that reading and exporting boxes never wait for OpenCV to load.
 
     origins, rectangles = [], []

@@ -1,4 +1,4 @@
-"""The `kernel` decorator: Numba compilation with a cache that stays correct."""
+"""The `compiled` decorator: Numba compilation with a cache that stays correct."""
 
 import functools
 import logging
@@ -11,20 +11,20 @@ import numba
 _DEFAULTS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "fastmath": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a function on first use, as `@kernel` or `@kernel(fastmath=True)`; options go to `numba.njit`."""
+def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile a function on first use, as `@compiled` or `@compiled(fastmath=True)`; options go to `numba.njit`."""
     if function is None:
-        return functools.partial(kernel, **options)
+        return functools.partial(compiled, **options)
     return _compiler()(function, **(_DEFAULTS | options))
 
 
 @functools.cache
 def _compiler() -> Callable[..., Any]:
-    """The cache needs private names of Numba. Under a version that lacks them, kernels are compiled at every start."""
+    """Our caching `njit`; or Numba's plain one, if this version lacks the private names that the cache needs."""
     try:
-        from oop_kernels.kernel_cache import cached_njit
+        from oop_kernels.jit_cache import cached_njit
     except (ImportError, AttributeError) as error:
-        message = "Kernels cannot be cached with Numba %s (%s), so every start compiles them."
+        message = "Compiled code cannot be cached with Numba %s (%s), so every start compiles it."
         logging.getLogger("oop_kernels").warning(message, numba.__version__, error)
         return numba.njit
     return cached_njit

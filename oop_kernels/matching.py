@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from oop_kernels import geometry
 from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
 from oop_kernels.errors import UsageError
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.overlap import box_table, iou
 
 ALL = 2**31 - 1
@@ -96,7 +96,7 @@ def match_scored(
 
 @dataclass(frozen=True, eq=False)
 class RecallStats:
-    """Sums over objects, at each of `BUDGETS`. Those of separate images add up with `+`; rates are NaN when empty."""
+    """Recall at each of `BUDGETS`, the numbers of proposals. Add those of separate images with `+`; NaN if empty."""
 
     objects: int
     hits: np.ndarray  # (budgets, thresholds)
@@ -131,13 +131,15 @@ class RecallStats:
         )
 
     def recall(self, budget: int, iou: float = 0.5) -> float:
+        """The share of objects matched at `iou` (one of `THRESHOLDS`) by the best `budget` proposals (of `BUDGETS`)."""
         return self._mean(self.hits[BUDGETS.index(budget), THRESHOLDS.index(iou)])
 
     def ar(self, budget: int) -> float:
-        """Average recall over IoU 0.5 to 1."""
+        """Average recall over IoU 0.5 to 1, with the best `budget` proposals of each image (one of `BUDGETS`)."""
         return self._mean(self.area[BUDGETS.index(budget)])
 
     def mean_best_overlap(self, budget: int) -> float:
+        """The mean of each object's highest IoU with any of the best `budget` proposals."""
         return self._mean(self.best[BUDGETS.index(budget)])
 
     def _mean(self, total: float) -> float:
@@ -152,7 +154,7 @@ def _prepare(boxes: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
     return geometry.hull(boxes).T.copy(), box_table(boxes)
 
 
-@kernel
+@compiled
 def _match_images(
     truth_bounds: np.ndarray,
     truth_table: np.ndarray,
@@ -172,7 +174,7 @@ def _match_images(
         _match_image(starts, ranks, ious, first, top, end, budgets, matched, best, nearest, scores, is_hit)
 
 
-@kernel
+@compiled
 def _match_image(
     starts: np.ndarray,
     ranks: np.ndarray,
@@ -198,7 +200,7 @@ def _match_image(
         _mark_hits(starts, ranks, ious, scores[top:end], is_hit[top:end])
 
 
-@kernel
+@compiled
 def _overlapping(
     truth_bounds: np.ndarray,
     truth_table: np.ndarray,
@@ -236,7 +238,7 @@ def _overlapping(
     return starts, ranks, ious
 
 
-@kernel
+@compiled
 def _overlapping_in_index(
     index: BoxIndex,
     truth_bounds: np.ndarray,
@@ -271,7 +273,7 @@ def _overlapping_in_index(
     return starts, ranks, ious
 
 
-@kernel
+@compiled
 def _mark_hits(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: np.ndarray, is_hit: np.ndarray) -> None:
     """As in `_assign`, but each object takes the best-scored proposal that no other holds at a higher IoU."""
     holder, held_at = np.full(len(scores), -1, np.int32), np.zeros(len(scores), np.float32)
@@ -290,7 +292,7 @@ def _mark_hits(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: 
             holder[chosen], row = row, holder[chosen]
 
 
-@kernel
+@compiled
 def _assign(
     starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, budget: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,13 +1,13 @@
 """Exact intersection over union of oriented boxes.
 
-Kernels here take boxes as a table (see `box_table`) and have no branches, so that a loop over boxes vectorises.
+The compiled functions take boxes as a table (see `box_table`) and have no branches, so that loops vectorise.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from oop_kernels.geometry import as_rows
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 
 CX, CY, HALF_W, HALF_H, COS, SIN = range(6)
 _TINY = 1e-300
@@ -25,21 +25,31 @@ def box_table(boxes: ArrayLike, dtype: type = np.float64) -> np.ndarray:
 
 
 def iou_matrix(first: ArrayLike, second: ArrayLike) -> np.ndarray:
-    """(N, M) exact IoU of oriented boxes; 0 where either has no area."""
+    """Compute the exact intersection over union of every pair of oriented boxes.
+
+    Args:
+        first, second: (N, 5) and (M, 5) `cx cy w h angle`, with angles in radians clockwise on screen.
+
+    Returns:
+        (N, M) float32 from 0 to 1; 0 where either box has no area.
+
+    Raises:
+        UsageError: if either has another shape.
+    """
     first, second = box_table(first), box_table(second)
     ious = np.empty((first.shape[1], second.shape[1]), np.float32)
     _fill_matrix(first, second, ious)
     return ious
 
 
-@kernel
+@compiled
 def _fill_matrix(first: np.ndarray, second: np.ndarray, ious: np.ndarray) -> None:
     for i in range(first.shape[1]):
         for j in range(second.shape[1]):
             ious[i, j] = iou(first, i, second, j)
 
 
-@kernel(forceinline=True)
+@compiled(forceinline=True)
 def iou(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
     """Exact IoU of column i of one table and column j of another."""
     # The second box's centre and half axes in the first one's frame.
@@ -63,11 +73,11 @@ def iou(first: np.ndarray, i: int, second: np.ndarray, j: int) -> float:
     return ratio if ratio > 1e-12 else 0.0
 
 
-@kernel(forceinline=True)
+@compiled(forceinline=True)
 def _edge_area(x: float, y: float, dx: float, dy: float, half_w: float, half_h: float) -> float:
-    """One edge's term of Green's ∮ x dy, with the edge pressed into an upright box about the origin.
+    """One edge's term of Green's ∮ x dy, with the edge clamped to an upright box about the origin.
 
-    Pressing a closed outline into the box leaves exactly the shared area inside it. Unlike polygon clipping this is
+    Clamping a closed outline to the box leaves exactly the shared area inside it. Unlike polygon clipping this is
     continuous in its inputs, so touching and coincident edges need no special case.
     """
     y_from, y_to = min(max(y, -half_h), half_h), min(max(y + dy, -half_h), half_h)
@@ -81,7 +91,7 @@ def _edge_area(x: float, y: float, dx: float, dy: float, half_w: float, half_h: 
     return mean_x * (y_to - y_from)
 
 
-@kernel(forceinline=True, fastmath=True)
+@compiled(forceinline=True, fastmath=True)
 def iou_bound(first: np.ndarray, i: int, second: np.ndarray, j: int) -> np.floating:
     """A cheap upper bound on `iou` for float32 tables, good to 1e-4; it is exact for parallel boxes."""
     dx, dy = second[CX, j] - first[CX, i], second[CY, j] - first[CY, i]

@@ -104,7 +104,7 @@ def three_channels(pixels: np.ndarray) -> np.ndarray:
 
 
 def _across_bands(combine: np.ufunc, mask: np.ndarray) -> np.ndarray:
-    """Many times as fast as reducing the last axis."""
+    """Reduce over the bands one by one, which is many times as fast as NumPy's reduction of the last axis."""
     return combine(combine(mask[..., 0], mask[..., -1]), mask[..., mask.shape[2] // 2])
 
 

@@ -13,12 +13,15 @@ from oop_kernels.errors import UsageError
 
 @dataclass(frozen=True, eq=False)
 class Proposals:
-    """Float32 arrays with a row for each proposal. Index it like an array: `proposals[:100]`.
+    """One image's boxes, as float32 arrays in its own pixels. Index it like an array: `proposals[:100]`.
 
     Attributes:
         boxes: (N, 5) `cx cy w h angle`; radians clockwise on screen, in [-π/2, π/2), with `w >= h`.
         upright: (N, 4) `x1 y1 x2 y2` of the object itself, which is tighter than the oriented box's hull.
         scores: (N,), higher is better.
+
+    Raises:
+        UsageError: if the arrays have other shapes, or differ in length.
     """
 
     boxes: np.ndarray
@@ -40,6 +43,7 @@ class Proposals:
 
     @classmethod
     def empty(cls) -> Proposals:
+        """No proposals."""
         return cls(np.empty(0), np.empty(0), np.empty(0))
 
     @classmethod
@@ -49,11 +53,12 @@ class Proposals:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Proposals]) -> Proposals:
+        """Join the rows of several in the order given, without ranking them."""
         fields = zip(*((part.boxes, part.upright, part.scores) for part in [cls.empty(), *parts]), strict=True)
         return cls(*map(np.concatenate, fields))
 
     def ranked(self) -> Proposals:
-        """Best first; ties keep their order."""
+        """A copy sorted by falling score; ties keep their order."""
         return self[np.argsort(-self.scores, kind="stable")]
 
     def corners(self) -> np.ndarray:

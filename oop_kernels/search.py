@@ -1,10 +1,11 @@
-"""The kernel search of He and Lau (Eq. 7, 9 and 13), written once for every preset.
+"""The Gaussian kernel search of He and Lau (Eq. 7, 9 and 13), written once for every preset.
 
-A Gaussian kernel is five numbers, `cx cy cxx cxy cyy`. In a round it weighs the likelihood under itself and takes
-the mean and covariance of the result. A round does not visit every pixel: it reads a fixed pattern of points, drawn
+A Gaussian kernel is five numbers, `cx cy cxx cxy cyy`. Each round multiplies it by the likelihood, and takes
+the mean and covariance of the product. A round does not visit every pixel: it reads a fixed pattern of points, drawn
 from the kernel itself, so it needs no `exp` and costs the same at any size.
 
-What a point weighs is up to a *field*; see `register_field`.
+A *field* gives each point's weight: its likelihood times its *locality*, which says how well the point suits the
+seed's own object. See `register_field`.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from numba import float32 as f32
 from numba import types
 from numba.extending import overload
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 
 CUTOFF_SIGMAS = 3.0
 # Added to each variance: a pixel's own spread. It also keeps a kernel that sits on a line invertible.
@@ -36,7 +37,7 @@ class Field(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long kernels climb, and which of their iterates become candidates. The last iterate always does.
+    """How many rounds the search takes, and which rounds' kernels become candidates. The last round's always does.
 
     A *step* is the change between two kernels in units of the older one's size: the centre's shift in standard
     deviations or the relative change of the covariance, whichever is greater.
@@ -52,7 +53,7 @@ class Schedule:
 
 
 class Candidates(NamedTuple):
-    """Kept iterates, by seed and then by round."""
+    """The kernels that were kept, sorted by seed and then by round."""
 
     kernels: np.ndarray  # (N, 5) float32
     seed: np.ndarray  # (N,) int32, the row of the seed that it came from
@@ -61,7 +62,7 @@ class Candidates(NamedTuple):
 
 
 def search(field: Field, seeds: np.ndarray, schedule: Schedule) -> Candidates:
-    """Let each of the (N, 5) `seeds` climb `field`. A kernel that finds no weight under itself ends unkept."""
+    """Let each of the (N, 5) `seeds` climb `field`. A kernel with no weight under it stops, and is not kept."""
     keep = np.isin(np.arange(schedule.rounds + 1), schedule.keep)
     room = len(seeds) * (int(keep.sum()) + 1)
     found = Candidates(
@@ -84,7 +85,7 @@ def search(field: Field, seeds: np.ndarray, schedule: Schedule) -> Candidates:
 
 
 def paths(field: Field, seeds: np.ndarray, schedule: Schedule) -> np.ndarray:
-    """Every iterate as (N, rounds + 1, 5), from the seed on; a kernel that has stopped stays where it is."""
+    """(N, rounds + 1, 5): each seed, then its kernel after every round. One that has stopped stays where it is."""
     every = tuple(range(schedule.rounds + 1))
     found = search(field, seeds, replace(schedule, keep=every, novelty=0.0))
     rows = np.zeros((len(seeds), len(every)), np.intp)
@@ -93,7 +94,7 @@ def paths(field: Field, seeds: np.ndarray, schedule: Schedule) -> np.ndarray:
 
 
 def register_field(field_type: type, *, locate: Callable[..., None], weigh: Callable[..., None]) -> None:
-    """Teach the search a kind of field, a `NamedTuple` class, through two kernels that allocate nothing.
+    """Teach the search a kind of field, a `NamedTuple` class, through two compiled functions that allocate nothing.
 
     `locate(field, seeds, row, locality)` runs once a seed and fills `locality`, `field.locality_size` numbers.
     `weigh(field, locality, xs, ys, weights)` runs once a round and fills `weights` with each point's likelihood
@@ -143,7 +144,7 @@ def _weigh(field: Field, locality: np.ndarray, xs: np.ndarray, ys: np.ndarray, w
 Kernel = tuple[np.float32, np.float32, np.float32, np.float32, np.float32]
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _round(
     field: Field,
     locality: np.ndarray,
@@ -188,7 +189,7 @@ def _round(
     ), True
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _step(old: Kernel, new: Kernel) -> np.float32:
     """How far apart two kernels are in the old one's whitened frame, so at any size and angle alike."""
     _, _, cxx, cxy, cyy = old
@@ -201,7 +202,7 @@ def _step(old: Kernel, new: Kernel) -> np.float32:
     return np.sqrt(max(shift, stretch, f32(0)))
 
 
-@kernel(fastmath=REORDER, _nrt=False)
+@compiled(fastmath=REORDER, _nrt=False)
 def _climb(
     field: Field,
     seeds: np.ndarray,

@@ -8,7 +8,7 @@ import numpy as np
 
 from oop_kernels import geometry
 from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.overlap import box_table, iou, iou_bound
 
 _BOUND_SLACK = 1e-3
@@ -33,7 +33,7 @@ def sparse_nms(boxes: np.ndarray, max_iou: float, top_k: int | None = None) -> n
     return index.order[kept[: _keep_unsuppressed(index, rows, leaves, float(max_iou), kept)]]
 
 
-@kernel
+@compiled
 def _keep_unsuppressed(index: BoxIndex, rows: np.ndarray, leaves: np.ndarray, max_iou: float, kept: np.ndarray) -> int:
     table, neighbours = rows.T, np.empty(len(leaves), np.int64)
     is_settled, count = np.zeros(len(leaves), np.bool_), 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.overlap import box_table, iou, iou_bound
 from oop_kernels.proposals import Proposals
 
@@ -25,7 +25,7 @@ def survivors(boxes: np.ndarray, scores: np.ndarray, top_k: int, max_iou: float 
     return order[kept[: _keep_greedily(table, float(max_iou), kept, kept_table, near, near.view(np.uint64))]]
 
 
-@kernel
+@compiled
 def _keep_greedily(
     table: np.ndarray, max_iou: float, kept: np.ndarray, kept_table: np.ndarray, near: np.ndarray, words: np.ndarray
 ) -> int:
@@ -45,7 +45,7 @@ def _keep_greedily(
     return count
 
 
-@kernel(forceinline=True)
+@compiled(forceinline=True)
 def _overlaps_any(
     table: np.ndarray, i: int, kept_table: np.ndarray, count: int, near: np.ndarray, words: np.ndarray, max_iou: float
 ) -> bool:

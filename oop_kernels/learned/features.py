@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import float32 as f32
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.learned import layout
 from oop_kernels.learned.lanes import dot, lane, load, store
 from oop_kernels.learned.layout import CONTEXT_STRIDE, FINE_STRIDE, INTERIOR, LANES, TEXTURE_SIZES, TEXTURE_STRIDES
@@ -24,7 +24,7 @@ def box_features(maps: LearnedMaps, frames: np.ndarray, queries: np.ndarray) -> 
     return features
 
 
-@kernel(fastmath=REORDER, _nrt=False)
+@compiled(fastmath=REORDER, _nrt=False)
 def _locate_pattern(
     cells: np.ndarray, stride: int, table: np.ndarray, box: int, pattern: np.ndarray, room: tuple[np.ndarray, ...]
 ) -> None:
@@ -36,7 +36,7 @@ def _locate_pattern(
         offsets[i], across[i], down[i] = locate(cells, stride, cx + u * cos - v * sin, cy + u * sin + v * cos)
 
 
-@kernel(fastmath=REORDER, _nrt=False)
+@compiled(fastmath=REORDER, _nrt=False)
 def _sample(
     fine: np.ndarray,
     textures: tuple[np.ndarray, ...],

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.learned.lanes import dot, load, store
 from oop_kernels.learned.layout import FINE_STRIDE, LANES, POINTS, QUERY
 from oop_kernels.learned.sampling import affinity, locate, read
@@ -27,12 +27,12 @@ def embedding_field(fine: np.ndarray, cue_weights: tuple[float, ...]) -> Embeddi
     return EmbeddingField(fine, weights, np.empty(POINTS, np.int32), np.empty(POINTS, np.float32))
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _query(field: EmbeddingField, seeds: np.ndarray, row: int, locality: np.ndarray) -> None:
     store(locality, 0, load(seeds, row * seeds.shape[1] + _QUERY))
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _weigh(field: EmbeddingField, locality: np.ndarray, xs: np.ndarray, ys: np.ndarray, weights: np.ndarray) -> None:
     fine, offsets, logits = field.fine, field.offsets, field.logits
     query, cue_weights = load(locality, 0), load(field.weights, 0)

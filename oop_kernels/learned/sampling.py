@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy import float32 as f32
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.learned.lanes import blend, load
 from oop_kernels.learned.layout import AFFINITY_REACH
 from oop_kernels.search import REORDER
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def locate(cells: np.ndarray, stride: int, x: np.float32, y: np.float32) -> tuple[np.int32, np.float32, np.float32]:
     """For a pixel, the flat offset of the cell to its upper left, and how far on it lies across and down.
 
@@ -25,7 +25,7 @@ def locate(cells: np.ndarray, stride: int, x: np.float32, y: np.float32) -> tupl
     return np.int32((row * np.int32(columns) + column) * np.int32(channels)), across - f32(column), down - f32(row)
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def read(cells: np.ndarray, offset: int, across: np.float32, down: np.float32) -> Any:
     """Sixteen channels, interpolated bilinearly at a place that `locate` gave."""
     right, below = cells.shape[2], cells.shape[1] * cells.shape[2]
@@ -33,7 +33,7 @@ def read(cells: np.ndarray, offset: int, across: np.float32, down: np.float32) -
     return blend(upper, blend(load(cells, offset + below), load(cells, offset + below + right), across), down)
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def affinity(logit: np.float32) -> np.float32:
     """Nearly the logistic function, without `exp` and without its tails, which would pull a kernel outwards."""
     ramp = min(max(logit * f32(0.5 / AFFINITY_REACH) + f32(0.5), f32(0)), f32(1))

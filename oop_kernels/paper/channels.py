@@ -1,10 +1,10 @@
-"""What the edge forest sees: colour and gradient planes at half the image's resolution, sharp and smoothed."""
+"""The edge forest's input: colour and gradient planes at half the image's resolution, sharp and smoothed."""
 
 import cv2
 import numpy as np
 from numba import float32 as f32
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 
 STRIDE = 2  # image pixels per cell, for these planes and for every map of the preset
 MARGIN = 14  # cells mirrored around each plane, so that a patch never leaves it
@@ -14,7 +14,7 @@ NEUTRAL = 128
 
 
 def to_cells(image: np.ndarray) -> np.ndarray:
-    """The mean of each cell; an odd last row or column is repeated."""
+    """Halve an image by averaging each cell of 2×2 pixels; an odd last row or column is repeated."""
     height, width = image.shape[:2]
     if height % STRIDE or width % STRIDE:
         image = cv2.copyMakeBorder(image, 0, -height % STRIDE, 0, -width % STRIDE, cv2.BORDER_REPLICATE)
@@ -47,7 +47,7 @@ def _stacked(planes: np.ndarray) -> np.ndarray:
 
 
 def _oriented_gradients(lab: np.ndarray, reach: int, out: np.ndarray) -> None:
-    """Fill `out` with the contrast over `reach` cells each way: its greatest, then along four directions."""
+    """Fill `out` with the colour contrast at `reach` cells: plane 0 with its maximum, 1 to 4 with its directions."""
     width = lab.shape[2]
     flat = out.reshape(len(out), -1)
     for plane, offset in enumerate((1, width + 1, width, width - 1), start=1):
@@ -58,7 +58,7 @@ def _oriented_gradients(lab: np.ndarray, reach: int, out: np.ndarray) -> None:
         _normalise(values, surround)
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _contrast(lab: np.ndarray, offset: int, out: np.ndarray) -> None:
     """The colour difference between the cells `offset` before and after each; chroma counts double."""
     span = 2 * offset
@@ -75,7 +75,7 @@ def _contrast(lab: np.ndarray, offset: int, out: np.ndarray) -> None:
         inner[i] = np.int32(min(abs(dl) + f32(2) * (abs(da) + abs(db)), f32(255)))
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _normalise(values: np.ndarray, surround: np.ndarray) -> None:
     """Contrast relative to its surround, so that texture counts for less than a lone contour."""
     for i in range(len(values)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32 as f32
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 
 MIN_EDGE = 0.1
 MAX_TURN = np.pi / 2  # a group ends once its normals have turned this much in all
@@ -30,7 +30,7 @@ class Contours(NamedTuple):
 
 
 def find_contours(ridges: np.ndarray, normals: np.ndarray) -> Contours:
-    """The contours of thinned edges, in their pixels."""
+    """Group thinned edges into contours. `ridges` and `normals` are (h, w), as `edges.thin` returns them."""
     width = ridges.shape[1] + 2 * REACH
     ridges, normals = (np.pad(values, REACH).ravel() for values in (ridges, normals))
     pixels = np.flatnonzero(ridges > 0)
@@ -75,7 +75,7 @@ def _neighbours(pixels: np.ndarray, labels: np.ndarray, width: int) -> tuple[np.
 
 
 def _affinity(groups: np.ndarray, tangents: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """High where both groups run along the line between their centres."""
+    """The affinity of pairs of groups, from 0 to 1: high where both run along the line between their centres."""
     dx, dy = (groups[second, :2] - groups[first, :2]).T
     between = np.arctan2(dy, dx)
     return np.abs(np.cos(tangents[first] - between) * np.cos(tangents[second] - between)) ** AFFINITY_POWER
@@ -102,7 +102,7 @@ def _join(groups: np.ndarray, first: np.ndarray, second: np.ndarray, affinity: n
     )
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _spanning_trees(
     first: np.ndarray,
     second: np.ndarray,
@@ -137,7 +137,7 @@ def _spanning_trees(
         root[group], depth[group] = root[parent[group]], depth[parent[group]] + 1
 
 
-@kernel(_nrt=False, forceinline=True)
+@compiled(_nrt=False, forceinline=True)
 def _representative(sets: np.ndarray, member: int) -> int:
     while sets[member] != member:
         sets[member] = sets[sets[member]]
@@ -145,7 +145,7 @@ def _representative(sets: np.ndarray, member: int) -> int:
     return member
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _label_groups(
     pixels: np.ndarray, normals: np.ndarray, width: int, labels: np.ndarray, frontier: np.ndarray, turns: np.ndarray
 ) -> None:

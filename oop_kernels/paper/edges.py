@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numba import float32 as f32
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.paper.channels import STRIDE, channels, to_cells
 from oop_kernels.paper.forest import Forest
 
@@ -31,7 +31,16 @@ def structured_edges(forest: Forest, rgb: np.ndarray, lab: np.ndarray, gradient:
 
 
 def thin_edges(rgb: np.ndarray, forest: Forest | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """An image's thinned structured edges and their normals, at its own size, as OpenCV's Edge Boxes takes them."""
+    """Find an image's edges in the form that OpenCV's Edge Boxes takes.
+
+    Args:
+        rgb: (H, W, 3) uint8.
+        forest: the edge detector; by default the shipped one.
+
+    Returns:
+        Two (H, W) float32 arrays, both 0 off the edges: the strength of the thinned edges, from 0 to 1, and their
+        normals, in radians from 0 to π, clockwise from the x axis.
+    """
     lab = cv2.cvtColor(to_cells(rgb), cv2.COLOR_RGB2Lab)
     coarse = structured_edges(forest or shipped_forest(), rgb, lab, gradient_magnitude(lab))
     edges = cv2.resize(coarse, None, fx=STRIDE, fy=STRIDE, interpolation=cv2.INTER_CUBIC)
@@ -56,7 +65,7 @@ def thin(edges: np.ndarray, *, scale: int = 1, floor: float = 0.0) -> tuple[np.n
     return ridges, normals
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _keep_ridges(
     edges: np.ndarray, smooth: np.ndarray, reach: int, floor: np.float32, ridges: np.ndarray, normals: np.ndarray
 ) -> None:
@@ -80,7 +89,7 @@ def _keep_ridges(
                 normals[row, column] = np.arctan2(sin, cos) if sin > f32(1e-3) else f32(0)
 
 
-@kernel(_nrt=False, forceinline=True)
+@compiled(_nrt=False, forceinline=True)
 def _read(image: np.ndarray, x: np.float32, y: np.float32) -> np.float32:
     """Bilinear interpolation."""
     column, row = np.uint32(x), np.uint32(y)

@@ -11,7 +11,7 @@ from numba import int64 as i64
 from numba import uint64 as u64
 
 from oop_kernels.errors import UsageError
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.paper.channels import MARGIN, NEUTRAL, PLANES
 
 FORMAT = 1
@@ -24,7 +24,7 @@ MAX_REACH = MARGIN - PATCH // 2  # of a probe from its patch's centre
 
 _LEAF = 2**9  # a threshold that no difference exceeds
 _LOW_BITS = 0x0F0F0F0F0F0F0F0F
-_BATCH = 1024  # patches whose planes stay in the cache while they descend
+_BATCH = 1024  # patches whose planes stay in the cache while they go down a tree
 
 
 class Tree(NamedTuple):
@@ -36,7 +36,10 @@ class Tree(NamedTuple):
 
 
 class Forest:
-    """An even number of trees, and the (N, 3) `probes` that they read: plane, row and column from a patch's centre."""
+    """An edge detector with an even number of trees.
+
+    Each of the (N, 3) `probes` is a place that splits read: a plane, and a row and column from the patch's centre.
+    """
 
     def __init__(self, probes: np.ndarray, trees: list[Tree]) -> None:
         self.probes, self.trees = probes, trees
@@ -50,7 +53,7 @@ class Forest:
         # Patches are centred up to half a patch outside the image, so that every cell gets the same number of votes.
         rows, columns = (np.arange(MARGIN - SPACING, side - MARGIN + PATCH // 2, SPACING) for side in (height, width))
         centres = rows[:, None] * width + columns
-        # Neighbouring patches ask different halves of the forest: half the cost, nearly all the accuracy.
+        # Neighbouring patches use different halves of the forest: half the cost, nearly all the accuracy.
         parity = np.add.outer(np.arange(len(rows)), np.arange(len(columns))) % 2
         offsets, at = probe_offsets(self.probes, planes.shape), np.empty(_BATCH, np.uint32)
         votes = np.zeros((height, width), np.uint16)
@@ -74,6 +77,7 @@ class Forest:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
+        """Load a forest from the content of its `.npz` file. Raises `UsageError` if it is damaged or too new."""
         try:
             with np.load(io.BytesIO(content)) as arrays:
                 about = json.loads(arrays["about"].item())
@@ -96,7 +100,7 @@ def _are_inside(probes: np.ndarray) -> bool:
 
 
 def _compile(tree: Tree, probes: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """A tree's nodes and leaves as 64-bit words, and its depth. The kernels check no bounds, so this does."""
+    """A tree's nodes and leaves as 64-bit words, and its depth. Compiled code checks no bounds, so this does."""
     splits, ends = np.flatnonzero(tree.is_split), np.flatnonzero(~tree.is_split)
     tests, children = tree.tests.astype(np.uint16).reshape(-1, 3), 2 * np.arange(len(splits)) + 1
     is_whole = len(ends) == len(splits) + 1 <= MAX_LEAVES and (children > splits).all()
@@ -114,7 +118,7 @@ def _compile(tree: Tree, probes: int) -> tuple[np.ndarray, np.ndarray, int]:
     return nodes.view("<u8").ravel(), rows[::2] | rows[1::2] << 4, depth
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _add_leaves(
     planes: np.ndarray,
     offsets: np.ndarray,
@@ -129,7 +133,7 @@ def _add_leaves(
     for first in range(0, len(centres), len(at)):
         batch = centres[first : first + len(at)]
         at[:] = 0
-        # A batch descends one level at a time, without branches, so that the processor overlaps its memory reads.
+        # A batch goes down one level at a time, without branches, so that the processor overlaps its memory reads.
         for _ in range(depth):
             for i in range(len(batch)):
                 node = nodes[at[i]]
@@ -144,13 +148,13 @@ def _add_leaves(
                 patches[u64(row + 1)] += (word >> u64(4)) & u64(_LOW_BITS)
 
 
-@kernel(forceinline=True)
+@compiled(forceinline=True)
 def _part(node: np.uint64, index: int) -> np.uint64:
     """A node's first probe, second probe, threshold or left child."""
     return (node >> u64(16 * index)) & u64(0xFFFF)
 
 
-@kernel(_nrt=False)
+@compiled(_nrt=False)
 def _lay_patches(patches: np.ndarray, corners: np.ndarray, width: int, votes: np.ndarray) -> None:
     for patch in range(len(corners)):
         corner = corners[patch]

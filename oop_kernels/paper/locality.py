@@ -1,4 +1,4 @@
-"""The field that the paper's kernels climb: the likelihood, on the colours found around each seed."""
+"""The `paper` preset's field: a point weighs its likelihood if its colour occurs around the seed, and else nothing."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numba import float32 as f32
 
 from oop_kernels.geometry import SPREAD
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.paper.channels import STRIDE
 from oop_kernels.paper.colours import MAX_COLOURS, Palette
 from oop_kernels.search import REORDER, register_field
@@ -21,15 +21,15 @@ class ColourField(NamedTuple):
 
 
 def colour_field(likelihood: np.ndarray, palette: Palette) -> ColourField:
-    """Both maps in one array, so that a sample is one read. The likelihood's scale does not matter to the search."""
+    """Pack the likelihood and the palette's indices into one array, so that a sample is one read from memory."""
     positive = np.maximum(likelihood, 0)
     levels = (positive * (255 / max(positive.max(), 1e-30)) + 0.5).astype(np.uint16)
     return ColourField(np.pad(levels << 8 | palette.indices, 1))
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _mark_colours(field: ColourField, seeds: np.ndarray, row: int, locality: np.ndarray) -> None:
-    """1 for each colour met on a grid over the part of the seed's region that is in the image, 0 for the rest."""
+    """Fill `locality` with 1 for each colour found on a grid around the seed, and 0 for the rest."""
     height, width = field.cells.shape
     left, x_step = _grid(seeds[row, 0], seeds[row, 2], f32((width - 2) * STRIDE))
     top, y_step = _grid(seeds[row, 1], seeds[row, 4], f32((height - 2) * STRIDE))
@@ -40,7 +40,7 @@ def _mark_colours(field: ColourField, seeds: np.ndarray, row: int, locality: np.
             locality[field.cells.flat[place] & 255] = 1
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _grid(centre: np.float32, variance: np.float32, extent: np.float32) -> tuple[np.float32, np.float32]:
     """The first sample along one axis, and the step to the next."""
     reach = np.sqrt(f32(SPREAD) * f32(REGION) * variance)
@@ -49,7 +49,7 @@ def _grid(centre: np.float32, variance: np.float32, extent: np.float32) -> tuple
     return start + step / f32(2), step
 
 
-@kernel(fastmath=REORDER, _nrt=False, forceinline=True)
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _weigh(field: ColourField, locality: np.ndarray, xs: np.ndarray, ys: np.ndarray, weights: np.ndarray) -> None:
     # Two loops, as finding the cells vectorises and reading them does not.
     places = weights.view(np.uint32)
@@ -60,7 +60,7 @@ def _weigh(field: ColourField, locality: np.ndarray, xs: np.ndarray, ys: np.ndar
         weights[i] = f32(cell >> 8) * locality[cell & 255]
 
 
-@kernel(fastmath=True, _nrt=False, forceinline=True)
+@compiled(fastmath=True, _nrt=False, forceinline=True)
 def _place(cells: np.ndarray, x: np.float32, y: np.float32) -> np.uint32:
     """The flat index of a point's cell; any point outside the image falls on the frame."""
     height, width = cells.shape

@@ -1,4 +1,4 @@
-"""A last, local climb of the score, as Edge Boxes ends with: the search places a box, and edges place its sides."""
+"""Refining boxes by a local search on their score, as Edge Boxes does: the Gaussian kernels place sides loosely."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,10 @@ _FREEDOMS = np.eye(5, dtype=np.float32)
 def polish(
     boxes: np.ndarray, scores: np.ndarray, score: Scorer, step: float, *, upright: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each of the (N, 5) boxes after its best move by `step` times its size, if any helps, and its new score."""
+    """Move each of (N, 5) boxes by `step` times its size in the way that most raises its score, if any does.
+
+    Returns the boxes and their scores.
+    """
     freedoms = _FREEDOMS[: 4 if upright else 5] * np.float32(step)
     singles = _moved(boxes[:, None], np.vstack([freedoms, -freedoms]))
     single_scores = score(singles.reshape(-1, 5)).reshape(singles.shape[:2])

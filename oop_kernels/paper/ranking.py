@@ -1,4 +1,4 @@
-"""From tens of thousands of kernels to a few thousand scored boxes."""
+"""Ranking for the `paper` preset: score the Gaussian kernels' boxes, drop near-duplicates, and refine the best."""
 
 from functools import partial
 
@@ -38,7 +38,7 @@ def rank(contours: Contours, kernels: np.ndarray, count: int, *, upright: bool) 
 
 
 def _bins(kernels: np.ndarray) -> np.ndarray:
-    """An integer that near-duplicates share. Its high bits are a coarse size and place, to sort by."""
+    """A key for each Gaussian kernel that near-duplicates share. Sorting by it groups them by size and place."""
     cx, cy, cxx, cxy, cyy = kernels.T
     wide, tall = (np.rint(np.log(4 * geometry.SPREAD * variance) / (2 * SIZE_BIN)) for variance in (cxx, cyy))
     width, height = np.exp(wide * SIZE_BIN), np.exp(tall * SIZE_BIN)

@@ -8,7 +8,7 @@ import numpy as np
 from numba import float32 as f32
 from numba import uint64 as u64
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.overlap import COS, CX, CY, HALF_H, HALF_W, SIN, box_table
 from oop_kernels.paper.contours import HALF_X, HALF_Y, MASS, Contours, X, Y
 
@@ -33,7 +33,7 @@ def edge_box_scores(contours: Contours, boxes: np.ndarray) -> np.ndarray:
     return np.maximum(enclosed.ravel()[: len(boxes)], 0) / perimeter**KAPPA
 
 
-@kernel(fastmath=True, _nrt=False)
+@compiled(fastmath=True, _nrt=False)
 def _fill_enclosed(
     contours: Contours, table: np.ndarray, frames: np.ndarray, cut: np.ndarray, enclosed: np.ndarray
 ) -> None:
@@ -48,7 +48,7 @@ def _fill_enclosed(
                 _add_uncut(groups, contours.parents[span], contours.affinities[span], cut, enclosed[batch])
 
 
-@kernel(fastmath=True, _nrt=False, forceinline=True)
+@compiled(fastmath=True, _nrt=False, forceinline=True)
 def _fill_frames(table: np.ndarray, first: int, frames: np.ndarray) -> tuple[np.float32, ...]:
     """Fill the frames of the batch that starts at column `first`; return the upright box beyond which all is cut."""
     x1, y1, x2, y2 = f32(1e9), f32(1e9), f32(-1e9), f32(-1e9)
@@ -65,9 +65,9 @@ def _fill_frames(table: np.ndarray, first: int, frames: np.ndarray) -> tuple[np.
     return x1, y1, x2, y2
 
 
-@kernel(fastmath=True, _nrt=False, forceinline=True)
+@compiled(fastmath=True, _nrt=False, forceinline=True)
 def _cut_outside(groups: np.ndarray, frames: np.ndarray, cut: np.ndarray, enclosed: np.ndarray) -> None:
-    """Mark the groups that reach outside each box, and charge for those in its central half."""
+    """Mark the groups that reach outside each box, and subtract those in its central half from its score."""
     for group in range(len(groups)):
         x, y, mass = groups[group, X], groups[group, Y], groups[group, MASS]
         dx, dy = groups[group, HALF_X], groups[group, HALF_Y]
@@ -80,7 +80,7 @@ def _cut_outside(groups: np.ndarray, frames: np.ndarray, cut: np.ndarray, enclos
             enclosed[lane] -= mass if max(u + u_out, v + v_out) < f32(0) else f32(0)
 
 
-@kernel(fastmath=True, _nrt=False, forceinline=True)
+@compiled(fastmath=True, _nrt=False, forceinline=True)
 def _add_uncut(
     groups: np.ndarray, parents: np.ndarray, affinities: np.ndarray, cut: np.ndarray, enclosed: np.ndarray
 ) -> None:
@@ -95,7 +95,7 @@ def _add_uncut(
             enclosed[lane] += mass * (f32(1) - own[lane])
 
 
-@kernel(fastmath=True, _nrt=False, forceinline=True)
+@compiled(fastmath=True, _nrt=False, forceinline=True)
 def _spread(target: np.ndarray, source: np.ndarray, affinity: np.float32) -> None:
     # Rows come as views because LLVM leaves a loop between two rows of one array scalar.
     for lane in range(_BATCH):

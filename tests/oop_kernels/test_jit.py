@@ -2,8 +2,8 @@ import os
 import subprocess
 import sys
 
-CALLER = "from oop_kernels.jit import kernel\nfrom .callee import value\n@kernel\ndef twice(): return 2 * value()\n"
-CALLEE = "from oop_kernels.jit import kernel\n@kernel\ndef value(): return len([0] * {})\n"
+CALLER = "from oop_kernels.jit import compiled\nfrom .callee import value\n@compiled\ndef twice(): return 2 * value()\n"
+CALLEE = "from oop_kernels.jit import compiled\n@compiled\ndef value(): return len([0] * {})\n"
 PROGRAM = "from sums.caller import twice; print(twice(), len(twice.stats.cache_misses))"
 
 
@@ -15,7 +15,7 @@ def start(folder, before="", **environment):
 
 
 def finish(process):
-    """The kernel's result, whether it was compiled, and what was logged."""
+    """The function's result, whether it was compiled, and what was logged."""
     printed, logged = process.communicate()
     assert process.returncode == 0, logged
     return *map(int, printed.split()), logged
@@ -57,7 +57,7 @@ def test_of_processes_that_start_together_one_compiles_and_one_says_so(tmp_path)
     assert (results, sum(compiled), "".join(logged).count("Compiling")) == ((2, 2, 2), 1, 1)
 
 
-def test_a_numba_without_our_private_names_gives_fresh_kernels(tmp_path):
+def test_a_numba_without_our_private_names_gives_fresh_code(tmp_path):
     changed = "import numba.core.compiler as compiler; del compiler.CompileResult._rebuild; "
     for value in (1, 4):
         write_package(tmp_path, value)

@@ -47,7 +47,7 @@ def test_odd_sizes_give_sound_boxes_and_blanks_give_none(preset, options, height
 
 
 @pytest.mark.parametrize(
-    "twin",
+    "form",
     [
         np.dstack([PHOTO, GREY]),
         PHOTO.astype(np.uint16) * 257,
@@ -60,13 +60,13 @@ def test_odd_sizes_give_sound_boxes_and_blanks_give_none(preset, options, height
         Image.fromarray(PHOTO),
     ],
 )
-def test_other_forms_of_a_photo_give_its_proposals(twin):
-    assert np.array_equal(propose(twin, "paper", 20).boxes, propose(PHOTO, "paper", 20).boxes)
+def test_other_forms_of_a_photo_give_its_proposals(form):
+    assert np.array_equal(propose(form, "paper", 20).boxes, propose(PHOTO, "paper", 20).boxes)
 
 
-@pytest.mark.parametrize("twin", [GREY, GREY[:, :, None], np.dstack([GREY, ~GREY]), Image.fromarray(GREY).convert("P")])
-def test_grey_forms_become_rgb(twin):
-    assert np.array_equal(as_rgb(twin), np.dstack([GREY] * 3))
+@pytest.mark.parametrize("form", [GREY, GREY[:, :, None], np.dstack([GREY, ~GREY]), Image.fromarray(GREY).convert("P")])
+def test_grey_forms_become_rgb(form):
+    assert np.array_equal(as_rgb(form), np.dstack([GREY] * 3))
 
 
 @pytest.mark.parametrize(

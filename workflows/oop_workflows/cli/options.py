@@ -21,37 +21,59 @@ InputsAgain = Annotated[
 ]
 RunOutput = Annotated[str, Argument(metavar="OUTPUT", help="The output folder of `oop run`.")]
 
-Preset = Annotated[str, Option("--preset", metavar="learned|paper", help="Which method proposes.")]
+Preset = Annotated[
+    str, Option("--preset", metavar="learned|paper", help="learned uses a small network; paper follows He and Lau.")
+]
 TopK = Annotated[
     int | None,
     Option("--top-k", metavar="N", help="Proposals for each image or tile; by default 1,000, and more when zoomed."),
 ]
 Zoom = Annotated[bool, Option("--zoom/--no-zoom", help="Look closer where objects are too small to be found.")]
-Upright = Annotated[bool, Option("--upright", help="Search with orientation ignored.")]
-Weights = Annotated[str | None, Option("--weights", metavar="FILE", help="Cue weights from `oop fit`.")]
+Upright = Annotated[bool, Option("--upright", help="Propose only upright boxes.")]
+Weights = Annotated[str | None, Option("--weights", metavar="FILE", help="The JSON file that `oop fit` wrote.")]
 Model = Annotated[
-    str | None, Option("--model", metavar="NAME|FILE", help="broad (the default), voc, or a file from `oop train`.")
+    str | None,
+    Option(
+        "--model",
+        metavar="NAME|FILE",
+        help="broad (the default; for any images), voc (has seen only VOC's boxes), or a file from `oop train`.",
+    ),
 ]
-Scale = Annotated[float | None, Option("--scale", metavar="F", help="Enlarge images first, for small objects.")]
-Tile = Annotated[int | None, Option("--tile", metavar="PX", help="Also search overlapping tiles of this side.")]
+Scale = Annotated[
+    float | None,
+    Option("--scale", metavar="F", help="Enlarge images F times, for small objects. Switches automatic zoom off."),
+]
+Tile = Annotated[
+    int | None,
+    Option("--tile", metavar="PX", help="Also search overlapping tiles PX pixels wide. Switches automatic zoom off."),
+]
 Bands = Annotated[
     str | None, Option(metavar="R,G,B", help="The bands to use as red, green and blue, counted from 1; or one band.")
 ]
 IgnoreExif = Annotated[
-    bool, Option("--ignore-exif", help="Take pixels as stored, for labels that disregard EXIF orientation.")
+    bool, Option("--ignore-exif", help="Do not turn images by their EXIF orientation; for labels that disregard it.")
 ]
 
 Executor = Annotated[
-    str, Option("--executor", metavar="auto|local|ray|dask", help="Where to work; auto is local unless on a cluster.")
+    str,
+    Option(
+        "--executor", metavar="auto|local|ray|dask", help="What runs the workers; auto is local unless on a cluster."
+    ),
 ]
-Workers = Annotated[int | None, Option("--workers", metavar="N", help="Worker processes; by default one a core.")]
+Workers = Annotated[
+    int | None, Option("--workers", metavar="N", help="Worker processes; by default one for each core.")
+]
 Address = Annotated[str | None, Option("--address", metavar="ADDRESS", help="A Ray or Dask cluster to join.")]
 StorageOptions = Annotated[
     list[str] | None,
-    Option("--storage-option", metavar="KEY=VALUE", help="An fsspec option, such as anon=true. Repeatable."),
+    Option(
+        "--storage-option",
+        metavar="KEY=VALUE",
+        help="A setting of S3 or other storage (fsspec), such as anon=true. Repeatable.",
+    ),
 ]
 
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 

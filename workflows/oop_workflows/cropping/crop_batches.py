@@ -44,7 +44,8 @@ Subjects = dict[str, Subject | None]
 
 @dataclass
 class ProposalBatch:
-    """
+    """One shard of a run, with the proposals to cut.
+
     Attributes:
         size: how many of the shard's images have a result.
         places: where those files are now that `--input` found.

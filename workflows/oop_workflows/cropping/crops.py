@@ -82,8 +82,13 @@ def crops(
         format: `jpg`, `png` or `webp`.
         tar: write a WebDataset tar for each shard instead of a file for each crop.
         overwrite: replace crops that were cut with other settings.
+        executor, workers, address, storage_options, progress: as for `run`.
+
+    Returns:
+        The counts of crops and images.
 
     Raises:
+        UsageError: for a wrong option, or a target that holds something else.
         OopError: after cutting the others, if some images cannot be read or have changed since the run.
     """
     best, framing = Best(top_k, min_score, nms, min_size, max_size), Framing(align, padding, size)
@@ -178,7 +183,7 @@ def _outdated(folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, l
 
 
 def _announce(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
-    """Every proposal of every image is seldom what is wanted."""
+    """Warn how many crops are coming, since every proposal of every image is seldom what is wanted."""
     records = [record for unit in units if (record := state.record(state.manifest.shards[unit.batch.number]))]
     if count := sum(record.proposals for record in records):
         bound = "" if is_exact and not any(unit.indexes for unit in units) else "up to "

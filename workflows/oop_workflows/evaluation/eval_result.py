@@ -30,10 +30,12 @@ class RunResult:
 
     @property
     def stats(self) -> RecallStats:
+        """Recall over all objects."""
         return self.tally.overall
 
     @property
     def precision(self) -> PrecisionStats:
+        """Precision and recall against the score, at IoU 0.5."""
         return self.tally.precision
 
     @property
@@ -52,6 +54,7 @@ class RunResult:
         return {name: groups[name] for name in _ordered(by, set(groups))}
 
     def to_dict(self) -> dict[str, Any]:
+        """This run's figures, ready for JSON."""
         best = self.operating_point
         return {
             "name": self.name,

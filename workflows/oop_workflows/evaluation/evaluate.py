@@ -59,6 +59,14 @@ def evaluate(
         boxes: `upright` or `oriented`; by default the labels' own geometry.
         report: Where to write a self-contained HTML report.
         top_k, min_score, nms, min_size, max_size: Measure only the proposals that pass these; see `read_proposals`.
+        executor, workers, address, storage_options, progress: As for `run`.
+
+    Returns:
+        The figures of each run. Print it for the tables.
+
+    Raises:
+        UsageError: For a wrong option, or if a run or the labels cannot be found.
+        OopError: If the labels are malformed, or cannot be paired with the images.
     """
     urls = [absolute(one) for one in ([output] if isinstance(output, str | os.PathLike) else output)]
     if not urls:

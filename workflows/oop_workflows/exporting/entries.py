@@ -119,7 +119,10 @@ def read_dataset(url: str, output: Output, **options: Any) -> Dataset:
 
 
 class Entries:
-    """Reads the run a shard at a time, on each pass. With a data set it holds exactly that data set's images."""
+    """An export's images: iterate for an `Entry` each. With a data set it holds exactly that data set's images.
+
+    Each pass reads the run again, a shard at a time.
+    """
 
     def __init__(
         self, output: Output, shards: list[Shard], best: Best, dataset: Dataset | None, ids: str | None

@@ -1,4 +1,4 @@
-"""The table of export formats."""
+"""The table of export formats. To add one, write its `to_NAME.py` and give it a row in `FORMATS`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,10 +24,11 @@ class Format:
     """How a format is written, and what its readers need.
 
     Attributes:
-        write: Writes the file of boxes; None for YOLO's file an image.
+        write: Writes the file of boxes; None for YOLO, which has a file for each image.
         start: A pattern for how that file begins, which tells an earlier export from labels named by mistake.
         key: What the reader knows an image by, which must then be unique.
         oriented: The kind of box by default; None for both.
+        needs_ids: Whether it needs the data set's own image ids, from `--gt` or `--ids`.
         file_name: The name of the file of boxes, if the target can be a folder.
         images: For a data set: the subfolder of its images, if the target is a folder.
         side_file: The name and the maker of a small file that goes beside the boxes.

@@ -16,9 +16,9 @@ _ROWS_AT_ONCE = 50_000
 
 
 def lines(*parts: Part) -> Iterator[bytes]:
-    """For each row of the arrays, all parts side by side; in non-empty blocks, as one scene may make gigabytes.
+    """Yield text that has, for each row, all the parts side by side. A string is the same in every row.
 
-    Numbers take the fewest digits that give them back.
+    It comes in non-empty blocks, as one scene may make gigabytes. Numbers take the fewest digits that lose nothing.
     """
     count = next(len(part) for part in parts if not isinstance(part, str))
     for start in range(0, count, _ROWS_AT_ONCE):

@@ -13,7 +13,7 @@ START = rb"(\xef\xbb\xbf)?image_id,(dataset_id,)?proposal_rank,score,"
 
 
 def write_csv(file: BinaryIO, entries: Entries, options: Options) -> None:
-    """An image with no proposals has one row, of its id alone."""
+    """Write a header and a row for each proposal. An image with no proposals has one row, of its id alone."""
     # Excel needs the mark to read UTF-8; other readers are spared it unless a name needs it.
     if not all(_names(entry).isascii() for entry in entries.without_proposals()):
         file.write(codecs.BOM_UTF8)

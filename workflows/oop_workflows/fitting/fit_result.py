@@ -81,6 +81,7 @@ class FitResult:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """What `oop fit --json` prints."""
         held_out = {name: figures(stats, self.budgets) for name, stats in self._recalls().items()}
         return {
             **json.loads(self.fit.to_bytes()),

@@ -18,7 +18,7 @@ from oop_kernels.views import ImageSource
 from oop_workflows.labelled.examples import Examples
 from oop_workflows.truth import GroundTruth, Objects
 
-# On a larger image, loading the kernels is too small a share of the time to matter.
+# On a larger image, loading compiled code is too small a share of the time to matter.
 _MOST_PIXELS_TO_WARM_UP = 25_000_000
 
 
@@ -45,7 +45,7 @@ class Passes:
 
         Args:
             label: Names the pass in the progress display.
-            warm_up: Measure each worker's first image twice, so that timings leave out the loading of kernels.
+            warm_up: Measure each worker's first image twice, so that timings leave out loading compiled code.
         """
         truth, total = examples.truth, Sums()
         labels = [truth.select(np.array([row])) for row in range(len(examples))]

@@ -33,6 +33,8 @@ class UnfinishedRunWarning(UserWarning):
 
 
 class MissingImageError(UsageError, KeyError):
+    """An image id that the run does not have."""
+
     __str__ = Exception.__str__
 
 
@@ -58,6 +60,10 @@ def read_proposals(
         min_size: drop oriented boxes whose short side has fewer pixels.
         max_size: drop oriented boxes whose long side has more pixels.
         storage_options: fsspec's options for the storage.
+
+    Raises:
+        UsageError: if `output` holds no run, or a limit is out of range.
+        KeyError: if `images` names an id that the run lacks.
 
     Warns:
         UnfinishedRunWarning: if images are still pending; the finished ones can be read.
@@ -99,10 +105,11 @@ class ProposalReader(Mapping[str, Proposals]):
         return f"<proposals of {len(self):,} images at {self._output.url}>"
 
     def items(self) -> ItemsView[str, Proposals]:
-        """Streams a shard at a time, which is much quicker than looking each image up."""
+        """Each image's id and proposals, read a shard at a time, which is much quicker than looking each up."""
         return _Items(self)
 
     def values(self) -> ValuesView[Proposals]:
+        """Each image's proposals, read a shard at a time."""
         return _Values(self)
 
     def tables(self) -> Iterator[pa.Table]:
@@ -120,7 +127,7 @@ class ProposalReader(Mapping[str, Proposals]):
             yield table
 
     def to_pandas(self) -> pd.DataFrame:
-        """All the chosen rows at once."""
+        """All the chosen proposals in one data frame, a row for each, with the run's own columns."""
         return pa.concat_tables([tables.PROPOSALS.empty_table(), *self.tables()]).to_pandas()
 
     @property

@@ -96,7 +96,28 @@ def run(
 ) -> Summary:
     """Write proposals for every image in `inputs` to `output`, doing only what is missing there.
 
-    The options are those of `oop run`.
+    Args:
+        inputs: folders, globs, images, list files, tars, zips or Parquet files, local or at any fsspec URL.
+        output: the folder for the Parquet tables. If it holds a run with the same settings, that run is resumed.
+        preset, top_k, upright, weights, model, scale, tile, zoom: how to search; see `oop_kernels.propose`.
+        ignore_exif: do not turn images by their EXIF orientation.
+        bands: the bands to use as red, green and blue, counted from 1, such as `(4, 3, 2)`; or one band.
+        include, exclude: globs that choose images by the end of their path.
+        column: the column of Parquet files that holds the images; by default it is recognised.
+        executor: `auto`, `local`, `ray`, `dask`, or `inline` for the calling process.
+        workers: the number of worker processes; by default one for each core.
+        address: a Ray or Dask cluster to join.
+        shard_size: the number of images in each new shard; by default up to 512.
+        overwrite: replace the run at `output`.
+        retry_failed: search the failed images again.
+        prune: drop the images that are gone from `inputs`, with their results.
+        max_failed: the share of images, from 0 to 1, that may fail without a `RunError`.
+        image_timeout: seconds after which an image fails; large and zoomed images get more.
+        storage_options: fsspec's options for the storage, such as `{"anon": True}`.
+        progress: show progress on standard error.
+
+    Returns:
+        The counts of the whole output, and what this call did.
 
     Raises:
         UsageError: for a wrong option, no images, or an output that holds something else.

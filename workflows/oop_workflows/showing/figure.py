@@ -63,7 +63,7 @@ def _heat(layer: np.ndarray, maps: Maps, view: View, size: tuple[int, int]) -> n
 
 
 def _draw_paths(canvas: Canvas, stages: Stages, maps: Maps, view: View) -> None:
-    """For a few good proposals that lie apart, a kernel that comes close to each from far off."""
+    """Draw the search's path to each of a few good proposals, choosing Gaussian kernels that start far from them."""
     goals = view.to_full_size(suppress(find_candidates(stages, view)[0], _PATHS, max_iou=0.1))
     if not len(goals):
         return

@@ -100,15 +100,20 @@ def show(
 
     Args:
         source: the output of `run`; or images, which are searched now with `preset` and the options after it.
-        target: a folder for a PNG an image, a `.html` gallery, or a `.png` for a single image.
+        target: a folder, which gets a PNG for each image; a `.html` gallery, or a `.png` for a single image.
         inputs: the run's inputs again, if they have moved, or are web URLs with a user part or query.
         images: the ids to draw; by default the first `limit`, or all if that is 0.
         top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
-        size: the longest side of a picture.
-        maps: for a single image, add the cue maps, the likelihood and some kernels' paths.
+        size: the longest side of a picture, in pixels.
+        maps: for a single image, add the cue maps, the likelihood and the paths of a few Gaussian kernels.
+        gt: labels to draw too; see `read_truth`, which also takes `gt_format`, `image_list` and `angle`.
         overwrite: replace files that `show` did not write.
 
+    Returns:
+        The files written.
+
     Raises:
+        UsageError: for a wrong option, an unknown image id, or a target that holds something else.
         OopError: if none of the images can be read.
     """
     best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)

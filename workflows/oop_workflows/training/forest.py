@@ -21,7 +21,7 @@ from PIL import Image
 from rich.progress import track
 from scipy.io import loadmat
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 from oop_kernels.paper.channels import MARGIN, NEUTRAL, PLANES, SHARP_PLANES, STRIDE, channels, to_cells
 from oop_kernels.paper.forest import LEVELS, MAX_LEAVES, MAX_TREES, PATCH, Forest, Tree, probe_offsets
 
@@ -157,7 +157,7 @@ def train(examples: list[Example], *, trees: int, samples: int, min_leaf: int, s
     return Forest(probes, grown)
 
 
-@kernel
+@compiled
 def _read_features(planes: np.ndarray, centres: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     values = np.empty((len(centres), len(offsets)), np.uint8)
     for row, centre in enumerate(centres):
@@ -168,7 +168,7 @@ def _read_features(planes: np.ndarray, centres: np.ndarray, offsets: np.ndarray)
     return values
 
 
-@kernel
+@compiled
 def _best_split(
     features: np.ndarray, rows: np.ndarray, classes: np.ndarray, columns: np.ndarray, min_leaf: int
 ) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from oop_kernels.jit import kernel
+from oop_kernels.jit import compiled
 
 
 class Kind(IntEnum):
@@ -87,7 +87,7 @@ def visible_part(outline: Outline, region: np.ndarray, least_area: float = 16) -
     return replace(outline, rings=shown, kind=Kind.PART if is_scrap else outline.kind)
 
 
-@kernel
+@compiled
 def clip_polygon(ring: np.ndarray, region: np.ndarray) -> np.ndarray:
     """Return the part of a polygon inside a convex, clockwise one (Sutherland and Hodgman)."""
     for side in range(len(region)):

@@ -10,6 +10,8 @@ _Choice = TypeVar("_Choice", bound=StrEnum)
 
 
 class Format(StrEnum):
+    """The label formats, by their names for `--gt-format`."""
+
     XML = "xml"
     VOC_MASKS = "voc-masks"
     COCO = "coco"
@@ -25,6 +27,8 @@ class Format(StrEnum):
 
 
 class Geometry(StrEnum):
+    """Whether boxes are upright or oriented."""
+
     UPRIGHT = "upright"
     ORIENTED = "oriented"
 

@@ -123,7 +123,7 @@ class GroundTruth:
         return [self.objects[start:stop] for start, stop in pairwise(self.offsets)]
 
     def to_table(self) -> pa.Table:
-        """A row for each object."""
+        """An Arrow table with a row for each object: image id, class, the oriented and upright box, and area."""
         objects = self.objects
         return pa.table(
             {

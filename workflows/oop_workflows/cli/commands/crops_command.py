@@ -18,10 +18,15 @@ def command(
     min_size: selection_options.MinSize = None,
     max_size: selection_options.MaxSize = None,
     align: Annotated[
-        str, Option(metavar="nearest|long", help="Turn to the nearest axis, or lay the long side level.")
+        str, Option(metavar="nearest|long", help="Turn each box to the nearest axis, or make its long side horizontal.")
     ] = "nearest",
-    padding: Annotated[float, Option(metavar="SHARE", help="Context at each side, as a share of the box.")] = 0.0,
-    size: Annotated[str | None, Option(metavar="PX|WxH", help="The long side, or the exact size.")] = None,
+    padding: Annotated[
+        float, Option(metavar="SHARE", help="A margin at each side, as a share of the box's size.")
+    ] = 0.0,
+    size: Annotated[
+        str | None,
+        Option(metavar="PX|WxH", help="A crop's long side, or its width and height; by default as in the image."),
+    ] = None,
     format: Annotated[str, Option(metavar="jpg|png|webp", help="How crops are encoded.")] = "jpg",
     tar: Annotated[bool, Option("--tar", help="Write WebDataset tars instead of a file for each crop.")] = False,
     gt_format: truth_options.GtFormat = None,

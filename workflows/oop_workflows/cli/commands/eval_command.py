@@ -14,7 +14,9 @@ def command(
     gt: truth_options.GroundTruthPath,
     boxes: truth_options.Boxes = None,
     as_json: options.Json = False,
-    report: Annotated[str | None, Option(metavar="FILE.html", help="Also write plots and the worst misses.")] = None,
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Also write a page with plots and the worst misses.")
+    ] = None,
     top_k: selection_options.TopK = None,
     min_score: selection_options.MinScore = None,
     nms: selection_options.Nms = None,

@@ -31,7 +31,7 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Adapt a preset to your labelled images.
+    """Adapt the search to your labelled images, without training a network.
 
     Prints recall and cost against the defaults. Unless the fit is better, the weights written equal the defaults.
     """

@@ -20,8 +20,12 @@ def command(
     zoom: options.Zoom = True,
     ignore_exif: options.IgnoreExif = False,
     bands: options.Bands = None,
-    include: Annotated[list[str] | None, Option(metavar="GLOB", help="Take only such images. Repeatable.")] = None,
-    exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out such images. Repeatable.")] = None,
+    include: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Take only images whose path matches. Repeatable.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Leave out images whose path matches. Repeatable.")
+    ] = None,
     column: Annotated[
         str | None,
         Option(metavar="NAME", help="The column of Parquet files that holds the images; usually recognised."),
@@ -30,16 +34,18 @@ def command(
     workers: options.Workers = None,
     address: options.Address = None,
     shard_size: Annotated[
-        int | None, Option(metavar="N", help="Images in each new shard; by default up to 512.")
+        int | None, Option(metavar="N", help="Images in each task and output file; by default up to 512.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Remove the run at OUTPUT and start again.")] = False,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed images again.")] = False,
     prune: Annotated[
         bool, Option("--prune", help="Drop the images that are gone from these inputs, with their results.")
     ] = False,
-    max_failed: Annotated[float, Option(metavar="SHARE", help="Exit 1 if a larger share of images fails.")] = 0.5,
+    max_failed: Annotated[
+        float, Option(metavar="SHARE", help="Exit with status 1 if more than this share (0 to 1) of the images fails.")
+    ] = 0.5,
     image_timeout: Annotated[
-        float, Option(metavar="SECONDS", help="Fail an image after this long; huge ones get more.")
+        float, Option(metavar="SECONDS", help="Give up on an image after this long; large and zoomed ones get more.")
     ] = 60,
     storage_option: options.StorageOptions = None,
     as_json: options.Json = False,

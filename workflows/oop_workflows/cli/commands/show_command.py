@@ -5,20 +5,23 @@ from typer import Argument, Option
 from oop_workflows.cli import options, selection_options, truth_options
 
 _TARGET_HELP = "A folder for PNGs, a .html gallery, or a .png for a single image."
-_MAPS_HELP = "For a single image, add the cue maps, the likelihood and some kernels' paths."
+_MAPS_HELP = "For a single image, also draw the steps of the search: its maps, and how some boxes were found."
 
 
 def command(
     source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`, or images to search now.")],
     target: Annotated[str, Option("--output", "-o", metavar="PATH", help=_TARGET_HELP)],
-    images: Annotated[list[str] | None, Option("--image", metavar="ID", help="Draw this image. Repeatable.")] = None,
+    images: Annotated[
+        list[str] | None,
+        Option("--image", metavar="ID", help="Draw the image with this id (its path below the input). Repeatable."),
+    ] = None,
     top_k: Annotated[int, Option(metavar="N", help="Proposals to draw on each image.")] = 10,
     min_score: selection_options.MinScore = None,
     nms: selection_options.Nms = None,
     min_size: selection_options.MinSize = None,
     max_size: selection_options.MaxSize = None,
     limit: Annotated[int, Option(metavar="N", help="Images to draw; 0 for all.")] = 100,
-    size: Annotated[int | None, Option(metavar="PX", help="The longest side of a picture.")] = None,
+    size: Annotated[int | None, Option(metavar="PX", help="The longest side of a picture, in pixels.")] = None,
     maps: Annotated[bool, Option(help=_MAPS_HELP)] = True,
     inputs: options.InputsAgain = None,
     gt: Annotated[str | None, Option(metavar="PATH", help=truth_options.GT_HELP)] = None,
@@ -27,7 +30,9 @@ def command(
     angle: truth_options.Angle = None,
     ignore_exif: options.IgnoreExif = False,
     bands: options.Bands = None,
-    preset: Annotated[str | None, Option(metavar="learned|paper", help="Which method searches images.")] = None,
+    preset: Annotated[
+        str | None, Option(metavar="learned|paper", help="The method, if OUTPUT is images to search now.")
+    ] = None,
     upright: options.Upright = False,
     scale: options.Scale = None,
     tile: options.Tile = None,

@@ -31,7 +31,9 @@ def command(
     scale: options.Scale = None,
     tile: options.Tile = None,
     holdout: Annotated[float, Option(metavar="SHARE", help=_HOLDOUT)] = 0.1,
-    holdout_list: Annotated[str | None, Option(metavar="FILE", help="Hold out the images listed instead.")] = None,
+    holdout_list: Annotated[
+        str | None, Option(metavar="FILE", help="A text file of the images to hold out, in place of --holdout.")
+    ] = None,
     checkpoints: Annotated[str, Option(metavar="FOLDER", help=_CHECKPOINTS)] = "oop-checkpoints",
     data_name: Annotated[str, Option(help="What the model says it was trained on.")] = "the user's own labels",
     gt_format: truth_options.GtFormat = None,
@@ -44,7 +46,7 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Train the learned preset on your labelled images (needs the train extra)."""
+    """Fine-tune the network on your labelled images. Needs PyTorch: install the `train` extra."""
     from oop_workflows.training.train import train
 
     result = train(

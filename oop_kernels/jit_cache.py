@@ -1,4 +1,4 @@
-"""Keeping compiled kernels on disk. Every private name of Numba that we use is here, and none is changed for others.
+"""A disk cache of compiled functions. It holds every private name of Numba that we use, and patches none.
 
 Numba's own cache raises on a read-only install, misses edits to a callee in another file, and keeps an index that two
 processes can corrupt. This one names each file after everything that its code depends on, so it needs no index.
@@ -36,12 +36,12 @@ _PACKAGE = Path(__file__).parent
 _VERSIONS = sys.version, numba.__version__, llvmlite.__version__, np.__version__
 _NAMED_TUPLES = (types.NamedTuple, types.NamedUniTuple)
 _IMPORT = re.compile(r"^from (oop_kernels|\.)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_LONGEST_WAIT = 30  # seconds, for another process that compiles the same kernel and may be suspended
+_LONGEST_WAIT = 30  # seconds, for another process that compiles the same function and may be suspended
 _SAME_START = 60  # seconds between two compilations that share one notice
 
 
 def cached_njit(function: Callable[..., Any], **options: Any) -> Any:
-    """`numba.njit`, with this cache. Of several processes that need a kernel, one compiles it and the others wait."""
+    """`numba.njit`, with this cache. Of several processes that need a function, one compiles it and the others wait."""
     dispatcher: Any = numba.njit(pipeline_class=_Compiler, **options)(function)
     # With NUMBA_DISABLE_JIT there is nothing to keep, and a closure's values are in no source file.
     if dispatcher is function or function.__closure__:
@@ -58,7 +58,7 @@ def cached_njit(function: Callable[..., Any], **options: Any) -> Any:
 
 class _Library(codegen.JITCodeLibrary):
     def _optimize_final_module(self) -> None:
-        """Make a kernel always call its own copy of each callee.
+        """Make a function always call its own copy of each callee.
 
         Numba leaves the copies weak, so a process that has just compiled the originals calls those, and one that loads
         the cache does not. The two are optimised apart, and under fastmath round differently.
@@ -85,9 +85,9 @@ class _Cache(caching.NullCache):
         self.locks = contextlib.ExitStack()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """The compiled kernel; or None, after which Numba compiles it while this process holds its lock."""
+        """The cached code; or None, after which Numba compiles it while this process holds its lock."""
         if not (file := self._file(sig, target_context.codegen())):
-            _say_once("No folder is writable, so every start compiles the kernels; set NUMBA_CACHE_DIR to keep them.")
+            _say_once("No folder is writable, so every start compiles the search; set NUMBA_CACHE_DIR to keep it.")
             return None
         if found := _load(file, target_context):
             return found
@@ -110,7 +110,7 @@ class _Cache(caching.NullCache):
             whole.replace(file)
 
     def _file(self, signature: Any, generator: Any) -> Path | None:
-        # A named tuple among the arguments may bring kernels of its own module with it.
+        # A named tuple among the arguments may bring functions of its own module with it.
         arguments, _ = sigutils.normalize_signature(signature)
         classes = [argument.instance_class for argument in arguments if isinstance(argument, _NAMED_TUPLES)]
         brought = [_source_digest(Path(inspect.getfile(named))) for named in classes]
@@ -122,7 +122,7 @@ class _Cache(caching.NullCache):
 def _load(file: Path, target_context: Any) -> Any:
     """Loads Numba's runtime but not its compiler, which with SciPy is a third of a worker's start.
 
-    So a kernel that hashes strings must import `numba.cpython.hashing` itself.
+    So a function that hashes strings must import `numba.cpython.hashing` itself.
     """
     try:
         payload = pickle.loads(file.read_bytes())
@@ -141,7 +141,7 @@ def _announce_compiling() -> None:
             is_news = not marker.exists() or time.time() - marker.stat().st_mtime > _SAME_START
             marker.touch()
     if is_news:
-        _say_once("Compiling kernels for this CPU: this happens once, and later starts are quick.")
+        _say_once("Compiling the search for this CPU: this happens once, and later starts are quick.")
 
 
 @functools.cache
@@ -190,7 +190,7 @@ def _imported_files(source: Path) -> list[Path]:
 
 @functools.cache
 def _source_digest(source: Path) -> str:
-    """A digest of a file and of every module that its kernels can reach."""
+    """A digest of a file and of every module that its compiled functions can reach."""
     reached = [source]
     for file in reached:
         reached += [found for found in dict.fromkeys(_imported_files(file)) if found not in reached]
