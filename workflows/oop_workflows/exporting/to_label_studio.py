@@ -58,8 +58,7 @@ def write_tasks(file: BinaryIO, entries: Entries, options: Options) -> None:
             "its image."
         )
     has_addresses = options.images_url or options.image_prefix is not None
-    items = (item for shard in entries.shards for item in entries.output.items(shard))
-    if not has_addresses and any(map(_cannot_be_shown, items)):
+    if not has_addresses and any(any(map(_cannot_be_shown, entries.output.items(shard))) for shard in entries.shards):
         _log.warning(
             "Label Studio cannot show TIFF, JPEG 2000 or HEIC files, images inside archives, or those whose URLs had a "
             "user part or query; export to a folder, which gets the images too."
