@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oop_dist.errors import OneFileError, RefusedError, StorageError
-from oop_dist.storage import Storage
+from oop_dist.storage import Storage, urls
 
 NAME = "raster.tif"  # what GDAL is told, so that no real name is ever parsed as an address or an option
 # GDAL opens overviews with any driver, and some drivers open further files and addresses. So it finds them under their
@@ -45,8 +45,12 @@ class RasterFile(NamedTuple):
 
     def sidecar(self, name: str) -> "RasterFile | None":
         """The file that `name` stands for, if that is a sidecar's name and it exists."""
-        world, auxiliary = sidecar_urls(self.url)
-        url = {WORLD_FILE: world, f"{NAME}.aux.xml": auxiliary, UNCHECKED_OVERVIEWS: f"{self.url}.ovr"}.get(name)
+        if urls.is_web(self.url) and "?" in urls.address(self.url):
+            return None  # A query selects or signs this file alone.
+        world, auxiliary = sidecar_urls(own := urls.bare(self.url))
+        url = {WORLD_FILE: world, f"{NAME}.aux.xml": auxiliary, UNCHECKED_OVERVIEWS: f"{own}.ovr"}.get(name)
+        if url and own != self.url:
+            url = urls.resolve(urls.name(url), self.url)  # with the raster's user part
         try:
             found = self.storage.impatient().stat(url) if url else None
         except RefusedError:  # S3 does not say that a key is missing to those who may not list it

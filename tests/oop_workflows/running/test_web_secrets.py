@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from oop_workflows import status
-from tests.kit import expected, found, png, shades, tar, zipped
+from tests.kit import encoded, expected, found, images, photo, png, shades, tar, zipped
 
 SECRET = "hunter2"
 
@@ -111,3 +111,12 @@ def test_tasks_that_label_studio_cannot_show_get_a_warning(search, oop, signed):
     for source in "a.zip", f"http://{signed.host}/a.png?any={SECRET}":
         search(source, "--overwrite")
         assert "export to a folder" in oop("export", "out", "-o", "tasks.json", "--format", "label-studio")[1]
+
+
+@pytest.mark.parametrize(("url", "side"), [("http://{}/a.tif?any=" + SECRET, None), (f"http://{SECRET}@{{}}/a.tif", 2)])
+def test_a_raster_is_searched_and_its_sidecars_share_its_user_part(search, signed, url, side):
+    files, check = {"/a.tif": encoded(photo(), "TIFF"), "/a.tfw": b"2 0 0 -2 500 900"}, signed.answer
+    signed.answer = lambda path, headers: 403 if check(path, headers) == 403 else files.get(urlsplit(path).path, 404)
+    assert search(url.format(signed.host))[0] == 0
+    [transform] = images("out")["transform"]
+    assert (transform if transform is None else transform[0]) == side
