@@ -1,7 +1,7 @@
 """The one rule for where commands write: never inside a run, and never over a file that we did not write.
 
-Most files are recognised as ours by their content. Pictures and folders of files get a hidden record, which also keeps
-listings from taking them for inputs.
+Most files are recognised as ours by their content. Pictures, folders of files, and exports that people correct by hand
+get a hidden record, which shows an edit and keeps listings from taking them for inputs.
 """
 
 import collections
@@ -25,6 +25,7 @@ from oop_kernels.errors import UsageError
 
 _FORBIDDEN = re.compile(r"[\x00-\x1f\\/]")
 _LONGEST_NAME = 230  # bytes, which leaves room for a suffix and for a temporary's prefix
+_EDITABLE = (".csv", ".geojson", ".json", ".xml")
 _WRITERS = 16
 _START_BYTES, _LARGEST_PARSED = 2**12, 2**26
 
@@ -53,16 +54,21 @@ def file_destination(
     require_outside_runs(storage, url := urls.absolute(target))
     if storage.is_folder(url):
         raise UsageError(f"{url} is a folder; name the {kind} file to write.")
-    if not overwrite and (file := storage.stat(url)) and file.size and not _is_earlier(storage, url, recognise):
-        advice = "" if overwrite is None else ", or use --overwrite"
-        raise UsageError(f"{url} exists and is not an earlier {kind}; choose another name{advice}.")
+    if overwrite or not (file := storage.stat(url)) or not file.size:
+        return url
+    advice = "choose another name" if overwrite is None else "choose another name, or use --overwrite"
+    recorded = Written.load(storage, own_files.file_record(url)).files.get(urls.name(url))
+    if not (_is_recognised(storage, url, recognise) if recognise else recorded):
+        raise UsageError(f"{url} exists and is not an earlier {kind}; {advice}.")
+    if recorded and recorded != (file.size, _crc(storage.open(url, file.size))):
+        raise UsageError(f"{url} has been edited or replaced, and is not an earlier {kind} any more; {advice}.")
     return url
 
 
 def write_file(storage: Storage, url: str, content: Content) -> None:
-    """Write a single file. One that a listing would take for an input is recorded as ours."""
+    """Write a single file. One that may be edited, or that a listing would take for an input, is recorded."""
     _write(storage, url, content, durable=True)
-    if file_kinds.is_image(url) or file_kinds.archive_format(url):
+    if file_kinds.is_image(url) or file_kinds.archive_format(url) or url.lower().endswith(_EDITABLE):
         Written(False, {urls.name(url): _signature(content)}).save(storage, own_files.file_record(url))
 
 
@@ -129,9 +135,13 @@ def _signature(content: Content) -> tuple[int, int]:
     """The size and CRC-32."""
     if isinstance(content, bytes):
         return len(content), zlib.crc32(content)
-    with content.open("rb") as file:
-        blocks = iter(lambda: file.read(2**20), b"")
-        return content.stat().st_size, functools.reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0)
+    return content.stat().st_size, _crc(content.open("rb"))
+
+
+def _crc(file: BinaryIO) -> int:
+    """Reads the file to its end, and closes it."""
+    with file:
+        return functools.reduce(lambda crc, block: zlib.crc32(block, crc), iter(lambda: file.read(2**20), b""), 0)
 
 
 def _write(storage: Storage, url: str, content: Content, durable: bool) -> None:
@@ -141,10 +151,7 @@ def _write(storage: Storage, url: str, content: Content, durable: bool) -> None:
         storage.publish(url, content)
 
 
-def _is_earlier(storage: Storage, url: str, recognise: bytes | Callable[[bytes], object] | None) -> bool:
-    if recognise is None:
-        recorded = Written.load(storage, own_files.file_record(url)).files.get(urls.name(url))
-        return recorded is not None and recorded == _signature(storage.read(url))
+def _is_recognised(storage: Storage, url: str, recognise: bytes | Callable[[bytes], object]) -> bool:
     if isinstance(recognise, bytes):
         return bool(re.match(recognise, storage.read(url, 0, _START_BYTES), re.DOTALL))
     try:

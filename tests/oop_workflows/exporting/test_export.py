@@ -191,6 +191,16 @@ def test_only_an_earlier_export_is_replaced_unasked(bars, tmp_path, format):
         export(bars.output, target, format, ids="stem", **options)
 
 
+@pytest.mark.parametrize(("format", "name"), [("csv", "a.csv"), ("cvat", "a.xml"), ("coco-dataset", "a.json")])
+def test_an_export_that_was_corrected_in_place_is_kept(bars, tmp_path, format, name):
+    export(bars.output, target := tmp_path / name, format, top_k=20)
+    start, _, end = target.read_bytes().rpartition(b"1")
+    target.write_bytes(corrected := start + b"2" + end)
+    with pytest.raises(OopError, match="has been edited"):
+        export(bars.output, target, format)
+    assert target.read_bytes() == corrected
+
+
 def test_names_marked_as_text_are_read_back_as_they_were(tmp_path):
     names = ["=A1", "000005", "TRUE", "'a", "''=b", "3/4", "o'clock.jpg"]
     (tmp_path / "t.csv").write_text("image_id,x1,y1,x2,y2\n" + "".join(f"{_cell(name)},0,0,9,9\n" for name in names))
