@@ -31,7 +31,10 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Measure recall and precision against labels, and find the best score threshold."""
+    """Measure recall and precision against labels.
+
+    Also finds the --min-score with the best F1.
+    """
     from oop_workflows.evaluation.evaluate import evaluate
 
     evaluation = evaluate(

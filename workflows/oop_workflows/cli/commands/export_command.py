@@ -38,7 +38,7 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Write a run's proposals for an annotation tool, a detector or a map."""
+    """Write proposals for an annotation tool, a detector or a map."""
     from oop_workflows.exporting.export import export
 
     exported = export(

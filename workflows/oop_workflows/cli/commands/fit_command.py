@@ -31,7 +31,7 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Adapt the search to your labelled images, without training a network.
+    """Adapt the search to your labelled images, without PyTorch.
 
     Prints recall and cost against the defaults. Unless the fit is better, the weights written equal the defaults.
     """
