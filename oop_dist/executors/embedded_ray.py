@@ -10,6 +10,7 @@ import ipaddress
 import logging
 import os
 import secrets
+import shutil
 import signal
 import sys
 import threading
@@ -25,6 +26,7 @@ from oop_dist.executors.worker_settings import ONE_THREAD
 from oop_kernels.errors import OopError
 
 _SWITCHES = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED")
+_LEAST_FREE_BYTES = 2**22
 _UV_SWITCH = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
@@ -73,6 +75,10 @@ def loopback_only() -> Iterator[Any]:
 @contextlib.contextmanager
 def running(workers: int) -> Iterator[None]:
     """An embedded Ray with this many CPUs, for the length of the block."""
+    # Ray would wait half a minute for a file that it could not write, and not say why.
+    folder = os.getenv("RAY_TMPDIR") or os.getenv("TMPDIR") or "/tmp"
+    if os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+        raise OopError(f"Ray cannot start, because {folder} is full; make room, or set TMPDIR to another folder.")
     others = set(psutil.Process().children(recursive=True))
     with contextlib.ExitStack() as started:
         started.callback(_forget_token)
