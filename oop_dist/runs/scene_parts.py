@@ -62,7 +62,8 @@ def finished_scene(output: Output, scene: Scene) -> tuple[Found, float] | None:
         return None
     if "error" in note:
         raise ImageError(*note["error"])
-    return Found(*note["size"], unpack(arrays)[0], Facts(*note["facts"]), note["views"]), note["seconds"]
+    width, height = note["size"]
+    return Found(width, height, unpack(arrays)[0], Facts(*note["facts"]), note["views"]), note["seconds"]
 
 
 def _parse(file: bytes) -> tuple[Any, Arrays]:
