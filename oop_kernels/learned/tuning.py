@@ -1,6 +1,6 @@
 """How many boxes each stage takes, and how they are scored. A model file holds the values that suit it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -22,7 +22,7 @@ class Tuning:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Tuning":
-        return cls(**fields | {"discounts": tuple(map(tuple, fields["discounts"]))})
+        return replace(cls(**fields), discounts=tuple(map(tuple, fields["discounts"])))
 
 
 # Files of format 1 record no tuning, as all had this one.
