@@ -47,7 +47,8 @@ class Output:
 
     @classmethod
     def open_if_present(cls, url: str, storage: Storage) -> Output | None:
-        if (content := storage.read_if_present(Layout(url).record)) is None:
+        # A web URL with a user part or query names one file.
+        if url != urls.bare(url) or (content := storage.read_if_present(Layout(url).record)) is None:
             return None
         try:
             record = json.loads(content)

@@ -120,3 +120,9 @@ def test_a_raster_is_searched_and_its_sidecars_share_its_user_part(search, signe
     assert search(url.format(signed.host))[0] == 0
     [transform] = images("out")["transform"]
     assert (transform if transform is None else transform[0]) == side
+
+
+def test_a_signed_image_is_not_taken_for_a_run(search, oop, signed):
+    Path("gt.csv").write_text("image,x1,y1,x2,y2\na.png,1,1,5,5")
+    url = f"http://{signed.host}/a.png?any={SECRET}"
+    assert "Wrote 1 crops" in oop("crops", url, "-o", "crops", "--gt", "gt.csv", "--executor", "inline")[1]
