@@ -81,7 +81,8 @@ def test_repeating_does_only_what_is_missing_or_changed(bars, tmp_path, tar):
     shutil.copyfile(photos / "blank.png", photos / "a.png")
     shutil.copyfile(photos / "b.v2.png", photos / "new.png")
     bars.search(photos, output)
-    assert cut("crops").images == 3
+    again = cut("crops")
+    assert (again.images, again.images_done_before) == (2, 5)
     cut("fresh")
     assert contents(tmp_path / "crops") == contents(tmp_path / "fresh")
 

@@ -136,7 +136,7 @@ def crops(
         if state and not gt and top_k is None:
             _announce(state, units, job, is_exact=best == Best())
         cut = _cut(pool, job, units, is_run=bool(output))
-    images = sum(unit.batch.size for unit in units)
+    images = sum(unit.batch.size for unit in units) - cut.kept
     return Cropped(folder.url, cut.crops, images, sum(batch.size for batch in batches) - images, sorted(cut.unreadable))
 
 
@@ -201,6 +201,7 @@ def _cut(pool: Workers, job: Job, units: list[Unit], *, is_run: bool) -> Cut:
         list(pool.map(trim_batch, [unit for unit in units if unit.indexes], job, label="Comparing"))
         for _, cut in pool.map(cut_batch, trimmed, job, label="Cropping", size=lambda unit: unit.batch.size):
             total.crops += cut.crops
+            total.kept += cut.kept
             total.unreadable += cut.unreadable
             total.problems |= cut.problems
     except IncompleteError as error:

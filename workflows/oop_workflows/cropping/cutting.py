@@ -45,6 +45,7 @@ class Unit(NamedTuple):
 @dataclass
 class Cut:
     crops: int = 0
+    kept: int = 0  # images whose earlier crops still stand
     unreadable: list[str] = field(default_factory=list)  # images that the run knows are gone, or that do not decode
     problems: dict[str, str] = field(default_factory=dict)  # why each other image could not be read
 
@@ -84,6 +85,7 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
                 cut.unreadable.append(image_id)
         elif image_id in earlier.keys:
             index.keys[image_id] = earlier.keys[image_id]
+            cut.kept += subjects[image_id] is not None
             yield from kept.crops(image_id) if kept else ((row, None) for row in earlier.rows.get(image_id, ()))
         elif subject and isinstance(picture, ImageError):
             index.keys[image_id] = subject.key
