@@ -55,6 +55,30 @@ class ByShade:
         return Proposals([[4, 3, 4, 2, 0.5]] * 3, [[0, 0, *size]] * 3, [shade] * 3)
 
 
+def crash_on_size(monkeypatch, size, log):
+    """Make `map_images` kill the worker process that opens an image of this size. `log` gets a line each time."""
+
+    def processor(storage, build, **options):
+        from oop_dist.sources import processing
+
+        def build_crashing():
+            open_image = processing.open_image
+
+            def open_or_crash(*arguments, **keywords):
+                if (image := open_image(*arguments, **keywords)).size == size:
+                    with open(log, "a") as file:
+                        file.write("crash\n")
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return image
+
+            processing.open_image = open_or_crash
+            return build()
+
+        return processing.ImageProcessor(storage, build_crashing, **options)
+
+    monkeypatch.setattr("oop_dist.sources.processing.ImageProcessor", processor)
+
+
 def encoded(image, format, **options):
     buffer = io.BytesIO()
     image.save(buffer, format, **options)

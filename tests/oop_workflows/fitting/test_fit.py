@@ -20,8 +20,10 @@ from oop_workflows.fitting.fit import fit
 from oop_workflows.fitting.learning import Learner
 from oop_workflows.fitting.passes import add_to
 from oop_workflows.fitting.regression import Regions, cue_sums, solve_weights
+from oop_workflows.labelled.coverage import Counted
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.outlines import Polygons, Runs
+from tests import kit
 
 UNTIMED = {"cost": None}
 
@@ -179,6 +181,15 @@ def small_bars(folder, size, images=3, seed=0):
         cv2.imwrite(str(folder / f"photos/{image}.png"), rgb)
     (folder / "truth.csv").write_text("\n".join(rows))
     return folder / "photos", folder / "truth.csv", rgb
+
+
+def test_an_image_that_crashes_its_worker_is_reported_and_tried_in_one_pass_only(tmp_path, monkeypatch):
+    photos, truth, rgb = small_bars(tmp_path, (160, 80), images=4)
+    cv2.imwrite(str(photos / "1.png"), rgb[:, :159])
+    kit.crash_on_size(monkeypatch, (159, 80), log := tmp_path / "crashes")
+    result = fit(photos, truth, preset="paper", scale=1, holdout=0.25, trust_labels=True, executor="local", workers=1)
+    assert "1.png" not in result.held_out and result.coverage.failed == Counted.of(["1.png"])
+    assert len(log.read_text().split()) == 3  # the worker, and two children
 
 
 def test_a_fit_under_zoom_learns_from_the_closer_views_and_is_calibrated(tmp_path, monkeypatch):

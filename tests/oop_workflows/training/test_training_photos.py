@@ -18,6 +18,7 @@ from oop_workflows.training.set_loading import load_set
 from oop_workflows.training.training_photos import LARGEST_SIDE, Cutter
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Runs
+from tests import kit
 
 
 def scene(size, centres, side):
@@ -153,3 +154,12 @@ def test_a_scene_too_large_to_decode_is_cut_through_windows(tmp_path):
     for photo in close:
         x, y, _ = photo.counted[0].astype(int)
         assert photo.rgb()[y, x].min() > 200
+
+
+def test_an_image_that_crashes_its_worker_is_left_out_of_a_set(tmp_path, monkeypatch):
+    for name, width in {"a.png": 96, "bad.png": 95, "c.png": 96}.items():
+        kit.photo(width).save(tmp_path / name)
+    kit.crash_on_size(monkeypatch, (95, 64), tmp_path / "crashes")
+    loaded = load_set(ImageSet("photos", [tmp_path]), Storage(), None)
+    with Workers(Execution("local", 1)) as workers:
+        assert (len(list(loaded.photos(workers, scale=None, tile=None))), loaded.failed) == (2, ["bad.png"])

@@ -48,15 +48,19 @@ class Passes:
             warm_up: Measure each worker's first image twice, so that timings leave out loading compiled code.
         """
         truth, total = examples.truth, Sums()
-        labels = [truth.select(np.array([row])) for row in range(len(examples))]
+        # An image that hangs would otherwise cost its time limit in every pass.
+        rows = [row for row, item in enumerate(examples.items) if item.image_id not in self.failed]
+        items, labels = [examples.items[row] for row in rows], [truth.select(np.array([row])) for row in rows]
         build = partial(_Measuring, measure, settings, warm_up)
-        results = map_images(self._workers, self._storage, examples.items, labels, build, label=label, **self._decoding)
+        results = map_images(self._workers, self._storage, items, labels, build, label=label, **self._decoding)
         proposer = cache(partial(Proposer, settings))
-        for row, (item, sums) in enumerate(zip(examples.items, results, strict=True)):
-            if isinstance(sums, ImageError):
+        for row, item in enumerate(examples.items):
+            sums = None if item.image_id in self.failed else next(results)
+            if sums is None or isinstance(sums, ImageError):
                 self.failed.add(item.image_id)
                 sums = measure(proposer(), LabelledImage(None, truth.objects_of(row, (0, 0))))
             add_to(total, sums)
+        next(results, None)  # lets the job end
         return total
 
 
