@@ -1,11 +1,14 @@
 """The ways to reach a Ray cluster that is already running: as a node, as a client, and through its job server."""
 
+import contextlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
 
 from oop_dist.executors.embedded_ray import loopback_only
 from oop_workflows import run
@@ -17,30 +20,36 @@ pytestmark = pytest.mark.cluster
 OOP = [sys.executable, "-m", "oop_workflows.cli"]
 
 
-@pytest.fixture(scope="module")
-def head(tmp_path_factory):
-    """The ports of a one-node cluster with Ray's client server and job server."""
-    from ray._private.node import Node
-    from ray.cluster_utils import Cluster
+@contextlib.contextmanager
+def one_node(**options):
+    cluster = Cluster()
+    try:
+        yield cluster.add_node(num_cpus=2, num_gpus=0, resources={"TPU": 0}, **options)
+    finally:
+        cluster.shutdown()
 
-    start_api_server, home = Node.start_api_server, tmp_path_factory.mktemp("home")
-    # Without this file, which `ray up` leaves on a head, the job server asks metadata addresses which cloud it is on.
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    ports = {"ray_client_server_port": free_port(), "dashboard_port": free_port()}
+
+@pytest.fixture
+def head():
+    """A node with Ray's client server, and that server's port."""
+    with loopback_only():
+        os.environ["RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S"] = "300"  # for a busy machine
+        with one_node(include_dashboard=False, ray_client_server_port=(port := free_port())) as node:
+            yield node, port
+
+
+@pytest.fixture
+def job_server(tmp_path):
+    """The address of Ray's real job server, which is kept from both of its calls to the outside."""
+    start_api_server, address = Node.start_api_server, f"http://127.0.0.1:{(port := free_port())}"
+    # Without this file, which `ray up` leaves on a head, it asks metadata addresses which cloud it is on.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     with loopback_only():
         Node.start_api_server = start_api_server
-        os.environ.update(
-            HOME=str(home),
-            # It reports to Ray's makers that its reports are switched off. This sends that report to itself.
-            RAY_USAGE_STATS_REPORT_URL=f"http://127.0.0.1:{ports['dashboard_port']}/",
-            RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S="300",  # for a busy machine
-        )
-        cluster = Cluster()
-        try:
-            node = cluster.add_node(num_cpus=2, num_gpus=0, resources={"TPU": 0}, include_dashboard=True, **ports)
-            yield ports | {"address": cluster.address, "socket": Path(node.raylet_socket_name)}
-        finally:
-            cluster.shutdown()
+        # It tells Ray's makers that its reports are switched off. Here it tells itself.
+        os.environ.update(HOME=str(tmp_path), RAY_USAGE_STATS_REPORT_URL=address)
+        with one_node(include_dashboard=True, dashboard_port=port):
+            yield address
 
 
 @pytest.fixture
@@ -60,21 +69,19 @@ def call(*words):
 
 
 def test_a_client_address(head, command, tmp_path):
-    assert_same_as_inline(call(*command, f"--address=ray://127.0.0.1:{head['ray_client_server_port']}"), tmp_path)
+    assert_same_as_inline(call(*command, f"--address=ray://127.0.0.1:{head[1]}"), tmp_path)
 
 
-def test_the_job_server(head, command, tmp_path):
+def test_the_job_server(job_server, command, tmp_path):
     submit = [Path(sys.executable).with_name("ray"), "job", "submit"]
-    done = call(*submit, f"--address=http://127.0.0.1:{head['dashboard_port']}", "--", *command)
+    done = call(*submit, f"--address={job_server}", "--", *command)
     assert_same_as_inline(done, tmp_path)
 
 
 def test_a_machine_that_is_no_node_is_told_what_to_do(head, command):
     """What such a machine lacks is a node's socket file."""
-    hidden = head["socket"].rename(head["socket"].with_name("hidden"))
-    try:
-        done = call(*command, f"--address={head['address']}")
-    finally:
-        hidden.rename(head["socket"])
+    node, _ = head
+    Path(node.raylet_socket_name).unlink()
+    done = call(*command, f"--address={node.address}")
     (line,) = done.stderr.splitlines()
     assert done.returncode == 2 and "ray job submit" in line and "ray://127.0.0.1:10001" in line
