@@ -26,7 +26,7 @@ _CONFIG = {
     # By default this changes the driver's own environment, and makes workers return memory after every image.
     "distributed.nanny.pre-spawn-environ": {},
 }
-_SET_BY_NANNIES = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
+_SET_BY_NANNIES = ("PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
 
 
 @contextlib.contextmanager
