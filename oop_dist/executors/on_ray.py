@@ -98,7 +98,7 @@ def _joined(address: str) -> Iterator[None]:
 def _require_node_here(address: str) -> None:
     """A driver talks to a node through a socket file. On a machine without one, Ray aborts the process from C++."""
     try:
-        from ray._raylet import GcsClient
+        from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
         nodes = GcsClient(address=address).get_all_node_info(timeout=10).values()
         sockets = [node.raylet_socket_name for node in nodes if node.state == node.ALIVE]
