@@ -29,7 +29,7 @@ _USUAL_VIEW_PIXELS = 250_000
 # Tiles may cost this much work for any image, or the second figure for each of its megapixels.
 _MOST_WORK, _MOST_WORK_A_MEGAPIXEL = 20_000, 40
 _BYTES_A_WORKING_PIXEL = 200
-_KEPT_A_VIEW, _KEPT_A_SCENE_VIEW = 500, 250
+_KEPT_A_VIEW, _KEPT_A_VIEW_IF_HUGE = 500, 250
 
 
 class ViewResult(NamedTuple):
@@ -198,8 +198,8 @@ class Proposer:
     def _prepare_to_merge(self, plan: ViewPlan, view: View, hints: zooming.Hints, candidates: Proposals) -> ViewResult:
         counts = zooming.count_objects(view, hints, likely_objects(candidates))
         rescored = rescore_for_view(candidates, plan)
-        # A scene has thousands of views, so each passes on only what may reach the list.
-        most = _KEPT_A_SCENE_VIEW if zooming.is_scene(view.size) else _KEPT_A_VIEW
+        # A huge image has thousands of views, so each passes on only what may reach the list.
+        most = _KEPT_A_VIEW_IF_HUGE if zooming.is_huge(view.size) else _KEPT_A_VIEW
         kept = most if plan.level else len(rescored)
         taken, _ = diversify(rescored.boxes, rescored.scores, kept, self.stages.discounts)
         return ViewResult(plan, view.to_full_size(rescored[taken]), counts)

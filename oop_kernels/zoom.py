@@ -20,15 +20,15 @@ from oop_kernels.views import MIN_WORKING_SIDE, Size, View, ViewPlan
 _CELL, _MARGIN = 448, 32
 # Enlarging further shows nothing more.
 _MAX_ZOOM = 2.0
-# The most views for an image: so many for each megapixel, but enough for four whole levels of any image. A scene may
-# have every view of every level, as its content would if it came as small images.
-_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS, _VIEWS_A_SCENE_MEGAPIXEL = 8, 96, 27
+# The most views for an image: so many for each megapixel, but enough for four whole levels of any image. A huge one
+# may have every view of every level, as its content would if it came as small images.
+_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS, _VIEWS_A_MEGAPIXEL_IF_HUGE = 8, 96, 27
 # A level that would pass that bound zooms less, rather than leave cells out: the counts are lowest in the densest rows.
 _STEPS = (2, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4, 1.3, 1.2)
 # Below this zoom a car covers a pixel or two, so a view cannot tell where to look, only whether to.
 _COARSE_ZOOM = 0.15
-# An image with a longer side is a scene: it is no photo, and nothing small shows in the view of all of it.
-_SCENE_SIDE = 14_000
+# An image with a longer side is huge: nothing small shows in the view of all of it, so its content cannot decide.
+_HUGE_SIDE = 14_000
 
 # Objects cover less than this share of hardly any everyday photo. Thermal, radar and microscope images and scans are
 # monochrome, as few photos are, so for those a larger share is still suspect.
@@ -45,7 +45,8 @@ _ENOUGH_IN_CELL = 0.07
 _SMALL_SIDES = (20, 32)
 _DENSITY_BLOCK = 8  # cells of the density map that are reported as one point
 
-# Without a density map, texture decides: aerial images mostly have more fine contrast than this, and photos less.
+# Without a density map, texture decides. A view with more fine contrast than the first figure (most aerial images, few
+# photos) and a zoom below the second is assumed to hold the third figure's number of too-small objects.
 _CROWD_CONTRAST, _SHRUNKEN_ZOOM, _ASSUMED_CROWD = 0.4, 0.65, 16
 
 
@@ -61,16 +62,21 @@ class Hints(NamedTuple):
     density: np.ndarray | None
 
 
-def is_scene(size: Size) -> bool:
-    return max(size) > _SCENE_SIDE
+def is_huge(size: Size) -> bool:
+    """Whether the image is zoomed whatever it shows. Whether it is a scene, read in windows, is a separate matter."""
+    return max(size) > _HUGE_SIDE
 
 
 def is_worth_zooming(view: View, hints: Hints) -> bool:
-    """Whether the view of the whole image asks for a closer look."""
+    """Whether an image is zoomed at all, judged from the view of all of it.
+
+    It is if it has enough too-small objects, is huge, or has few objects for its area; but not if the next level
+    would pass `_MAX_ZOOM`, or the image is very narrow.
+    """
     zoom = min(view.zoom)
     crowded = _density(view, hints).sum() >= max(_ENOUGH_IN_IMAGE * zoom**2, 1)
     has_room = 2 * zoom <= _MAX_ZOOM and min(view.size) >= MIN_WORKING_SIDE
-    return has_room and (crowded or is_scene(view.size) or _is_sparse(view, hints))
+    return has_room and (crowded or is_huge(view.size) or _is_sparse(view, hints))
 
 
 def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
@@ -98,7 +104,7 @@ def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
 
 def most_views(size: Size) -> int:
     """The bound on the views of a zoomed image."""
-    rate = _VIEWS_A_SCENE_MEGAPIXEL if is_scene(size) else _VIEWS_A_MEGAPIXEL
+    rate = _VIEWS_A_MEGAPIXEL_IF_HUGE if is_huge(size) else _VIEWS_A_MEGAPIXEL
     return max(_LEAST_VIEWS, int(rate * math.prod(size) / 1e6))
 
 
@@ -110,7 +116,7 @@ def plan_closer_views(size: Size, last: ViewPlan, counts: Sequence[np.ndarray], 
         counts: `count_objects` of those of that level's views that ask for a closer look.
         searched: the number of views so far.
     """
-    blind = is_scene(size) and last.zoom < _COARSE_ZOOM
+    blind = is_huge(size) and last.zoom < _COARSE_ZOOM
     if 2 * last.zoom > _MAX_ZOOM or not (counts or blind):
         return []
     x, y, small, large = np.concatenate([np.empty((0, 4), np.float32), *counts]).T
@@ -144,6 +150,7 @@ def _fine_contrast(rgb: np.ndarray) -> float:
 
 
 def _is_sparse(view: View, hints: Hints) -> bool:
+    """Whether objects cover unusually little of the view. Between the two limits, only a monochrome view counts."""
     if not _SPARSE_COVERAGE <= hints.coverage < _SPARSE_MONOCHROME_COVERAGE:
         return hints.coverage < _SPARSE_COVERAGE
     return bool(np.ptp(view.rgb[::8, ::8], axis=2).mean() < 2)

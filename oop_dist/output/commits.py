@@ -108,7 +108,7 @@ class State:
 
     @property
     def done(self) -> int:
-        """Images with a result, the failed ones too."""
+        """Images with a result, the failed ones too, unlike `Status.done`."""
         return sum(record.rows for record in self.records)
 
     @property

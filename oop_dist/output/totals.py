@@ -1,4 +1,7 @@
-"""Every count of a run's images, from storage alone."""
+"""The counts that `oop run` and `oop status` report, from the manifest and the shards' commit records.
+
+Each shard's own counts are made in `runs/publishing.py`, and summed by `State` in `commits.py`.
+"""
 
 import time
 from collections import Counter
@@ -25,6 +28,8 @@ class Status:
         planning: archives are still to be indexed, so `total` will grow.
         done: images with the status `ok`.
         zoomed: those of them in which automatic zoom looked closer.
+        failed: images with the status `failed`.
+        failed_by_cause: their numbers, by the part of `error` before its first colon.
         pending_by_cause: the pending images for which more is known than that their turn has not come.
         blocked: why each image that storage would not deliver is pending, by id; at most 1,000 of them.
         vanished: images that were absent when their input was last listed. Their results are kept.
@@ -146,10 +151,14 @@ class FailedShare(NamedTuple):
 
 
 def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]]) -> tuple[FailedShare, FailedShare]:
-    """The failures among the present images that a command named, and among those of the newest batch.
+    """The two shares that `--max-failed` limits: among all images in the command's inputs, and among the newest.
+
+    The newest are those of the latest batch, the shards that were added to the plan together. Images that are gone,
+    or were dropped by `--include` or `--exclude`, count in neither.
 
     Args:
-        unnamed: for each shard that holds any of the command's images, the ids of its other images that are not gone.
+        unnamed: by number, each shard that holds any of the command's images, with the ids of those images in it
+            that are outside the command's inputs and not gone.
     """
     failed, images = Counter[int](), Counter[int]()
     for number, others in unnamed.items():

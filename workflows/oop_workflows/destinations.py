@@ -25,6 +25,7 @@ from oop_kernels.errors import UsageError
 
 _FORBIDDEN = re.compile(r"[\x00-\x1f\\/]")
 _LONGEST_NAME = 230  # bytes, which leaves room for a suffix and for a temporary's prefix
+# Files that people correct by hand. `write_file` records their checksums, so that an edited one is not overwritten.
 _EDITABLE = (".csv", ".geojson", ".json", ".xml")
 _WRITERS = 16
 _START_BYTES, _LARGEST_PARSED = 2**12, 2**26

@@ -1,4 +1,4 @@
-"""Whatever `oop export` writes, other than a pickle, reads back as the same boxes."""
+"""Each export in `TARGETS` reads back as the same boxes. GeoJSON is in test_map_polygons.py; pickles are not read."""
 
 import pytest
 from shapely import Polygon

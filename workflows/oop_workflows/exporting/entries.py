@@ -149,7 +149,7 @@ class Entries:
         yield from self._absent
 
     def without_proposals(self) -> Iterator[Entry]:
-        """The entries with no boxes, which needs only the small `_images` table."""
+        """Every entry, with its `proposals` left empty. This is quick, as it reads only the small `_images` table."""
         yield from map(self._entry, filter(self._includes, self._rows()))
         yield from self._absent
 

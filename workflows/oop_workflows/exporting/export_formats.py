@@ -1,4 +1,4 @@
-"""The table of export formats. To add one, write its `to_NAME.py` and give it a row in `FORMATS`."""
+"""The table of export formats. The steps to add one are under "Common changes" in docs/architecture.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,9 +25,10 @@ class Format:
 
     Attributes:
         write: Writes the file of boxes; None for YOLO, which has a file for each image.
-        start: A pattern for how that file begins, which tells an earlier export from labels named by mistake.
-        key: What the reader knows an image by, which must then be unique.
-        oriented: The kind of box by default; None for both.
+        start: A regular expression for that file's first bytes, also when it has no boxes. An existing file that does
+            not match is someone else's, and is replaced only with `--overwrite`.
+        key: Gives an image's name in the format. The export is refused if two images get the same.
+        oriented: The boxes written without `--boxes`: True for oriented, False for upright, None for both.
         needs_ids: Whether it needs the data set's own image ids, from `--gt` or `--ids`.
         file_name: The name of the file of boxes, if the target can be a folder.
         images: For a data set: the subfolder of its images, if the target is a folder.
