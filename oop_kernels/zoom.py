@@ -36,9 +36,9 @@ _SPARSE_COVERAGE, _SPARSE_MONOCHROME_COVERAGE = 0.04, 0.25
 # Too-small objects that make a whole image worth a closer look, when seen at full size. The more it was shrunk, the
 # more the count understates them, so the figure falls with the view's area, down to one.
 _ENOUGH_IN_IMAGE = 10.0
-# A further level needs this many small objects, and this many for each that is already large enough. Enlarging adds no
-# detail, so it needs more.
-_ENOUGH_IN_LEVEL, _SHARE_IN_LEVEL, _SHARE_TO_ENLARGE = 2.0, 0.2, 0.5
+# A further level needs this count of small objects, which one lone ship reaches, and this many for each that is already
+# large enough. Enlarging adds no detail, so it needs more.
+_ENOUGH_IN_LEVEL, _SHARE_IN_LEVEL, _SHARE_TO_ENLARGE = 0.25, 0.2, 0.5
 # It then takes every cell with this count, which is low since objects in dense rows are undercounted a hundredfold.
 _ENOUGH_IN_CELL = 0.07
 # A found object counts as small below the first mean side in working pixels, and as large enough above the second.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import skimage.data
 
-from oop_kernels import Proposer, Settings, UsageError, propose, zoom
+from oop_kernels import Proposer, Settings, UsageError, geometry, propose, zoom
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.views import ArraySource, ViewPlan
 from oop_kernels.weights import Fit
@@ -71,6 +71,13 @@ def test_only_the_crowded_corner_gets_the_closest_look():
     closest = [one.plan.region for one in results if one.plan.level == results[-1].plan.level]
     assert sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in closest) < 0.4 * 3200 * 2400
     assert recall(boxes, proposer.merge(results)[:200], iou=0.7) > 0.95
+
+
+def test_a_lone_small_object_in_a_large_image_is_followed_down():
+    sea, ship = np.full((2400, 3000, 3), (40, 70, 90), np.uint8), [1000, 2000, 40, 16, 0.9]
+    cv2.fillConvexPoly(sea, geometry.corners(ship)[0].round().astype(np.int32), (230, 220, 210))
+    found, views = searched(sea)
+    assert views < 12 and found.scores[0] > 0.5 and iou_matrix(ship, found.boxes[:1]) > 0.8
 
 
 def plans_of_every_level(size, counts):
