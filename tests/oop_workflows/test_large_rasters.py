@@ -60,6 +60,20 @@ def test_crops_of_labels_take_the_bands_that_are_named(scene, tmp_path):
     assert np.array_equal(Image.open(tmp_path / first), PATCH[200:240, 200:320])
 
 
+CRASH_ON_WINDOWS = """
+import os
+from oop_dist.decoding import ScenePicture
+ScenePicture.window = lambda *_: os._exit(1)
+"""
+
+
+def test_crops_survive_a_scene_whose_windows_crash(scene, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(CRASH_ON_WINDOWS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    result = oop_workflows.crops(scene.run, tmp_path / "crops", top_k=2, executor="local", workers=1)
+    assert list(result.unreadable) == [scene.path.name]
+
+
 def test_a_scenes_picture_can_be_sent_to_another_process(scene):
     picture = decode(RasterFile(Storage(), str(scene.path), scene.path.stat().st_size), lambda *_: (52, 52))
     window = pickle.loads(pickle.dumps(picture)).window(LEFT, TOP, 99, 99, (99, 99))

@@ -15,8 +15,10 @@ import numpy as np
 
 from oop_dist.decoding import Picture, ScenePicture
 from oop_dist.errors import ImageError, NotFoundError, OneFileError
+from oop_dist.executors.isolation import Isolated
+from oop_dist.executors.watchdog import exit_after
 from oop_dist.output import tables
-from oop_dist.sources.processing import ImageProcessor
+from oop_dist.sources.processing import PIXELS_PER_TIMEOUT, TIMEOUT, ImageProcessor
 from oop_kernels import geometry
 from oop_kernels.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
@@ -140,8 +142,10 @@ class _Decoding:
 
 def _encoded_crops(job: Job, subject: Subject, picture: Picture) -> Iterator[_Crop]:
     image_id, (boxes, numbers, scores, classes) = subject.item.image_id, subject.boxes(picture.size)
-    cropper: Callable[[np.ndarray], np.ndarray] = functools.partial(_crop_of_scene, picture, job.framing)
-    if not isinstance(picture, ScenePicture):
+    cropper: Callable[[np.ndarray], np.ndarray]
+    if isinstance(picture, ScenePicture):
+        cropper = Isolated(lambda: functools.partial(_crop_of_scene, picture, job.framing))
+    else:
         cropper = Cropper(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2BGR), job.framing, picture.size)
     for at, (frame, box) in enumerate(zip(job.framing.frames(boxes), boxes.tolist(), strict=True)):
         row = {"image_id": image_id, "class": classes[at], "number": numbers[at], "score": scores[at]}
@@ -159,7 +163,8 @@ def _crop_of_scene(picture: Picture, framing: Framing, frame: np.ndarray) -> np.
     start = np.clip((np.floor(corners.min(axis=0)) - 2) * reduction, 0, np.subtract(picture.size, 1)).astype(int)
     end = np.clip((np.ceil(corners.max(axis=0)) + 2) * reduction, start + 1, picture.size).astype(int)
     (x, y), (width, height) = start.tolist(), (end - start).tolist()
-    rgb = picture.window(x, y, width, height, (math.ceil(width / reduction), math.ceil(height / reduction)))
+    with exit_after(TIMEOUT * max(1, width * height / PIXELS_PER_TIMEOUT)):
+        rgb = picture.window(x, y, width, height, (math.ceil(width / reduction), math.ceil(height / reduction)))
     return Cropper(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), framing, (width, height))(frame - (x, y, 0, 0, 0))
 
 
