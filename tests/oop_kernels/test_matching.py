@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.integrate import trapezoid
 from shapely import Polygon
 
 from oop_kernels import geometry
@@ -59,7 +60,7 @@ def test_statistics_add_up_and_ar_is_twice_the_area_under_recall():
     assert (parts.objects, parts.hits.tolist()) == (300, whole.hits.tolist())
     assert parts.ar(1000) == pytest.approx(whole.ar(1000))
     curve = [whole.recall(1000, iou) for iou in THRESHOLDS]
-    assert whole.ar(1000) == pytest.approx(2 * np.trapezoid(curve, THRESHOLDS), abs=0.005)
+    assert whole.ar(1000) == pytest.approx(2 * trapezoid(curve, THRESHOLDS), abs=0.005)
 
 
 @pytest.mark.parametrize("columns", [4, 5])

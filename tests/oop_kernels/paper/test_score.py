@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 import skimage.data
-from scipy.sparse import coo_array, csgraph
+from scipy.sparse import coo_matrix, csgraph
 
 from oop_kernels import geometry
 from oop_kernels.paper import score
@@ -36,7 +36,7 @@ def plain_score(contours, box):
     outside = np.clip(beyond.max(axis=1), 0, 1)
     children = np.arange(len(mass))
     parents = contours.parents + np.repeat(contours.starts[:-1], np.diff(contours.starts))
-    links = coo_array(
+    links = coo_matrix(
         (1e-9 - np.log(contours.affinities.astype(float).clip(1e-9, 1)), (children, parents)), (len(mass),) * 2
     )
     cut = (np.exp(-csgraph.dijkstra(links, directed=False)) * outside).max(axis=1)
