@@ -10,7 +10,7 @@ from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout
 from oop_kernels.learned.features import box_features
 from oop_kernels.learned.locality import embedding_field
-from oop_kernels.learned.model import ModelFile
+from oop_kernels.learned.model import ModelFile, in_float32
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposer import Proposer
 from oop_kernels.search import Schedule, search
@@ -41,12 +41,17 @@ def fine_tune(folder, name, **options):
     return train(folder / "images", folder / "labels", folder / f"{name}.npz", **options)
 
 
+def exact_stages(model):
+    """In float32, like PyTorch."""
+    return Proposer(Settings(model=in_float32(model))).stages
+
+
 def test_the_differentiable_functions_agree_with_the_compiled_ones():
     import torch
 
     from oop_workflows.training import differentiable, onnx_export
 
-    stages, rgb = Proposer(Settings()).stages, skimage.data.coffee()[:320, :448].copy()
+    stages, rgb = exact_stages(Settings().model_bytes()), skimage.data.coffee()[:320, :448].copy()
     maps = stages.maps(rgb)
     seeds = stages.seeds(maps)[:200]
     climbed = search(
@@ -118,7 +123,7 @@ def test_fine_tuning_keeps_the_density_however_hard_and_often(dataset):
     stars = skimage.data.hubble_deep_field()[:448, :448].copy()
     once = fine_tune(dataset, "once", steps=2, learning_rate=0.003)
     twice = fine_tune(dataset, "twice", steps=2, learning_rate=0.003, model=once.output)
-    maps = [Proposer(Settings(model=model)).stages.maps(stars) for model in ("broad", Path(twice.output).read_bytes())]
+    maps = [exact_stages(model).maps(stars) for model in (Settings().model_bytes(), Path(twice.output).read_bytes())]
     assert twice.density == "kept" and maps[0].density.sum() > 1
     np.testing.assert_allclose(maps[1].density, maps[0].density, rtol=1e-3, atol=1e-7)
     assert np.abs(maps[1].fine - maps[0].fine).mean() > 0.01
