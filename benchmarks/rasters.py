@@ -98,7 +98,7 @@ class Run(NamedTuple):
 
 def _run(path: Path, output: Path, workers: int) -> Run:
     """Through the command. It is started by a small process, since a child inherits its parent's peak of memory."""
-    propose(np.eye(64))  # compiles the kernels
+    propose(np.eye(64))  # compiles the search
     launcher = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
     launcher += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     command = ["-m", "oop_workflows.cli", "run", path, "-o", output, "--executor", "local", "--workers", str(workers)]

@@ -2,7 +2,7 @@
 
     python -m benchmarks.scale PHOTOS [--only files archives ray s3] [--images 100000 1000000] [--members 20000000]
 
-PHOTOS is a folder of JPEGs, which are linked as often as needed. `files` and `archives` swap in a trivial kernel.
+PHOTOS is a folder of JPEGs, which are linked as often as needed. `files` and `archives` swap in a trivial search.
 """
 
 import argparse
@@ -110,7 +110,7 @@ def files(options: argparse.Namespace, scratch: Path) -> None:
                 [f"{count:,}", step, f"{images:,}", f"{seconds:.2f}", f"{seconds / count * 1e6:.1f}", round(memory)]
             )
     header = ["Dataset", "Step", "Images in it", "Seconds", "µs an image of the dataset", "Driver's peak, MB"]
-    print_table("Plain files, trivial kernel, local executor", header, rows)
+    print_table("Plain files, trivial search, local executor", header, rows)
 
 
 def archives(options: argparse.Namespace, scratch: Path) -> None:

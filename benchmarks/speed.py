@@ -22,6 +22,7 @@ from PIL import Image, ImageOps
 from benchmarks import peers
 from oop_dist.executors.worker_settings import configure_worker
 from oop_kernels import Proposer, Settings
+from oop_kernels.learned.model import in_float32
 from oop_kernels.pipeline import Profile
 from oop_kernels.settings import PRESETS
 from oop_kernels.views import ArraySource
@@ -108,7 +109,10 @@ def main() -> None:
     if not photos:
         parser.error(f"{options.photos} holds no .jpg files")
 
-    methods: dict[str, peers.Peer] = {f"`{preset}`": TimedPreset(Settings(preset)) for preset in options.presets}
+    models = {"learned": in_float32(Settings().model_bytes())} if options.avx2 else {}
+    methods: dict[str, peers.Peer] = {
+        f"`{preset}`": TimedPreset(Settings(preset, model=models.get(preset))) for preset in options.presets
+    }
     if options.against:
         methods["The other version's default"] = peers.OtherVersion(options.against)
     for method in methods.values():

@@ -27,7 +27,8 @@ class Graph:
         except RuntimeError:
             raise UsageError(DAMAGED_MODEL) from None
         self.output_names = {name for output in self._model.outputs for name in output.names}
-        reduced = bfloat16 and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
+        reduced = bfloat16 and core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
         self._options = {
             "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
             "INFERENCE_NUM_THREADS": 1,
