@@ -29,7 +29,7 @@ _USUAL_VIEW_PIXELS = 250_000
 # Tiles may cost this much work for any image, or the second figure for each of its megapixels.
 _MOST_WORK, _MOST_WORK_A_MEGAPIXEL = 20_000, 40
 _BYTES_A_WORKING_PIXEL = 200
-_KEPT_A_VIEW, _KEPT_A_VIEW_IF_HUGE = 500, 250
+_KEPT_A_VIEW = 500
 
 
 class ViewResult(NamedTuple):
@@ -199,9 +199,9 @@ class Proposer:
         counts = zooming.count_objects(view, hints, likely_objects(candidates))
         rescored = rescore_for_view(candidates, plan)
         # A huge image has thousands of views, so each passes on only what may reach the list.
-        most = _KEPT_A_VIEW_IF_HUGE if zooming.is_huge(view.size) else _KEPT_A_VIEW
-        kept = most if plan.level else len(rescored)
-        taken, _ = diversify(rescored.boxes, rescored.scores, kept, self.stages.discounts)
+        kept = _KEPT_A_VIEW if plan.level else len(rescored)
+        least = self.stages.least_score if plan.level and zooming.is_huge(view.size) else 0
+        taken, _ = diversify(rescored.boxes, rescored.scores, kept, self.stages.discounts, least)
         return ViewResult(plan, view.to_full_size(rescored[taken]), counts)
 
     def _whole_zoom(self, size: Size) -> float:

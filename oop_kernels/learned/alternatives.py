@@ -9,6 +9,7 @@ from oop_kernels.proposals import Proposals
 _DISTINCT = ((0.3, 1), (0.5, 0.4), (0.7, 0))
 # A zoomed image has more objects than one view does, but lines cost the square of their number.
 _CANDIDATES_A_VIEW, _MOST_VIEWS = 2000, 6
+_POOL = 20_000  # the best objects are sought among this many of a scene's candidates
 # Factors for a box's length and width. Labels differ most in how much margin they leave, above all across text.
 _MARGINS = np.array([(1, 0.8), (1.12, 1.15)], np.float32)
 # Only boxes with this raw score join a line, and a line scores this share of its second best member.
@@ -18,8 +19,11 @@ _LEAST_JOINED, _LINE_SHARE = 0.35, 0.7
 def with_alternatives(candidates: Proposals, count: int) -> Proposals:
     """The candidates; lines that join the `count` best of them end to end; and both with other margins."""
     count *= min(1 + len(candidates) // _CANDIDATES_A_VIEW, _MOST_VIEWS)
-    taken, scores = diversify(candidates.boxes, candidates.scores, count, _DISTINCT)
-    best = Proposals(candidates.boxes[taken], candidates.upright[taken], scores)
+    pool = candidates
+    if len(pool) > _POOL:
+        pool = pool[np.sort(np.argpartition(-pool.scores, _POOL)[:_POOL])]
+    taken, scores = diversify(pool.boxes, pool.scores, count, _DISTINCT)
+    best = Proposals(pool.boxes[taken], pool.upright[taken], scores)
     lines = _lines(best[scores > _LEAST_JOINED])
     return Proposals.concatenate([candidates, lines, _with_other_margins(Proposals.concatenate([best, lines]))])
 
