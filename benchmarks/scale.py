@@ -162,6 +162,8 @@ def bare_rate(folder: Path, preset: str) -> float:
 
     configure_worker()
     proposer, seconds, paths = warm_proposer(Settings(preset)), 0.0, sorted(folder.iterdir())[::10]
+    for path in paths:  # The network is compiled for each shape of photo on first use.
+        proposer(*decode(path.read_bytes(), proposer.working_size)[:2])
     for path in paths:
         picture, began = decode(path.read_bytes(), proposer.working_size), time.perf_counter()
         proposer(*picture[:2])
@@ -192,7 +194,7 @@ def ray(options: argparse.Namespace, scratch: Path) -> None:
     # Two cores share caches and memory, so this is the most that any executor could reach.
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pair:
         both = sum(pair.map(bare_rate, [folder] * 2, [options.preset] * 2))
-    rows.append(["two bare kernels at once", f"{both:.1f}", f"{both / (2 * bare):.0%}", ""])
+    rows.append(["two bare searches at once", f"{both:.1f}", f"{both / (2 * bare):.0%}", ""])
     for executor in ("ray", "local", "dask"):
         ready, memory = scratch / f"ready-{executor}", list[int]()
 
@@ -207,9 +209,9 @@ def ray(options: argparse.Namespace, scratch: Path) -> None:
             rate = steady_rate(str(folder), str(scratch / executor), options.preset, execution, ready, Storage())
         quarters = " / ".join(str(max(part, default=0) // MEGABYTE) for part in np.array_split(memory, 4))
         rows.append([executor, f"{rate:.1f}", f"{rate / (2 * bare):.0%}", quarters])
-    header = ["Executor", "Images/s", "Of twice the bare kernel", "Worker's memory in each quarter, MB"]
+    header = ["Executor", "Images/s", "Of twice the bare search", "Worker's memory in each quarter, MB"]
     title = (
-        f"Two workers on {options.ray_photos:,} photos, `{options.preset}`; the bare kernel does {bare:.1f} images/s"
+        f"Two workers on {options.ray_photos:,} photos, `{options.preset}`; the bare search does {bare:.1f} images/s"
     )
     print_table(title, header, rows)
 

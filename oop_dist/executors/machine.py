@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-_MEMORY_PER_WORKER = 768 * 2**20  # with the network compiled for every common shape
+_MEMORY_PER_WORKER = 2**30  # with the network compiled for every common shape
 
 
 def memory() -> int:
