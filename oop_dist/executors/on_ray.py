@@ -16,6 +16,8 @@ from oop_dist.executors import embedded_ray, machine, ray_is_up, task
 from oop_dist.storage import urls
 from oop_kernels.errors import OopError, UsageError
 
+_ATTEMPTS_TO_JOIN = 4
+
 
 class RayExecutor:
     def __init__(self, workers: int | None, address: str | None) -> None:
@@ -86,13 +88,24 @@ def _joined(address: str) -> Iterator[None]:
             if address != "auto" and "://" not in address:
                 _require_node_here(address)
             try:
-                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+                _init(ray, address)
             except Exception as error:
                 first, *rest = (str(error).strip() or repr(error)).splitlines()
                 reason = f"{first} {rest[-1].strip()}" if rest and first.endswith(":") else first  # a quoted traceback
                 raise OopError(f"Cannot join the Ray cluster at {address}: {reason}") from None
             joined.callback(ray.shutdown)
         yield
+
+
+def _init(ray: Any, address: str) -> None:
+    """A head starts a server for each ray:// client, and a few in a hundred die as they fork (Ray issue 63202)."""
+    for attempts_left in reversed(range(_ATTEMPTS_TO_JOIN)):
+        try:
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+            return
+        except ConnectionAbortedError:
+            if not attempts_left:
+                raise
 
 
 def _require_node_here(address: str) -> None:

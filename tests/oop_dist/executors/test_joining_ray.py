@@ -18,6 +18,12 @@ from tests.conftest import free_port
 pytestmark = pytest.mark.cluster
 
 OOP = [sys.executable, "-m", "oop_workflows.cli"]
+DIE_ONCE = """
+import os, sys
+if "--mode=specific-server" in sys.orig_argv and not os.path.exists(marker := __file__ + ".died"):
+    open(marker, "w").close()
+    os._exit(1)
+"""
 
 
 @contextlib.contextmanager
@@ -30,10 +36,11 @@ def one_node(**options):
 
 
 @pytest.fixture
-def head():
-    """A node with Ray's client server, and that server's port."""
+def head(tmp_path):
+    """A node with Ray's client server, and that server's port. The first client's own server dies as it starts."""
+    (tmp_path / "sitecustomize.py").write_text(DIE_ONCE)
     with loopback_only():
-        os.environ["RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S"] = "300"  # for a busy machine
+        os.environ.update(PYTHONPATH=str(tmp_path), RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S="20")
         with one_node(include_dashboard=False, ray_client_server_port=(port := free_port())) as node:
             yield node, port
 
@@ -68,8 +75,9 @@ def call(*words):
     return subprocess.run(words, capture_output=True, text=True, timeout=600)
 
 
-def test_a_client_address(head, command, tmp_path):
+def test_a_client_address_though_the_first_attempt_fails(head, command, tmp_path):
     assert_same_as_inline(call(*command, f"--address=ray://127.0.0.1:{head[1]}"), tmp_path)
+    assert (tmp_path / "sitecustomize.py.died").exists()
 
 
 def test_the_job_server(job_server, command, tmp_path):
