@@ -63,8 +63,8 @@ class Candidates(NamedTuple):
 
 def search(field: Field, seeds: np.ndarray, schedule: Schedule) -> Candidates:
     """Let each of the (N, 5) `seeds` climb `field`. A kernel with no weight under it stops, and is not kept."""
-    keep = np.isin(np.arange(schedule.rounds + 1), schedule.keep)
-    room = len(seeds) * (int(keep.sum()) + 1)
+    keep = np.array([done in schedule.keep for done in range(schedule.rounds + 1)])
+    room = len(seeds) * (len(schedule.keep) + 1)
     found = Candidates(
         np.empty((room, 5), np.float32), np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.float32)
     )

@@ -5,35 +5,35 @@ from numpy import float32 as f32
 
 from oop_kernels.jit import compiled
 from oop_kernels.learned import layout
-from oop_kernels.learned.lanes import dot, lane, load, store
+from oop_kernels.learned.lanes import aligned_empty, dots, load, store
 from oop_kernels.learned.layout import CONTEXT_STRIDE, FINE_STRIDE, INTERIOR, LANES, TEXTURE_SIZES, TEXTURE_STRIDES
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.sampling import affinity, locate, read
 from oop_kernels.overlap import box_table
 from oop_kernels.search import REORDER
 
-
-def box_features(maps: LearnedMaps, frames: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """(N, FEATURES) for (N, 5) boxes and their seeds' (N, 16) queries."""
-    features = np.empty((len(frames), layout.FEATURES), np.float32)
-    points = layout.MASK_POINTS.shape[1]
-    room = np.empty(points, np.int32), np.empty(points, np.float32), np.empty(points, np.float32)
-    patterns = layout.TEXTURE_POINTS, layout.MASK_POINTS
-    table = box_table(frames, np.float32)
-    _sample(maps.fine, maps.textures, maps.context, table, np.ascontiguousarray(queries), *patterns, room, features)
-    return features
+_TEXTURE, _MASK = layout.TEXTURE_POINTS.shape[1], layout.MASK_POINTS.shape[1]
+# Filled up to whole vectors, as the few points of a remainder would cost more than all the others.
+_TEXTURE_POINTS = np.pad(layout.TEXTURE_POINTS, ((0, 0), (0, -_TEXTURE % LANES)))
 
 
-@compiled(fastmath=REORDER, _nrt=False)
+def fill_features(features: np.ndarray, maps: LearnedMaps, frames: np.ndarray, queries: np.ndarray) -> None:
+    """Fill (N, FEATURES), of float32 or bfloat16, for (N, 5) boxes and their seeds' (N, 16) queries."""
+    room = aligned_empty((_MASK,), np.int32), *aligned_empty((2, _MASK)), aligned_empty((_MASK, LANES))
+    table, queries = box_table(frames, np.float32), np.ascontiguousarray(queries)
+    _sample(maps.fine, maps.textures, maps.context, table, queries, _TEXTURE_POINTS, layout.MASK_POINTS, room, features)
+
+
+@compiled(fastmath=REORDER, _nrt=False, forceinline=True)
 def _locate_pattern(
     cells: np.ndarray, stride: int, table: np.ndarray, box: int, pattern: np.ndarray, room: tuple[np.ndarray, ...]
 ) -> None:
     cx, cy, half_w, half_h = table[0, box], table[1, box], table[2, box], table[3, box]
     cos, sin = table[4, box], table[5, box]
-    offsets, across, down = room
+    places, across, down, _ = room
     for i in range(pattern.shape[1]):
         u, v = pattern[0, i] * half_w, pattern[1, i] * half_h
-        offsets[i], across[i], down[i] = locate(cells, stride, cx + u * cos - v * sin, cy + u * sin + v * cos)
+        places[i], across[i], down[i] = locate(cells, stride, cx + u * cos - v * sin, cy + u * sin + v * cos)
 
 
 @compiled(fastmath=REORDER, _nrt=False)
@@ -48,26 +48,31 @@ def _sample(
     room: tuple[np.ndarray, ...],
     features: np.ndarray,
 ) -> None:
-    offsets, across, down = room
-    n_texture, n_mask = texture_points.shape[1], mask_points.shape[1]
+    places, across, down, samples = room
     for box in range(len(features)):
         row = features[box]
         size = np.sqrt(f32(4) * table[2, box] * table[3, box])
         level = int(size >= TEXTURE_SIZES[0]) + int(size >= TEXTURE_SIZES[1])
         texture = textures[level]
         _locate_pattern(texture, TEXTURE_STRIDES[level], table, box, texture_points, room)
-        for i in range(n_texture):
-            store(row, i * LANES, read(texture, offsets[i], across[i], down[i]))
+        for i in range(_TEXTURE):
+            store(row, i * LANES, read(texture, places[i], across[i], down[i]))
 
-        membership, interior = row[n_texture * LANES :], row[n_texture * LANES + n_mask :]
         query = load(queries, box * LANES)
         _locate_pattern(fine, FINE_STRIDE, table, box, mask_points, room)
-        for i in range(n_mask):
-            cell = read(fine, offsets[i], across[i], down[i])
-            membership[i], interior[i] = dot(cell, query), lane(cell, INTERIOR)
-        for i in range(n_mask):
+        for i in range(_MASK):
+            store(samples, i * LANES, read(fine, places[i], across[i], down[i]))
+        membership, interior = across, down  # They are free again.
+        for i in range(0, _MASK, LANES):
+            store(membership, i, dots(samples, i * LANES, query))
+        for i in range(len(membership)):
             membership[i] = f32(2) * affinity(membership[i]) - f32(1)
+        for i in range(_MASK):
+            interior[i] = samples[i, INTERIOR]
+        for i in range(0, _MASK, LANES):
+            store(row, _TEXTURE * LANES + i, load(membership, i))
+            store(row, _TEXTURE * LANES + _MASK + i, load(interior, i))
 
-        offset, x, y = locate(context, CONTEXT_STRIDE, table[0, box], table[1, box])
+        place, x, y = locate(context, CONTEXT_STRIDE, table[0, box], table[1, box])
         for channel in range(0, context.shape[2], LANES):
-            store(interior, n_mask + channel, read(context, offset + channel, x, y))
+            store(row, _TEXTURE * LANES + 2 * _MASK + channel, read(context, place, x, y, channel))

@@ -4,17 +4,21 @@ Numba unrolls a loop of sixteen turns into scalar code before it would vectorise
 mean, and becomes one AVX-512 register, two AVX2 or four NEON.
 """
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 from numba.extending import models, register_model
+from numpy.typing import DTypeLike
 
 from oop_kernels.learned.layout import LANES
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _LANE = ir.IntType(32)
+_WORDS = ir.VectorType(_LANE, LANES)
+_CACHE_LINE = 64
 # Callers leave out the first parameter, which Numba's annotations do not say.
 intrinsic: Any = extending.intrinsic
 
@@ -35,12 +39,19 @@ _lanes = _LanesType()
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+    vector = ir.VectorType(context.get_data_type(array_type.dtype), LANES)
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+
+
+def _to_bfloat16(builder: Any, lanes: Any) -> Any:
+    """The upper half of each number, rounded to the nearest."""
+    rounded = builder.add(builder.bitcast(lanes, _WORDS), _WORDS([0x8000] * LANES))
+    return builder.trunc(builder.lshr(rounded, _WORDS([16] * LANES)), ir.VectorType(ir.IntType(16), LANES))
 
 
 def _spread(builder: Any, number: Any) -> Any:
     first = builder.insert_element(_VECTOR(ir.Undefined), number, _LANE(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_LANE, LANES)([0] * LANES))
+    return builder.shuffle_vector(first, first, _WORDS([0] * LANES))
 
 
 @intrinsic
@@ -55,8 +66,11 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """The reverse of `load`. An array of uint16 gets bfloat16."""
+
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
+        value = _to_bfloat16(builder, arguments[2]) if array.dtype == types.uint16 else arguments[2]
+        builder.store(value, _address(context, builder, array, *arguments[:2]), align=2)
 
     return types.void(array, types.intp, _lanes), build
 
@@ -74,18 +88,33 @@ def blend(_: Any, first: Any, second: Any, share: Any) -> Any:
 
 
 @intrinsic
-def dot(_: Any, first: Any, second: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        signature = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _VECTOR])
-        total = cgutils.get_or_insert_function(builder.module, signature, f"llvm.vector.reduce.fadd.v{LANES}f32")
-        return builder.call(total, [ir.FloatType()(-0.0), builder.fmul(*arguments)], fastmath=["reassoc"])
+def dots(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """The dot products of `lanes` with sixteen rows of sixteen numbers, from a flat offset.
 
-    return types.float32(_lanes, _lanes), build
+    Adding up all rows together takes a third of the instructions that adding up each would.
+    """
+
+    def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        first = _address(context, builder, array, *arguments[:2])
+        sums = [
+            builder.fmul(builder.load(builder.gep(first, [_LANE(row)]), align=4), arguments[2]) for row in range(LANES)
+        ]
+        evens, odds = (_WORDS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
+        while len(sums) > 1:
+            pairs = zip(sums[::2], sums[1::2], strict=True)
+            sums = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in (evens, odds))) for pair in pairs]
+        return sums[0]
+
+    return _lanes(array, types.intp, _lanes), build
 
 
-@intrinsic
-def lane(_: Any, lanes: Any, index: Any) -> Any:
-    def build(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        return builder.extract_element(*arguments)
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+    """An array that starts on a cache line. In others, every `load` and `store` touches two lines."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
 
-    return types.float32(_lanes, types.intp), build
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    np.copyto(copy := aligned_empty(array.shape, array.dtype), array)
+    return copy

@@ -48,6 +48,8 @@ TEXTURE_POINTS = _square(6, 1.15)
 MASK_POINTS = _square(8, 1.4)
 # Texture at each point; affinity, then interior, at each point; context.
 FEATURES = TEXTURE_POINTS.shape[1] * LANES + 2 * MASK_POINTS.shape[1] + 2 * LANES
+# The ranker's inputs that have a row for each box, and their widths.
+RANKER_INPUTS = {"features": FEATURES, "frames": 5, "seeds": LOGITS.stop, "again": 1}
 
 # The ranker's last layer gives two logits, five corrections to the box, and the object's reach in each direction.
 HIDDEN, DIRECTIONS = 128, 16

@@ -9,7 +9,8 @@ from scipy.special import expit
 from oop_kernels import geometry
 from oop_kernels.learned import layout
 from oop_kernels.learned.maps import LearnedMaps
-from oop_kernels.learned.stages import LearnedStages, Ranked
+from oop_kernels.learned.ranker import Ranked
+from oop_kernels.learned.stages import LearnedStages
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposals import Proposals
 from oop_kernels.views import View
@@ -49,7 +50,7 @@ def sample_boxes(
     candidates = stages.search(maps, stages.seeds(maps))
     if not len(candidates):
         return []
-    ranked = stages.judge(maps, candidates)
+    ranked = stages.judge(maps, candidates, with_hidden=True)
     logits = ranked.logits[:, 0]
     targets = np.interp(label_overlaps(ranked, *labels).max(1, initial=0), layout.WORTHWHILE_IOU, (0, 1))
     interest = np.maximum(expit(logits), targets) + _LEAST_INTEREST

@@ -1,16 +1,48 @@
 """Running the model's ONNX graphs on one CPU thread, in OpenVINO."""
 
+import collections
+import contextlib
 import functools
 import queue
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from oop_kernels.errors import UsageError
+from oop_kernels.learned.lanes import aligned_empty
 from oop_kernels.shipped_models import DAMAGED_MODEL
 
 Shapes = dict[str, tuple[int, ...]]
+
+
+class Request:
+    """A compiled graph with its own inputs, which one thread at a time fills and runs.
+
+    Attributes:
+        inputs: arrays to fill. NumPy has no bfloat16, so such an input is uint16: the upper halves of float32 numbers.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        self._types = {one.any_name: one.element_type for one in compiled.inputs}
+        self._request = compiled.create_infer_request()
+        self.inputs: dict[str, np.ndarray] = {}
+
+    def resize(self, shapes: Shapes) -> None:
+        for name, shape in shapes.items():
+            if name not in self.inputs or self.inputs[name].shape != shape:
+                kind = self._types[name]
+                self.inputs[name] = aligned_empty(
+                    shape, np.uint16 if kind == _openvino().Type.bf16 else kind.to_dtype()
+                )
+                self.inputs[name].fill(0)
+                self._request.set_tensor(name, _openvino().Tensor(self.inputs[name], shape, kind))
+
+    def run(self) -> tuple[np.ndarray, ...]:
+        """The outputs in order. The next run overwrites them."""
+        outputs: tuple[np.ndarray, ...] = self._request.infer(share_outputs=True).to_tuple()
+        return outputs
 
 
 class Graph:
@@ -21,43 +53,53 @@ class Graph:
     """
 
     def __init__(self, content: bytes, bfloat16: bool) -> None:
-        core = _core()
         try:
-            self._model = core.read_model(content)
+            self._model = _core().read_model(content)
         except RuntimeError:
             raise UsageError(DAMAGED_MODEL) from None
+        # Widened once here, the weights are shared by every shape that is compiled.
+        passes = _openvino().passes
+        (manager := passes.Manager()).register_pass(passes.ConstantFolding())
+        manager.run_passes(self._model)
         self.output_names = {name for output in self._model.outputs for name in output.names}
         # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
-        reduced = bfloat16 and core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
-        self._options = {
-            "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
-            "INFERENCE_NUM_THREADS": 1,
-            "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
-        }
-        self._idle: dict[Any, queue.SimpleQueue[Any]] = {}
+        self._bfloat16 = bfloat16 and _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
+        self._idle: dict[Any, queue.SimpleQueue[Request]] = collections.defaultdict(queue.SimpleQueue)
 
-    def run(self, inputs: dict[str, np.ndarray], *, fixed_shape: bool) -> tuple[np.ndarray, ...]:
-        """The outputs, in order.
+    @contextlib.contextmanager
+    def request(
+        self, shapes: Shapes, *, fixed: bool, outputs: int | None = None, reduced: str | None = None
+    ) -> Iterator[Request]:
+        """Borrow a request whose inputs have these shapes.
 
-        With `fixed_shape`, code is compiled and kept for just these inputs' shapes. That takes a third of a second and
-        some 30 MB, and runs up to half as fast again. It also rounds differently, so a caller must choose by the shape
-        alone.
+        Args:
+            fixed: compile and keep code for just these shapes. That takes a third of a second and some 30 MB, and runs
+                up to half as fast again. It also rounds differently, so a caller must choose by the shapes alone.
+            outputs: compute only so many of the first outputs.
+            reduced: an input that is filled in bfloat16, if the graph uses that.
         """
-        shapes = {name: array.shape for name, array in inputs.items()} if fixed_shape else {}
-        idle = self._idle.setdefault(tuple(shapes.values()), queue.SimpleQueue())
+        idle = self._idle[fixed and tuple(shapes.values()), outputs, reduced]
         try:
             request = idle.get_nowait()
         except queue.Empty:
-            request = self._compile(shapes)
-        outputs = request.infer(inputs, share_inputs=True).to_tuple()
+            request = self._compile(shapes if fixed else {}, outputs, reduced)
+        request.resize(shapes)
+        yield request
         idle.put(request)
-        return outputs
 
-    def _compile(self, shapes: Shapes) -> Any:
-        model = self._model.clone()
-        if shapes:
-            model.reshape(shapes)
-        return _core().compile_model(model, "CPU", self._options).create_infer_request()
+    def _compile(self, shapes: Shapes, outputs: int | None, reduced: str | None) -> Request:
+        openvino, whole = _openvino(), self._model.clone()
+        model = openvino.Model(whole.get_results()[:outputs], whole.get_parameters())
+        model.reshape(shapes)
+        steps = openvino.preprocess.PrePostProcessor(model)
+        if reduced and self._bfloat16:
+            steps.input(reduced).tensor().set_element_type(openvino.Type.bf16)
+        options = {
+            "INFERENCE_PRECISION_HINT": "bf16" if self._bfloat16 else "f32",
+            "INFERENCE_NUM_THREADS": 1,
+            "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
+        }
+        return Request(_core().compile_model(steps.build(), "CPU", options))
 
 
 @functools.lru_cache(maxsize=4)
@@ -68,8 +110,14 @@ def open_graph(content: bytes, bfloat16: bool = False) -> Graph:
 
 @functools.cache
 def _core() -> Any:
+    return _openvino().Core()
+
+
+@functools.cache
+def _openvino() -> Any:
     # Importing OpenVINO reports to its makers, unless this package of theirs cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    import openvino
+    import openvino.passes
+    import openvino.preprocess
 
-    return openvino.Core()
+    return openvino

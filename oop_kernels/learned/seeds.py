@@ -3,7 +3,7 @@
 import numpy as np
 
 from oop_kernels.diversify import diversify
-from oop_kernels.geometry import boxes_from_kernels
+from oop_kernels.geometry import SPREAD, boxes_from_kernels
 from oop_kernels.learned import layout
 from oop_kernels.learned.maps import LearnedMaps
 
@@ -19,9 +19,11 @@ def raw_score(logits: np.ndarray, unlabelled: float) -> np.ndarray:
 
 def choose_seeds(maps: LearnedMaps, count: int, unlabelled: float, sides: np.ndarray) -> np.ndarray:
     """Up to `count` rows of `maps.seeds` that are centred in the image, with mean sides between the two given."""
-    scores = raw_score(maps.seeds[:, layout.LOGITS], unlabelled)
-    boxes = boxes_from_kernels(maps.seeds[:, layout.KERNEL])
-    cx, cy, side = boxes[:, 0], boxes[:, 1], np.sqrt(boxes[:, 2] * boxes[:, 3])
+    cx, cy, cxx, cxy, cyy, *_ = columns = maps.seeds[:, : layout.LOGITS.stop].T.copy()
+    scores = raw_score(columns[layout.LOGITS].T, unlabelled)
+    # A kernel's determinant gives its box's area, so only the best kernels need be turned into boxes.
+    side = np.sqrt(4 * SPREAD * np.sqrt(np.abs(cxx * cyy - cxy * cxy)))
     fitting = np.flatnonzero((cx < maps.size[0]) & (cy < maps.size[1]) & (side >= sides[0]) & (side <= sides[1]))
     best = fitting[np.argsort(-scores[fitting])[: _CELLS_A_SEED * count]]
-    return maps.seeds[best[diversify(boxes[best], scores[best], count, _DISCOUNTS)[0]]]
+    boxes = boxes_from_kernels(maps.seeds.take(best, axis=0)[:, layout.KERNEL])
+    return maps.seeds.take(best[diversify(boxes, scores[best], count, _DISCOUNTS)[0]], axis=0)

@@ -23,11 +23,11 @@ def test_it_takes_what_a_plain_greedy_search_takes(seed):
     np.testing.assert_allclose(marked_down, expected_scores, rtol=1e-5)
 
 
-def test_skipping_bands_of_other_areas_misses_no_overlap():
+def test_skipping_boxes_by_their_bounds_misses_no_overlap():
     rng = np.random.default_rng(0)
     boxes = rng.uniform([0, 0, 1, 1, -0.3], [60, 60, 5, 5, 0.3], (1500, 5)).astype(np.float32)
     boxes[:, 2:4] = np.exp(boxes[:, 2:4])
-    boxes[::3, 2:4] = 30, 20  # Equal areas, across the limits of bands.
+    boxes[::3, 2:4] = 30, 20
     scores = rng.random(len(boxes), np.float32)
     taken, marked_down = diversify(boxes, scores, 1200, DISCOUNTS)
     greatest = np.tril(iou_matrix(boxes[taken], boxes[taken]), -1).max(axis=1)
@@ -42,7 +42,13 @@ def test_duplicates_are_dropped_and_nothing_gives_nothing():
     assert diversify(boxes[:0], scores[:0], 10, DISCOUNTS)[0].tolist() == []
 
 
-def test_the_spatial_index_gives_what_the_bands_give(monkeypatch):
+def test_equal_scores_keep_their_order_and_those_not_above_the_least_are_left_out():
+    boxes = np.float32([[10 * place, 5, 4, 2, 0] for place in range(7)])
+    scores = np.float32([0.5, np.nan, 0.7, 0.5, -1, 0.1, 0.5])
+    assert diversify(boxes, scores, 10, DISCOUNTS, least=0.1)[0].tolist() == [2, 0, 3, 6]
+
+
+def test_the_spatial_index_gives_what_comparing_all_gives(monkeypatch):
     rng = np.random.default_rng(0)
     boxes = rng.uniform([0, 0, 2, 2, -1.5], [300, 300, 4.5, 4, 1.5], (3000, 5)).astype(np.float32)
     boxes[:, 2:4] = np.exp(boxes[:, 2:4])

@@ -11,7 +11,7 @@ from scipy.ndimage import map_coordinates
 from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout, ranker_fitting
-from oop_kernels.learned.features import box_features
+from oop_kernels.learned.features import fill_features
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.overlap import iou_matrix
@@ -75,7 +75,8 @@ def test_features_are_the_maps_read_bilinearly_in_the_box_frame():
     maps = Proposer(Settings()).stages.maps(skimage.data.coffee()[:300, :400].copy())
     # One box for each texture map; the last runs off the image.
     frames = np.float32([[50, 60, 40, 30, 0.3], [200, 150, 120, 80, -1.2], [380, 20, 300, 200, 0.7]])
-    features = box_features(maps, frames, np.ones((3, layout.LANES), np.float32))
+    features = np.empty((3, layout.FEATURES), np.float32)
+    fill_features(features, maps, frames, np.ones((3, layout.LANES), np.float32))
     for level, (cx, cy, w, h, angle) in enumerate(frames):
         points = (
             cx + 1j * cy + (w * layout.TEXTURE_POINTS[0] + 1j * h * layout.TEXTURE_POINTS[1]) / 2 * np.exp(1j * angle)
@@ -84,6 +85,21 @@ def test_features_are_the_maps_read_bilinearly_in_the_box_frame():
         channels = [map_coordinates(channel, cells, order=1) for channel in np.moveaxis(maps.textures[level], 2, 0)]
         expected = np.transpose(channels).ravel()
         np.testing.assert_allclose(features[level, : len(expected)], expected, atol=0.02)
+
+
+def test_mask_features_are_the_affinity_and_the_interior_cue_in_either_type():
+    rng = np.random.default_rng(0)
+    maps = Proposer(Settings()).stages.maps(skimage.data.coffee()[:300, :400].copy())
+    frame, query = np.float32([[200, 150, 120, 80, 0]]), rng.normal(0, 3, (1, layout.LANES)).astype(np.float32)
+    features, halves = (np.empty((1, layout.FEATURES), dtype) for dtype in (np.float32, np.uint16))
+    for room in (features, halves):
+        fill_features(room, maps, frame, query)
+    cells = (layout.MASK_POINTS * [[60], [40]] + [[200], [150]])[::-1] / layout.FINE_STRIDE + 0.5
+    samples = np.array([map_coordinates(channel, cells, order=1) for channel in np.moveaxis(maps.fine, 2, 0)])
+    ramp = np.interp(query[0] @ samples, [-layout.AFFINITY_REACH, layout.AFFINITY_REACH], [0, 1])
+    expected = np.r_[2 * (3 * ramp**2 - 2 * ramp**3) - 1, samples[layout.INTERIOR]]
+    np.testing.assert_allclose(features[0, layout.TEXTURE_POINTS.shape[1] * layout.LANES :][:128], expected, atol=1e-3)
+    np.testing.assert_allclose((halves.astype(np.uint32) << 16).view(np.float32), features, rtol=2**-8)
 
 
 def test_a_seed_climbs_only_the_pixels_that_answer_its_query():

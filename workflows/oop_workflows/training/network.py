@@ -62,17 +62,31 @@ class _SeedHead(nn.Module):
         self.out.bias.data[layout.LOGITS] = _PRIOR_LOGIT
 
     def forward(self, features: Tensor) -> Tensor:
+        """(batch, 3 + columns, cells): each cell's centre and side, and then what the head says there."""
         raw = self.out(features).float()
-        x, y, size, stretch, shear, rest = raw.split([1, 1, 1, 1, 1, layout.SEED_COLUMNS - 5], 1)
-        columns = torch.arange(raw.shape[3], device=raw.device) + 0.5
-        rows = torch.arange(raw.shape[2], device=raw.device)[:, None] + 0.5
-        # The covariance is a matrix exponential, so it is always valid and turns smoothly through every angle.
-        gap = (stretch * stretch + shear * shear + 1e-6).sqrt()
-        grown = gap.clamp(max=4).exp()
-        variance = (2 * size.clamp(-3, 3)).exp() * (1.5 * self.stride) ** 2
-        even, odd = variance * (grown + 1 / grown) / 2, variance * (grown - 1 / grown) / (2 * gap)
-        centre = [(columns + x) * self.stride, (rows + y) * self.stride]
-        return torch.cat([*centre, even + odd * stretch, odd * shear, even - odd * stretch, rest], 1).flatten(2)
+        rows, columns = (torch.arange(side, device=raw.device) + 0.5 for side in raw.shape[2:])
+        cells = torch.stack(torch.broadcast_tensors(columns, rows[:, None], columns.new_ones(1))) * self.stride
+        return torch.cat([cells.flatten(1).expand(raw.shape[0], 3, -1), raw.flatten(2)], 1)
+
+
+def _seeds(heads: Tensor) -> Tensor:
+    """(batch, cells, columns of a seed), from the outputs of all heads."""
+    centres, stride, shift, size, stretch, shear, rest = heads.split([2, 1, 2, 1, 1, 1, layout.SEED_COLUMNS - 5], 1)
+    # The covariance is a matrix exponential, so it is always valid and turns smoothly through every angle.
+    gap = (stretch * stretch + shear * shear + 1e-6).sqrt()
+    grown = gap.clamp(max=4).exp()
+    variance = (2 * size.clamp(-3, 3)).exp() * (2.25 * stride * stride)
+    even, odd = variance * (grown + 1 / grown) / 2, variance * (grown - 1 / grown) / (2 * gap)
+    covariance = even + odd * stretch, odd * shear, even - odd * stretch
+    return torch.cat([centres + shift * stride, *covariance, rest], 1).transpose(1, 2)
+
+
+def _fine(raw: Tensor) -> Tensor:
+    """The fine map. Channels are chosen by masks, because splitting them would make the runtime reorder the map."""
+    channel = torch.arange(layout.LANES, device=raw.device)[:, None, None]
+    embedding = raw * (channel >= layout.EMBEDDING).float()
+    length = (embedding * embedding).sum(1, keepdim=True).add(1e-6).sqrt()
+    return raw.sigmoid() * (channel < layout.INSIDE).float() + (channel == layout.INSIDE).float() + embedding / length
 
 
 class MapNetwork(nn.Module):
@@ -99,7 +113,9 @@ class MapNetwork(nn.Module):
 
     def features(self, rgb: Tensor) -> list[Tensor]:
         """Return the normalised image, and then the backbone's features at strides 4, 8, 16 and 32."""
-        features = [(rgb.permute(0, 3, 1, 2).float() - 115) * (1 / 58)]
+        # Flat, so that the runtime vectorises it, and with channels still last, as its convolutions want them.
+        normalised = ((rgb.flatten(1).float() - 115) * (1 / 58)).reshape(*rgb.shape[:3], 3)
+        features = [normalised.permute(0, 3, 1, 2)]
         for stage in self.backbone:
             features.append(stage(features[-1]))
         return features
@@ -108,12 +124,12 @@ class MapNetwork(nn.Module):
         level4, level8, level16, level32 = _pyramid(self, features)
         seeds = [head(level) for head, level in zip(self.heads, (level8, level16, level32), strict=True)]
         textures = [head(level).float() for head, level in zip(self.textures, (level4, level8, level16), strict=True)]
-        cue_logits, density, embedding = self.fine(level4).float().split([3, 1, layout.LANES - layout.EMBEDDING], 1)
-        embedding = embedding * (embedding * embedding).sum(1, keepdim=True).add(1e-6).rsqrt()
-        fine = torch.cat([cue_logits.sigmoid(), torch.ones_like(density), embedding], 1)
-        context = self.context(level16).float()
-        all_seeds, density_logits = torch.cat(seeds, 2).transpose(1, 2), density[:, 0] + layout.DENSITY_BIAS
-        return Maps(fine, textures[0], textures[1], textures[2], context, all_seeds, cue_logits, density_logits)
+        raw, context = self.fine(level4).float(), self.context(level16).float()
+        cue_logits, density_logits = raw[:, : layout.INSIDE], _density_logits(self.fine, level4)
+        texture4, texture8, texture16 = textures
+        return Maps(
+            _fine(raw), texture4, texture8, texture16, context, _seeds(torch.cat(seeds, 2)), cue_logits, density_logits
+        )
 
     def reset_density(self) -> None:
         """Predict almost no too-small objects anywhere, which is where learning the density should start."""
@@ -132,7 +148,13 @@ class KeptDensity(nn.Module):
 
     def forward(self, features: list[Tensor]) -> Tensor:
         """Return the density's logits, (batch, rows, columns)."""
-        return self.fine(_pyramid(self, features)[0])[:, layout.INSIDE] + layout.DENSITY_BIAS
+        return _density_logits(self.fine, _pyramid(self, features)[0])
+
+
+def _density_logits(fine: nn.Conv2d, level4: Tensor) -> Tensor:
+    """(batch, rows, columns). One channel is computed again, which is quicker than picking it out of the map."""
+    weight, bias = (one[layout.INSIDE : layout.INSIDE + 1] for one in fine.parameters())
+    return functional.conv2d(level4, weight, bias).float().squeeze(1) + layout.DENSITY_BIAS
 
 
 def _pyramid(network: MapNetwork | KeptDensity, features: list[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -165,28 +187,35 @@ class Ranker(nn.Module):
 
     def forward(self, features: Tensor, frames: Tensor, seeds: Tensor, again: Tensor, head: Tensor) -> Ranked:
         """`frames` are boxes, `seeds` their seeds' kernels and logits, and `again` is 1 for a box tightened before."""
-        cx, cy, w, h, angle = frames.split(1, -1)
-        sx, sy, cxx, cxy, cyy, logits = seeds.split([1, 1, 1, 1, 1, 2], -1)
+        # Columns come first, because the runtime vectorises along the last axis and joins along the first for free.
+        cx, cy, w, h, angle = _columns(frames).split(1)
+        sx, sy, cxx, cxy, cyy, logits = _columns(seeds).split([1, 1, 1, 1, 1, 2])
         cos, sin = angle.cos(), angle.sin()
         # The seed, as seen from the box.
         dx, dy, tilt = sx - cx, sy - cy, 2 * cxy * cos * sin
         along, across = cxx * cos * cos + cyy * sin * sin + tilt, cxx * sin * sin + cyy * cos * cos - tilt
-        shift = torch.cat([(dx * cos + dy * sin) / w, (dy * cos - dx * sin) / h], -1).clamp(-1, 1) * 4
-        sizes = torch.cat([w / 64, h / 64, 12 * along / (w * w), 12 * across / (h * h)], -1).clamp(min=0.01).log()
-        facts = torch.cat([shift, sizes, cos * cos - sin * sin, cos, sin, logits / 2 + 1, again], -1)
+        shift = torch.cat([(dx * cos + dy * sin) / w, (dy * cos - dx * sin) / h]).clamp(-1, 1) * 4
+        sizes = torch.cat([w / 64, h / 64, 12 * along / (w * w), 12 * across / (h * h)]).clamp(min=0.01).log()
+        facts = _rows(torch.cat([shift, sizes, cos * cos - sin * sin, cos, sin, logits / 2 + 1, _columns(again)]))
         hidden = self.middle((self.sampled(features) + self.facts(facts)).relu()).relu()
         outputs = hidden @ head[:-1] + head[-1]
 
-        logits, move, grow, turn, reach = outputs.split([2, 2, 2, 1, layout.DIRECTIONS], -1)
-        u, v = (move * frames[..., 2:4]).split(1, -1)
-        sides = frames[..., 2:4] * grow.clamp(-1.5, 1.5).exp()
-        boxes = torch.cat([cx + u * cos - v * sin, cy + u * sin + v * cos, sides, angle + turn], -1)
+        logits, u, v, grow, turn, reach = _columns(outputs).split([2, 1, 1, 2, 1, layout.DIRECTIONS])
+        u, v, sides = u * w, v * h, torch.cat([w, h]) * grow.clamp(-1.5, 1.5).exp()
+        boxes = torch.cat([cx + u * cos - v * sin, cy + u * sin + v * cos, sides, angle + turn])
         # The image's x and y axes, carried into the frame in which the box is a square.
-        axis_u, axis_v = torch.cat([w * cos, w * sin], -1) / 2, torch.cat([-h * sin, h * cos], -1) / 2
-        extents = _interpolated_reach(reach, axis_u, axis_v)
-        centre = frames[..., :2]
-        upright = torch.cat([centre - extents[..., 1], centre + extents[..., 0]], -1)
-        return Ranked(boxes, upright, logits, outputs, hidden)
+        before, after = _interpolated_reach(reach, torch.cat([cos, sin]) * w / 2, torch.cat([-sin, cos]) * h / 2)
+        centre = torch.cat([cx, cy])
+        upright = torch.cat([centre - before, centre + after])
+        return Ranked(_rows(boxes), _rows(upright), _rows(logits), outputs, hidden)
+
+
+def _columns(rows: Tensor) -> Tensor:
+    return rows.permute(rows.ndim - 1, *range(rows.ndim - 1))
+
+
+def _rows(columns: Tensor) -> Tensor:
+    return columns.permute(*range(1, columns.ndim), 0)
 
 
 def directions(like: Tensor) -> Tensor:
@@ -195,13 +224,14 @@ def directions(like: Tensor) -> Tensor:
     return torch.stack([angles.cos(), angles.sin()])
 
 
-def _interpolated_reach(reach: Tensor, u: Tensor, v: Tensor) -> Tensor:
-    """(..., axes, 2): the object's support along and against each axis `(u, v)`, from the two nearest directions."""
-    length = (u * u + v * v).sqrt()[..., None]
-    cosines = torch.stack([u, v], -1) / length @ directions(reach)
-    weights = (cosines - math.cos(2 * math.pi / layout.DIRECTIONS)).relu()
-    weights = weights * (length / weights.sum(-1, keepdim=True))
-    return weights @ (1 + torch.stack([reach, reach.roll(layout.DIRECTIONS // 2, -1)], -1))
+def _interpolated_reach(reach: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """The object's support against and along each of the (axes, ...) axes `(u, v)`, from the two nearest directions."""
+    length = (u * u + v * v).sqrt()
+    xs, ys = directions(reach).reshape(2, layout.DIRECTIONS, *[1] * u.ndim).unbind()
+    weights = (xs * (u / length) + ys * (v / length) - math.cos(2 * math.pi / layout.DIRECTIONS)).relu()
+    scale, opposite = length / weights.sum(0), reach.roll(layout.DIRECTIONS // 2, 0)
+    against, along = (length + (weights * one[:, None]).sum(0) * scale for one in (opposite, reach))
+    return against, along
 
 
 class Model(nn.Module):

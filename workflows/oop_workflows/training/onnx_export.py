@@ -49,8 +49,7 @@ def export_model(model: Model, trained_on: str, with_density: bool) -> ModelFile
     rgb = torch.zeros(1, 64, 96, 3, dtype=torch.uint8)
     outputs = [*Maps._fields[:6], "density"] if with_density else [*Maps._fields[:6]]
     network = _graph(_Maps(model, with_density), {"rgb": rgb}, {"rgb": {1: "height", 2: "width"}}, outputs)
-    widths = {"features": layout.FEATURES, "frames": 5, "seeds": layout.LOGITS.stop, "again": 1}
-    rows = {name: torch.ones(3, width) for name, width in widths.items()}
+    rows = {name: torch.ones(3, width) for name, width in layout.RANKER_INPUTS.items()}
     head = model.head.detach()
     ranker = _graph(_Ranker(model), rows | {"head": head}, {name: {0: "boxes"} for name in rows})
     return ModelFile(network, ranker, head.numpy(), UNCALIBRATED, trained_on)
