@@ -41,9 +41,9 @@ class Layout(NamedTuple):
         return f"{self.url}/_run/driver-"
 
     @property
-    def checkpoints(self) -> str:
-        """How the name of each part of an unfinished index starts."""
-        return f"{self.url}/_run/indexing/"
+    def tar_parts(self) -> str:
+        """The folder of the parts of long tars that are indexed so far."""
+        return f"{self.url}/_run/indexing"
 
     @property
     def scenes(self) -> str:

@@ -216,8 +216,8 @@ def _remove_leftovers(output: Output, state: State) -> None:
     unplanned = [url for url in state.files if (number := layout.shard_of(url)) is not None and number not in shards]
     dead = [url for url, is_alive in heartbeat.drivers(storage, layout, state.files).items() if not is_alive]
     is_indexed = state.manifest.archives and not state.unread_archives
-    checkpoints = [file.url for file in storage.walk(layout.checkpoints.rstrip("/"))] if is_indexed else []
-    storage.remove_all([*filter(is_temporary, state.files), *unplanned, *dead, *checkpoints], layout.url)
+    tar_parts = [file.url for file in storage.walk(layout.tar_parts)] if is_indexed else []
+    storage.remove_all([*filter(is_temporary, state.files), *unplanned, *dead, *tar_parts], layout.url)
 
 
 def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:

@@ -1,22 +1,15 @@
 """The task that indexes one archive, and brings its shards in line with what it holds now."""
 
-import gzip
-import json
-import time
 from typing import NamedTuple
 
 from oop_dist.errors import OneFileError
 from oop_dist.output import Output, manifest
 from oop_dist.output.manifest import Archive, Shard
-from oop_dist.runs import sharding
+from oop_dist.runs import sharding, tar_parts
 from oop_dist.sources import archives
-from oop_dist.sources.archives.member import Member
 from oop_dist.sources.bad_objects import ObjectReads, cause_of
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import File
-
-CHECKPOINT_SECONDS = 2.0
-LEAST_CHECKPOINTED = 2**26  # bytes of an archive
 
 
 class Rules(NamedTuple):
@@ -54,7 +47,7 @@ class Indexed(NamedTuple):
 def index_archive(rules: Rules, task: IndexTask) -> Indexed:
     output, file, index = rules.output, task.file, archives.Index([], set(), 0, {}, "", "")
     if file:
-        options = task.archive_id, rules.selection, task.path, _Checkpoint(output, file)
+        options = task.archive_id, rules.selection, task.path, list(tar_parts.stored_entries(output, file))
         try:
             index = ObjectReads(output.storage)(file.url, lambda storage: archives.index(storage, file, *options))
         except OneFileError as error:
@@ -90,28 +83,3 @@ def index_archive(rules: Rules, task: IndexTask) -> Indexed:
     return Indexed(
         {task.old_url: None, task.url: archive if file or not rules.prune else None}, lists.finish(), dropped
     )
-
-
-class _Checkpoint:
-    """Saves the members of a long tar in numbered parts, which the driver removes once the run is planned."""
-
-    def __init__(self, output: Output, file: File) -> None:
-        self._storage, self._prefix = output.storage, output.layout.checkpoints + manifest.digest(file)
-        self._is_worthwhile = file.size >= LEAST_CHECKPOINTED
-        self._saved, self._due = 0, time.monotonic() + CHECKPOINT_SECONDS
-
-    def load(self) -> list[Member]:
-        members: list[Member] = []
-        while self._is_worthwhile and (part := self._storage.read_if_present(self._part())):
-            members += [Member(*row)._replace(place=tuple(row[3])) for row in json.loads(gzip.decompress(part))]
-            self._saved = len(members)
-        return members
-
-    def offer(self, members: list[Member]) -> None:
-        if self._is_worthwhile and time.monotonic() >= self._due:
-            self._storage.write(self._part(), gzip.compress(json.dumps(members[self._saved :]).encode(), 1))
-            self._saved, self._due = len(members), time.monotonic() + CHECKPOINT_SECONDS
-
-    def _part(self) -> str:
-        """Named after the number of members before it, so that two runs' parts always fit together."""
-        return f"{self._prefix}-{self._saved}.json.gz"

@@ -11,7 +11,7 @@ from oop_dist.output import Output, State
 from oop_dist.output.commits import NOT_NAMED
 from oop_dist.output.manifest import Archive, Generation, Shard
 from oop_dist.output.totals import MOST_NAMED, failed_ids
-from oop_dist.runs import sharding
+from oop_dist.runs import sharding, tar_parts
 from oop_dist.runs.indexing import IndexTask, Rules, index_archive
 from oop_dist.runs.recognising import Stray
 from oop_dist.runs.relocation import Relocator, archive_strays
@@ -270,6 +270,7 @@ class Planner:
         self._commit(file_shards, waiting, planned=not tasks or (self._manifest.planned and not is_adding))
         for start in range(0, len(tasks), _ARCHIVES_PER_GENERATION):
             batch = tasks[start : start + _ARCHIVES_PER_GENERATION]
+            tar_parts.read_parts(self._workers, self._output, (task.file for task in batch if task.file))
             results = self._workers.map(index_archive, batch, self._rules, label="Indexing")
             done = {task.old_url: result for task, result in results}
             shards, archives = list[Shard](), dict[str, Archive | None]()

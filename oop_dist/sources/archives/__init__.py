@@ -6,11 +6,13 @@ The module of each format has `members(file)`, and a class `Reader(file)`.
 import collections
 import importlib
 import posixpath
+from collections.abc import Iterable
 from types import ModuleType
 from typing import NamedTuple
 
 from oop_dist.sources import file_kinds
-from oop_dist.sources.archives.member import Checkpoint, DamagedError, Member, Reader
+from oop_dist.sources.archives.member import DamagedError, Member, Reader
+from oop_dist.sources.archives.tars import Entry
 from oop_dist.sources.items import Item
 from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import UsageError
@@ -31,11 +33,11 @@ def index(
     archive_id: str,
     selection: file_kinds.Selection,
     path: str,
-    checkpoint: Checkpoint | None = None,
+    known: Iterable[Entry] = (),
 ) -> Index:
-    """The images in an archive. `path` is the archive's own, as `selection` sees it."""
+    """The images in an archive. `path` is the archive's own, as `selection` sees it. See `tars` for `known`."""
     kind, members, damage = file_kinds.archive_format(file.url), list[Member](), ""
-    options = (checkpoint,) if kind == "tar" else (selection.column,) if kind == "parquet" else ()
+    options = (known,) if kind == "tar" else (selection.column,) if kind == "parquet" else ()
     try:
         for member in _module(file.url).members(storage.open(file.url, file.size or None), *options):
             if not file_kinds.is_clutter(member.name):

@@ -13,15 +13,6 @@ class Member(NamedTuple):
     sample_key: str | None = None
 
 
-class Checkpoint(Protocol):
-    """Keeps the members that were found so far, so that indexing a long archive can resume."""
-
-    def load(self) -> list[Member]: ...
-
-    def offer(self, members: list[Member]) -> None:
-        """Tell the checkpoint that indexing could resume after these members; it may save them."""
-
-
 class DamagedError(Exception):
     """The archive cannot be read past this point."""
 

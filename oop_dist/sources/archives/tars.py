@@ -1,54 +1,72 @@
 """Tars, plain or compressed. A place is the member's offset in the uncompressed stream."""
 
 import bz2
+import contextlib
 import gzip
 import lzma
 import posixpath
 import tarfile
 import zlib
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 from oop_dist.sources import file_kinds
-from oop_dist.sources.archives.member import Checkpoint, DamagedError, Member
+from oop_dist.sources.archives.member import DamagedError, Member
 from oop_dist.storage import urls
 
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _FAULTS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
 _END = bytes(tarfile.BLOCKSIZE)
+_MAGIC = slice(257, 262)  # of a header
 _CHUNK = 2**20
 
 
-def members(file: BinaryIO, checkpoint: Checkpoint | None = None) -> Iterator[Member]:
-    """Every member, in order. Reading starts after those that `checkpoint` has kept."""
-    found = checkpoint.load() if checkpoint else []
-    images = {member.name: member for member in found if member.place}
-    yield from found
-    try:
-        stream = _uncompressed(file)
-        if found:
-            stream.seek(found[-1].place[0] + found[-1].size + -found[-1].size % tarfile.BLOCKSIZE)
-        for entry in _entries(stream):
-            name = urls.printable(posixpath.normpath(entry.name))
-            folder, slash, base = name.rpartition("/")
-            sample_key = folder + slash + base.partition(".")[0]
-            if not file_kinds.is_image(name):
-                if not entry.isfile():
-                    continue
-                member = Member(name, entry.size, 0, ())
-            elif entry.isfile():
-                member = Member(name, entry.size, _checksum(stream, entry), (entry.offset_data,), sample_key)
-                images[name] = member
-            elif target := images.get(posixpath.normpath(posixpath.join(folder * entry.issym(), entry.linkname))):
-                member = target._replace(name=name, sample_key=sample_key)
-            else:
-                continue
-            found.append(member)
-            yield member
-            if checkpoint and member.place and entry.isfile():
-                checkpoint.offer(found)
-    except _FAULTS as error:
-        raise DamagedError(str(error)) from None
+class Entry(NamedTuple):
+    """What a tar holds from byte `start` to byte `end`, where the next entry starts."""
+
+    start: int
+    end: int
+    name: str
+    size: int
+    data: int | None  # where the content starts; None for anything but a file
+    checksum: int  # 0 unless it is an image file
+    target: str  # the name that a link points to
+
+
+def members(file: BinaryIO, known: Iterable[Entry] = ()) -> Iterator[Member]:
+    """Every member, in order. What `entries_between` has made `known` is not read again."""
+    images: dict[str, Member] = {}
+    for entry in _chain(file, {entry.start: entry for entry in known}):
+        folder, slash, base = entry.name.rpartition("/")
+        sample_key = folder + slash + base.partition(".")[0]
+        if not file_kinds.is_image(entry.name):
+            if entry.data is not None:
+                yield Member(entry.name, entry.size, 0, ())
+        elif entry.data is not None:
+            images[entry.name] = Member(entry.name, entry.size, entry.checksum, (entry.data,), sample_key)
+            yield images[entry.name]
+        elif target := images.get(entry.target):
+            yield target._replace(name=entry.name, sample_key=sample_key)
+
+
+def entries_between(file: BinaryIO, start: int, stop: int) -> list[Entry]:
+    """The entries that seem to start in this range of whole blocks; none if the tar is compressed.
+
+    Content can look like a header, as in a tar inside the tar. That is harmless, since `members` believes an entry only
+    if it starts where a true one ends. For the same reason damage is left for `members` to find.
+    """
+    entries: list[Entry] = []
+    if _uncompressed(file) is not file:
+        return entries
+    file.seek(start)
+    blocks = range(start, stop, tarfile.BLOCKSIZE)
+    if (first := next((at for at in blocks if file.read(tarfile.BLOCKSIZE)[_MAGIC] == b"ustar"), None)) is not None:
+        with contextlib.suppress(DamagedError):
+            for entry in _entries(file, first):
+                entries.append(entry)
+                if entry.end >= stop:
+                    break
+    return entries
 
 
 class Reader:
@@ -80,14 +98,44 @@ class _Watched:
         return self.last
 
 
-def _entries(stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
-    """Yield a tar's entries. `tarfile` alone takes a cut or bad header for the end, and stops early in joined tars."""
+def _chain(file: BinaryIO, known: dict[int, Entry]) -> Iterator[Entry]:
+    """The tar's entries, each starting where the last one ended. Only those that are not known are read."""
+    stream, position, unread = _uncompressed(file), 0, None
+    while True:
+        if entry := known.pop(position, None):
+            unread = None
+        elif not (entry := next(unread := unread or _entries(stream, position), None)):
+            return
+        yield entry
+        position = entry.end
+
+
+def _entries(stream: BinaryIO, start: int) -> Iterator[Entry]:
+    try:
+        stream.seek(start)
+        for header, end in _headers(stream):
+            name = urls.printable(posixpath.normpath(header.name))
+            data = header.offset_data if header.isfile() else None
+            checksum = _checksum(stream, header) if header.isfile() and file_kinds.is_image(name) else 0
+            base = name.rpartition("/")[0] if header.issym() else ""
+            target = header.linkname and posixpath.normpath(posixpath.join(base, header.linkname))
+            yield Entry(start, end, name, header.size, data, checksum, target)
+            start = end
+    except _FAULTS as error:
+        raise DamagedError(str(error)) from None
+
+
+def _headers(stream: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
+    """Each header, and where its content ends.
+
+    `tarfile` alone takes a cut or bad header for the end, and stops early in joined tars.
+    """
     watched: Any = _Watched(stream)
     while True:
         with tarfile.open(fileobj=watched, mode="r:") as archive:
             while entry := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]
-                yield entry
+                yield entry, archive.offset
             if watched.last != _END:
                 raise DamagedError(f"no header or end marker at byte {archive.offset:,}")
         while (block := stream.read(tarfile.BLOCKSIZE)) and not any(block):

@@ -10,7 +10,7 @@ import oop_kernels.settings
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.output import Output, Shard
-from oop_dist.runs import batching, indexing, searching
+from oop_dist.runs import batching, searching, tar_parts
 from oop_dist.runs.batching import Work
 from oop_dist.runs.planning import Part
 from oop_dist.sources.archives import tars
@@ -217,10 +217,9 @@ def test_status_after_many_additions_takes_few_requests(folder, out, monkeypatch
     assert replace(Output.open(out).state().manifest, since_snapshot=0) == replace(state.manifest, since_snapshot=0)
 
 
-@pytest.mark.parametrize("mode", ["w", "w:gz"])
-def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypatch, mode):
+def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypatch):
     members = [pair for name, data in shades(10).items() for pair in [(name, data), (f"{name}.json", b"{}")]]
-    archive, summed, checksum = write(tmp_path, {"a.tar": tar(members, mode)}) / "a.tar", [], tars._checksum
+    archive, summed, checksum = write(tmp_path, {"a.tar": tar(members)}) / "a.tar", [], tars._checksum
 
     def die_at_the_seventh(stream, entry):
         summed.append(entry.name)
@@ -229,8 +228,7 @@ def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypa
         return checksum(stream, entry)
 
     monkeypatch.setattr(tars, "_checksum", die_at_the_seventh)
-    monkeypatch.setattr(indexing, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(indexing, "LEAST_CHECKPOINTED", 0)
+    monkeypatch.setattr(tar_parts, "PART_BYTES", 4096)  # two images and their notes
     with pytest.raises(kit.Killed):
         run(archive, out)
     assert not run(write(tmp_path / "other", shades(1, 50)), out).state.complete
