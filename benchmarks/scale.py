@@ -162,7 +162,7 @@ def bare_rate(folder: Path, preset: str) -> float:
 
     configure_worker()
     proposer, seconds, paths = warm_proposer(Settings(preset)), 0.0, sorted(folder.iterdir())[::10]
-    for path in paths:  # The network is compiled for each shape of photo on first use.
+    for path in paths * 2:  # The network is compiled for each shape of photo that has come often.
         proposer(*decode(path.read_bytes(), proposer.working_size)[:2])
     for path in paths:
         picture, began = decode(path.read_bytes(), proposer.working_size), time.perf_counter()

@@ -7,6 +7,7 @@ a folder of photos, those of scikit-image are used, so that the command needs no
 """
 
 import argparse
+import itertools
 import os
 import platform
 import subprocess
@@ -41,6 +42,8 @@ AVX2_ONLY = {
 # Photos go to each method in turn, so that a change in the machine's load falls on all alike. Turns of several photos
 # keep the processor's caches as warm as they are in a run.
 _PHOTOS_A_TURN = 10
+# The network is compiled for each shape of photo that has come often, so a long run's speed is reached only after these.
+_UNTIMED_PHOTOS = 500
 
 
 class TimedPreset(peers.Peer):
@@ -115,9 +118,11 @@ def main() -> None:
     }
     if options.against:
         methods["The other version's default"] = peers.OtherVersion(options.against)
-    for method in methods.values():
-        for rgb in {photo.shape: photo for photo in photos}.values():
-            method.timed(rgb)  # compiles, or loads compiled code
+    for name, method in methods.items():
+        for rgb in itertools.islice(
+            itertools.cycle(photos), _UNTIMED_PHOTOS if name == "`learned`" else _PHOTOS_A_TURN
+        ):
+            method.timed(rgb)
         getattr(method, "profile", {}).clear()
     reference = methods["Edge Boxes' box stage"] = peers.EdgeBoxes()
     for start in range(0, len(photos), _PHOTOS_A_TURN):

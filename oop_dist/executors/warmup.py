@@ -10,6 +10,5 @@ from oop_kernels.settings import Settings
 def warm_proposer(settings: Settings) -> Proposer:
     """Build a proposer and load or compile its code, so that the wait counts against no image's time limit."""
     proposer = Proposer(settings)
-    # The network is compiled for each shape, and most photos are 4:3.
     proposer(rectangle(np.zeros((48, 64, 3), np.uint8), (20, 8), (43, 39), (255, 255, 255), thickness=-1))
     return proposer

@@ -73,8 +73,7 @@ class Graph:
         """Borrow a request whose inputs have these shapes.
 
         Args:
-            fixed: compile and keep code for just these shapes. That takes a third of a second and some 30 MB, and runs
-                up to half as fast again. It also rounds differently, so a caller must choose by the shapes alone.
+            fixed: compile and keep code for just these shapes, which runs faster.
             outputs: compute only so many of the first outputs.
             reduced: an input that is filled in bfloat16, if the graph uses that.
         """
@@ -99,18 +98,23 @@ class Graph:
             "INFERENCE_NUM_THREADS": 1,
             "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
         }
-        return Request(_core().compile_model(steps.build(), "CPU", options))
+        return Request(_core(self._bfloat16).compile_model(steps.build(), "CPU", options))
 
 
-@functools.lru_cache(maxsize=4)
-def open_graph(content: bytes, bfloat16: bool = False) -> Graph:
+@functools.lru_cache(maxsize=2)
+def open_graph(content: bytes, bfloat16: bool) -> Graph:
     """A graph that is shared by every proposer with the same model, so that it is compiled once."""
     return Graph(content, bfloat16)
 
 
 @functools.cache
-def _core() -> Any:
-    return _openvino().Core()
+def _core(bfloat16: bool = False) -> Any:
+    core = _openvino().Core()
+    # In float32, the fused code of a fixed shape rounds unlike that for any shape. The switch is not a public one.
+    if not bfloat16:
+        with contextlib.suppress(RuntimeError):
+            core.set_property("CPU", {"SNIPPETS_MODE": "DISABLE"})
+    return core
 
 
 @functools.cache

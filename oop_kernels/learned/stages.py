@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from oop_kernels import geometry
@@ -10,8 +9,8 @@ from oop_kernels.diversify import Discounts, diversify
 from oop_kernels.learned import layout
 from oop_kernels.learned.alternatives import with_alternatives
 from oop_kernels.learned.fit_extras import FitExtras
-from oop_kernels.learned.lanes import aligned_copy
 from oop_kernels.learned.locality import embedding_field
+from oop_kernels.learned.map_network import open_network
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.learned.ranker import Ranked, Ranker
@@ -24,8 +23,6 @@ from oop_kernels.weights import Fit
 from oop_kernels.zoom import Hints
 
 _MOST_SEEDS, _SEEDS_IN_A_CLOSER_VIEW, _SEEDS_ON_A_SLIVER = 10_000, 300, 16
-# These padded shapes get code of their own: photos of 4:3, 3:2, 16:9, 5:4 and 1:1, and the closer views of a scene.
-_COMMON_SHAPES = {(352, 448), (448, 352), (320, 448), (448, 320), (256, 448), (384, 448), (448, 448), (512, 512)}
 
 
 class LearnedStages:
@@ -42,18 +39,12 @@ class LearnedStages:
         self._upright = settings.upright
         # Shorter lists are the start of the usual one; longer ones get more seeds.
         self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
-        self._network = open_graph(model.network, self.tuning.bfloat16)
+        self._network = open_network(model.network, self.tuning.bfloat16)
         self._ranker = Ranker(open_graph(model.ranker, self.tuning.bfloat16), self.extras.adjust_head(model.head))
-        self.predicts_density = "density" in self._network.output_names
+        self.predicts_density = self._network.predicts_density
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
-        height, width = rgb.shape[:2]
-        below, right = -height % layout.SIZE_MULTIPLE, -width % layout.SIZE_MULTIPLE
-        padded = height + below, width + right
-        with self._network.request({"rgb": (1, *padded, 3)}, fixed=padded in _COMMON_SHAPES) as request:
-            into = request.inputs["rgb"][0]
-            cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, into, layout.PADDING_COLOUR)
-            outputs = [aligned_copy(output[0]) for output in request.run()]
+        (height, width), outputs = rgb.shape[:2], self._network(rgb)
         density = outputs.pop() if self.predicts_density else None
         fine, *textures, context, seeds = outputs
         return LearnedMaps(fine, tuple(textures), context, seeds, density, (width, height), self.weights)
