@@ -33,9 +33,7 @@ def le90(boxes: ArrayLike) -> np.ndarray:
     boxes = as_rows(boxes, 5).copy()
     tall = boxes[:, 2] < boxes[:, 3]
     boxes[:, 2], boxes[:, 3] = np.maximum(boxes[:, 2], boxes[:, 3]), np.minimum(boxes[:, 2], boxes[:, 3])
-    angle = boxes[:, 4].astype(np.float64) + tall * (np.pi / 2)
-    angle -= np.pi * np.floor(angle / np.pi + 0.5 + 1e-7)
-    boxes[:, 4] = angle.clip(-_RIGHT_ANGLE, _RIGHT_ANGLE)
+    boxes[:, 4] = _in_le90_range(boxes[:, 4].astype(np.float64) + tall * (np.pi / 2))
     return boxes
 
 
@@ -79,10 +77,13 @@ def upright_from_kernels(kernels: ArrayLike) -> np.ndarray:
 
 def boxes_from_kernels(kernels: ArrayLike) -> np.ndarray:
     """Eq. 15 and 16: sides from the covariance's eigenvalues, the angle from the larger one's eigenvector."""
-    cx, cy, cxx, cxy, cyy = as_rows(kernels, 5).T.astype(np.float64)
-    mean, gap = (cxx + cyy) / 2, np.sqrt(((cxx - cyy) / 2) ** 2 + cxy**2)
-    w, h = 2 * np.sqrt(SPREAD * np.maximum([mean + gap, mean - gap], 0))
-    return le90(np.stack([cx, cy, w, h, np.arctan2(2 * cxy, cxx - cyy) / 2], axis=1))
+    boxes = as_rows(kernels, 5).copy()
+    cxx, cxy, cyy = boxes.T[2:].astype(np.float64, order="C")
+    mean, half_difference = (cxx + cyy) / 2, (cxx - cyy) / 2
+    gap = np.sqrt(half_difference**2 + cxy**2)
+    boxes[:, 2], boxes[:, 3] = (2 * np.sqrt(SPREAD * np.maximum(variance, 0)) for variance in (mean + gap, mean - gap))
+    boxes[:, 4] = _in_le90_range(np.arctan2(cxy, half_difference) / 2)
+    return boxes
 
 
 def kernels_from_boxes(boxes: ArrayLike) -> np.ndarray:
@@ -125,6 +126,11 @@ def upright_iou_matrix(first: ArrayLike, second: ArrayLike) -> np.ndarray:
     shared = width * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
     union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
     return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0).astype(np.float32)
+
+
+def _in_le90_range(angles: np.ndarray) -> np.ndarray:
+    angles = angles - np.pi * np.floor(angles / np.pi + (0.5 + 1e-7))
+    return np.minimum(np.maximum(angles, -_RIGHT_ANGLE), _RIGHT_ANGLE)
 
 
 def _around(cx: np.ndarray, cy: np.ndarray, half_width: np.ndarray, half_height: np.ndarray) -> np.ndarray:

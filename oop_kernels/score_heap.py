@@ -12,7 +12,7 @@ _LOW_HALF = 2**32 - 1
 
 def build(scores: np.ndarray) -> np.ndarray:
     """The heap of float32 scores. Those that are not positive count as zero."""
-    return -np.sort(-_entries(scores))
+    return np.sort(_entries(scores))[::-1].copy()
 
 
 @compiled

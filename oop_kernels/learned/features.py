@@ -17,11 +17,17 @@ _TEXTURE, _MASK = layout.TEXTURE_POINTS.shape[1], layout.MASK_POINTS.shape[1]
 _TEXTURE_POINTS = np.pad(layout.TEXTURE_POINTS, ((0, 0), (0, -_TEXTURE % LANES)))
 
 
-def fill_features(features: np.ndarray, maps: LearnedMaps, frames: np.ndarray, queries: np.ndarray) -> None:
-    """Fill (N, FEATURES), of float32 or bfloat16, for (N, 5) boxes and their seeds' (N, 16) queries."""
-    room = aligned_empty((_MASK,), np.int32), *aligned_empty((2, _MASK)), aligned_empty((_MASK, LANES))
-    table, queries = box_table(frames, np.float32), np.ascontiguousarray(queries)
-    _sample(maps.fine, maps.textures, maps.context, table, queries, _TEXTURE_POINTS, layout.MASK_POINTS, room, features)
+class BoxFeatures:
+    """The features of (N, 5) boxes with their seeds' (N, 16) queries, to be sampled a batch at a time."""
+
+    def __init__(self, maps: LearnedMaps, frames: np.ndarray, queries: np.ndarray) -> None:
+        boxes = box_table(frames, np.float32), np.ascontiguousarray(queries)
+        room = np.empty(_MASK, np.int32), *np.empty((2, _MASK), np.float32), aligned_empty((_MASK, LANES))
+        self._arguments = maps.fine, maps.textures, maps.context, *boxes, _TEXTURE_POINTS, layout.MASK_POINTS, room
+
+    def fill(self, features: np.ndarray, first: int = 0) -> None:
+        """Fill (n, FEATURES), of float32 or bfloat16, for the n boxes from number `first` on."""
+        _sample(*self._arguments, features, first)
 
 
 @compiled(fastmath=REORDER, _nrt=False, forceinline=True)
@@ -47,10 +53,11 @@ def _sample(
     mask_points: np.ndarray,
     room: tuple[np.ndarray, ...],
     features: np.ndarray,
+    first: int,
 ) -> None:
     places, across, down, samples = room
-    for box in range(len(features)):
-        row = features[box]
+    for box in range(first, first + len(features)):
+        row = features[box - first]
         size = np.sqrt(f32(4) * table[2, box] * table[3, box])
         level = int(size >= TEXTURE_SIZES[0]) + int(size >= TEXTURE_SIZES[1])
         texture = textures[level]

@@ -25,7 +25,7 @@ class EmbeddingField(NamedTuple):
 def embedding_field(fine: np.ndarray, cue_weights: tuple[float, ...]) -> EmbeddingField:
     weights = np.zeros(LANES, np.float32)
     weights[: len(cue_weights)] = cue_weights
-    room = aligned_empty((POINTS,), np.int32), aligned_empty((POINTS,)), aligned_empty((POINTS, LANES))
+    room = np.empty(POINTS, np.int32), np.empty(POINTS, np.float32), aligned_empty((POINTS, LANES))
     return EmbeddingField(fine, weights, *room)
 
 

@@ -1,13 +1,14 @@
 """The ranker: a small network that reads the maps in a box's own frame, tightens the box and scores it."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from oop_kernels.learned import layout
-from oop_kernels.learned.features import fill_features
+from oop_kernels.learned.features import BoxFeatures
 from oop_kernels.learned.maps import LearnedMaps
-from oop_kernels.learned.runtime import Graph, Request
+from oop_kernels.learned.runtime import Graph
 
 # The graph is compiled for these numbers of boxes. Rows that a batch leaves over are computed and ignored.
 _BATCH_SIZES = (144, 600, 1200)
@@ -28,26 +29,24 @@ class Ranker(NamedTuple):
         self, maps: LearnedMaps, frames: np.ndarray, seeds: np.ndarray, *, again: bool, with_hidden: bool
     ) -> Ranked:
         """Judge (N, 5) boxes, each with its seed's row. `again` says that they were tightened before."""
+        features = BoxFeatures(maps, frames, seeds[:, layout.QUERY])
+        # Each box is moved to the origin, as bfloat16 is too coarse for positions in an image.
+        moved = {"frames": frames.copy(), "seeds": seeds[:, : layout.LOGITS.stop].copy()}
+        for rows, axis in itertools.product(moved.values(), range(2)):
+            rows[:, axis] -= frames[:, axis]
         size = next((size for size in _BATCH_SIZES if size >= len(frames)), _BATCH_SIZES[-1])
         shapes = {name: (size, width) for name, width in layout.RANKER_INPUTS.items()} | {"head": self.head.shape}
-        outputs = None if with_hidden else Ranked._fields.index("hidden")
+        outputs, batches = None if with_hidden else Ranked._fields.index("hidden"), []
         with self.graph.request(shapes, fixed=True, outputs=outputs, reduced="features") as request:
             request.inputs["again"][:], request.inputs["head"][:] = again, self.head
-            starts = range(0, len(frames), size)
-            batches = [_run(request, maps, frames[at : at + size], seeds[at : at + size]) for at in starts]
-        ranked = Ranked(*(batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))))
+            for first in range(0, len(frames), size):
+                count = min(len(frames) - first, size)
+                features.fill(request.inputs["features"][:count], first)
+                for name, rows in moved.items():
+                    request.inputs[name][:count] = rows[first : first + count]
+                batches.append([output[:count].copy() for output in request.run()])
+        ranked = Ranked(*map(np.concatenate, zip(*batches, strict=True)))
         for axis in range(2):
             for column in (ranked.boxes[:, axis], ranked.upright[:, axis], ranked.upright[:, 2 + axis]):
                 column += frames[:, axis]
         return ranked
-
-
-def _run(request: Request, maps: LearnedMaps, frames: np.ndarray, seeds: np.ndarray) -> list[np.ndarray]:
-    """One batch's outputs. Each box is moved to the origin, as bfloat16 is too coarse for positions in an image."""
-    inputs = {name: request.inputs[name][: len(frames)] for name in layout.RANKER_INPUTS}
-    fill_features(inputs["features"], maps, frames, seeds[:, layout.QUERY])
-    inputs["frames"][:], inputs["seeds"][:] = frames, seeds[:, : layout.LOGITS.stop]
-    for axis in range(2):
-        inputs["seeds"][:, axis] -= frames[:, axis]
-        inputs["frames"][:, axis] = 0
-    return [output[: len(frames)].copy() for output in request.run()]

@@ -56,7 +56,7 @@ class LearnedStages:
             count = _SEEDS_IN_A_CLOSER_VIEW
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
-        return choose_seeds(maps, count, tuning.seed_unlabelled, self.extras.seed_sides)
+        return choose_seeds(maps, count, tuning, self.extras.seed_sides)
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""

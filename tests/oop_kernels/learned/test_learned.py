@@ -11,7 +11,7 @@ from scipy.ndimage import map_coordinates
 from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout, ranker_fitting
-from oop_kernels.learned.features import fill_features
+from oop_kernels.learned.features import BoxFeatures
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.overlap import iou_matrix
@@ -76,7 +76,7 @@ def test_features_are_the_maps_read_bilinearly_in_the_box_frame():
     # One box for each texture map; the last runs off the image.
     frames = np.float32([[50, 60, 40, 30, 0.3], [200, 150, 120, 80, -1.2], [380, 20, 300, 200, 0.7]])
     features = np.empty((3, layout.FEATURES), np.float32)
-    fill_features(features, maps, frames, np.ones((3, layout.LANES), np.float32))
+    BoxFeatures(maps, frames, np.ones((3, layout.LANES), np.float32)).fill(features)
     for level, (cx, cy, w, h, angle) in enumerate(frames):
         points = (
             cx + 1j * cy + (w * layout.TEXTURE_POINTS[0] + 1j * h * layout.TEXTURE_POINTS[1]) / 2 * np.exp(1j * angle)
@@ -93,7 +93,7 @@ def test_mask_features_are_the_affinity_and_the_interior_cue_in_either_type():
     frame, query = np.float32([[200, 150, 120, 80, 0]]), rng.normal(0, 3, (1, layout.LANES)).astype(np.float32)
     features, halves = (np.empty((1, layout.FEATURES), dtype) for dtype in (np.float32, np.uint16))
     for room in (features, halves):
-        fill_features(room, maps, frame, query)
+        BoxFeatures(maps, frame, query).fill(room)
     cells = (layout.MASK_POINTS * [[60], [40]] + [[200], [150]])[::-1] / layout.FINE_STRIDE + 0.5
     samples = np.array([map_coordinates(channel, cells, order=1) for channel in np.moveaxis(maps.fine, 2, 0)])
     ramp = np.interp(query[0] @ samples, [-layout.AFFINITY_REACH, layout.AFFINITY_REACH], [0, 1])

@@ -8,7 +8,7 @@ import skimage.data
 from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout
-from oop_kernels.learned.features import fill_features
+from oop_kernels.learned.features import BoxFeatures
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.model import ModelFile, in_float32
 from oop_kernels.overlap import iou_matrix
@@ -68,7 +68,7 @@ def test_the_differentiable_functions_agree_with_the_compiled_ones():
         torch_frames = differentiable.boxes_from_kernels(kernels)[0].numpy()
         features = differentiable.box_features(torch_maps, one(frames), one(queries))[0]
     assert np.quantile(iou_matrix(torch_frames, frames).diagonal(), 0.05) > 0.98
-    fill_features(expected := np.empty(features.shape, np.float32), maps, frames, queries)
+    BoxFeatures(maps, frames, queries).fill(expected := np.empty(features.shape, np.float32))
     np.testing.assert_allclose(features, expected, atol=0.03)
     overlaps = differentiable.oriented_iou(one(frames)[0, :, None], one(frames))
     np.testing.assert_allclose(overlaps, iou_matrix(frames, frames), atol=0.01)
