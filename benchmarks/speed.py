@@ -42,7 +42,7 @@ AVX2_ONLY = {
 # Photos go to each method in turn, so that a change in the machine's load falls on all alike. Turns of several photos
 # keep the processor's caches as warm as they are in a run.
 _PHOTOS_A_TURN = 10
-# The network is compiled for each shape of photo that has come often, so a long run's speed is reached only after these.
+# The network is compiled for each shape that has come often, so it reaches a long run's speed only after these.
 _UNTIMED_PHOTOS = 500
 
 

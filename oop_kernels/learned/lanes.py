@@ -49,6 +49,10 @@ def _to_bfloat16(builder: Any, lanes: Any) -> Any:
     return builder.trunc(builder.lshr(rounded, _WORDS([16] * LANES)), ir.VectorType(ir.IntType(16), LANES))
 
 
+def _from_bfloat16(builder: Any, halves: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.zext(halves, _WORDS), _WORDS([16] * LANES)), _VECTOR)
+
+
 def _spread(builder: Any, number: Any) -> Any:
     first = builder.insert_element(_VECTOR(ir.Undefined), number, _LANE(0))
     return builder.shuffle_vector(first, first, _WORDS([0] * LANES))
@@ -56,17 +60,21 @@ def _spread(builder: Any, number: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
-    """The sixteen numbers from a flat offset in a contiguous float32 array. Nothing checks its bounds."""
+    """The sixteen numbers from a flat offset in a contiguous array. Nothing checks its bounds.
+
+    The array is float32, or uint16 that holds bfloat16.
+    """
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, *arguments), align=4)
+        value = builder.load(_address(context, builder, array, *arguments), align=2)
+        return _from_bfloat16(builder, value) if array.dtype == types.uint16 else value
 
     return _lanes(array, types.intp), build
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
-    """The reverse of `load`. An array of uint16 gets bfloat16."""
+    """The reverse of `load`."""
 
     def build(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         value = _to_bfloat16(builder, arguments[2]) if array.dtype == types.uint16 else arguments[2]

@@ -15,11 +15,13 @@ Shape = tuple[int, int]  # a padded image's height and width
 # Code for one shape saves a quarter of each run, but costs about 30 runs and 30 MB. So the first shape must have come
 # this often, the second twice as often, and so on; a short job then compiles nothing more.
 RUNS_BEFORE_SPECIALISING, _MOST_SPECIALISED = 12, 6
+# The textures and the context come straight from convolutions, so widening them to float32 would add nothing.
+_RANKER_MAPS = range(1, 5)
 
 
 class MapNetwork:
     def __init__(self, content: bytes, bfloat16: bool) -> None:
-        self._graph = Graph(content, bfloat16)
+        self._graph = Graph(content, bfloat16, reduced=_RANKER_MAPS)
         self.predicts_density = "density" in self._graph.output_names
         self._runs: collections.Counter[Shape] = collections.Counter()
         self._specialised: dict[Shape, bool] = {}  # whether the code that was compiled for a shape may be used
@@ -47,7 +49,7 @@ class MapNetwork:
             return [aligned_copy(output[0]) for output in request.run()]
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=4)
 def open_network(content: bytes, bfloat16: bool) -> MapNetwork:
     """A network that is shared by every proposer with the same model, so that it is compiled once."""
     return MapNetwork(content, bfloat16)

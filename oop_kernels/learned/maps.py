@@ -9,7 +9,10 @@ from oop_kernels.learned import layout
 
 @dataclass(frozen=True, eq=False)
 class LearnedMaps:
-    """The network's outputs. Maps are (rows, columns, channels), with a border of zeros one cell wide."""
+    """The network's outputs. Maps are (rows, columns, channels), with a border of zeros one cell wide.
+
+    The textures and the context may be bfloat16, held as uint16.
+    """
 
     fine: np.ndarray
     textures: tuple[np.ndarray, ...]

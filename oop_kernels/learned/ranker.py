@@ -1,5 +1,6 @@
 """The ranker: a small network that reads the maps in a box's own frame, tightens the box and scores it."""
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class Ranker(NamedTuple):
         size = next((size for size in _BATCH_SIZES if size >= len(frames)), _BATCH_SIZES[-1])
         shapes = {name: (size, width) for name, width in layout.RANKER_INPUTS.items()} | {"head": self.head.shape}
         outputs, batches = None if with_hidden else Ranked._fields.index("hidden"), []
-        with self.graph.request(shapes, fixed=True, outputs=outputs, reduced="features") as request:
+        with self.graph.request(shapes, fixed=True, outputs=outputs) as request:
             request.inputs["again"][:], request.inputs["head"][:] = again, self.head
             for first in range(0, len(frames), size):
                 count = min(len(frames) - first, size)
@@ -50,3 +51,9 @@ class Ranker(NamedTuple):
             for column in (ranked.boxes[:, axis], ranked.upright[:, axis], ranked.upright[:, 2 + axis]):
                 column += frames[:, axis]
         return ranked
+
+
+@functools.lru_cache(maxsize=4)
+def open_ranker_graph(content: bytes, bfloat16: bool) -> Graph:
+    """A graph that is shared by every proposer with the same model, so that it is compiled once."""
+    return Graph(content, bfloat16, reduced=["features"])

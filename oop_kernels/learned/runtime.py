@@ -5,7 +5,7 @@ import contextlib
 import functools
 import queue
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,14 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class Request:
-    """A compiled graph with its own inputs, which one thread at a time fills and runs.
+    """A compiled graph with `inputs` of its own, which one thread at a time fills and runs.
 
-    Attributes:
-        inputs: arrays to fill. NumPy has no bfloat16, so such an input is uint16: the upper halves of float32 numbers.
+    NumPy has no bfloat16, so such an array is uint16: the upper halves of float32 numbers.
     """
 
     def __init__(self, compiled: Any) -> None:
         self._types = {one.any_name: one.element_type for one in compiled.inputs}
+        self._output_dtypes = [_dtype(one.element_type) for one in compiled.outputs]
         self._request = compiled.create_infer_request()
         self.inputs: dict[str, np.ndarray] = {}
 
@@ -33,26 +33,26 @@ class Request:
         for name, shape in shapes.items():
             if name not in self.inputs or self.inputs[name].shape != shape:
                 kind = self._types[name]
-                self.inputs[name] = aligned_empty(
-                    shape, np.uint16 if kind == _openvino().Type.bf16 else kind.to_dtype()
-                )
+                self.inputs[name] = aligned_empty(shape, _dtype(kind))
                 self.inputs[name].fill(0)
                 self._request.set_tensor(name, _openvino().Tensor(self.inputs[name], shape, kind))
 
-    def run(self) -> tuple[np.ndarray, ...]:
+    def run(self) -> list[np.ndarray]:
         """The outputs in order. The next run overwrites them."""
-        outputs: tuple[np.ndarray, ...] = self._request.infer(share_outputs=True).to_tuple()
-        return outputs
+        outputs = self._request.infer(share_outputs=True).values()
+        return [output.view(dtype) for output, dtype in zip(outputs, self._output_dtypes, strict=True)]
 
 
 class Graph:
     """A graph that any thread may run. It is compiled on first use.
 
-    With `bfloat16`, convolutions use that type on CPUs that have instructions for it. What follows the last
-    convolution, such as the seeds' coordinates, stays in float32.
+    Args:
+        bfloat16: use that type for convolutions, on CPUs that have instructions for it. What follows the last
+            convolution, such as the seeds' coordinates, stays in float32.
+        reduced: the inputs, by name, and the outputs, by number, that are then passed in that type too.
     """
 
-    def __init__(self, content: bytes, bfloat16: bool) -> None:
+    def __init__(self, content: bytes, bfloat16: bool, reduced: Iterable[str | int] = ()) -> None:
         try:
             self._model = _core().read_model(content)
         except RuntimeError:
@@ -64,47 +64,44 @@ class Graph:
         self.output_names = {name for output in self._model.outputs for name in output.names}
         # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
         self._bfloat16 = bfloat16 and _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
+        steps = _openvino().preprocess.PrePostProcessor(self._model)
+        for port in reduced if self._bfloat16 else ():
+            end = steps.input(port) if isinstance(port, str) else steps.output(port)
+            end.tensor().set_element_type(_openvino().Type.bf16)
+        self._model = steps.build()
         self._idle: dict[Any, queue.SimpleQueue[Request]] = collections.defaultdict(queue.SimpleQueue)
 
     @contextlib.contextmanager
-    def request(
-        self, shapes: Shapes, *, fixed: bool, outputs: int | None = None, reduced: str | None = None
-    ) -> Iterator[Request]:
+    def request(self, shapes: Shapes, *, fixed: bool, outputs: int | None = None) -> Iterator[Request]:
         """Borrow a request whose inputs have these shapes.
 
         Args:
             fixed: compile and keep code for just these shapes, which runs faster.
             outputs: compute only so many of the first outputs.
-            reduced: an input that is filled in bfloat16, if the graph uses that.
         """
-        idle = self._idle[fixed and tuple(shapes.values()), outputs, reduced]
+        idle = self._idle[fixed and tuple(shapes.values()), outputs]
         try:
             request = idle.get_nowait()
         except queue.Empty:
-            request = self._compile(shapes if fixed else {}, outputs, reduced)
+            request = self._compile(shapes if fixed else {}, outputs)
         request.resize(shapes)
         yield request
         idle.put(request)
 
-    def _compile(self, shapes: Shapes, outputs: int | None, reduced: str | None) -> Request:
-        openvino, whole = _openvino(), self._model.clone()
-        model = openvino.Model(whole.get_results()[:outputs], whole.get_parameters())
+    def _compile(self, shapes: Shapes, outputs: int | None) -> Request:
+        whole = self._model.clone()
+        model = _openvino().Model(whole.get_results()[:outputs], whole.get_parameters())
         model.reshape(shapes)
-        steps = openvino.preprocess.PrePostProcessor(model)
-        if reduced and self._bfloat16:
-            steps.input(reduced).tensor().set_element_type(openvino.Type.bf16)
         options = {
             "INFERENCE_PRECISION_HINT": "bf16" if self._bfloat16 else "f32",
             "INFERENCE_NUM_THREADS": 1,
             "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
         }
-        return Request(_core(self._bfloat16).compile_model(steps.build(), "CPU", options))
+        return Request(_core(self._bfloat16).compile_model(model, "CPU", options))
 
 
-@functools.lru_cache(maxsize=2)
-def open_graph(content: bytes, bfloat16: bool) -> Graph:
-    """A graph that is shared by every proposer with the same model, so that it is compiled once."""
-    return Graph(content, bfloat16)
+def _dtype(kind: Any) -> Any:
+    return np.uint16 if kind == _openvino().Type.bf16 else kind.to_dtype()
 
 
 @functools.cache

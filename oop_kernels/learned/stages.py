@@ -13,8 +13,7 @@ from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.map_network import open_network
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.model import ModelFile
-from oop_kernels.learned.ranker import Ranked, Ranker
-from oop_kernels.learned.runtime import open_graph
+from oop_kernels.learned.ranker import Ranked, Ranker, open_ranker_graph
 from oop_kernels.learned.seeds import choose_seeds, raw_score
 from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
@@ -40,7 +39,8 @@ class LearnedStages:
         # Shorter lists are the start of the usual one; longer ones get more seeds.
         self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
         self._network = open_network(model.network, self.tuning.bfloat16)
-        self._ranker = Ranker(open_graph(model.ranker, self.tuning.bfloat16), self.extras.adjust_head(model.head))
+        head = self.extras.adjust_head(model.head)
+        self._ranker = Ranker(open_ranker_graph(model.ranker, self.tuning.bfloat16), head)
         self.predicts_density = self._network.predicts_density
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:

@@ -71,6 +71,10 @@ def test_odd_shapes_give_finite_boxes(shape):
     assert len(found) < 200 or min(shape) > 3
 
 
+def widened(array):
+    return (array.astype(np.uint32) << 16).view(np.float32) if array.dtype == np.uint16 else array
+
+
 def test_features_are_the_maps_read_bilinearly_in_the_box_frame():
     maps = Proposer(Settings()).stages.maps(skimage.data.coffee()[:300, :400].copy())
     # One box for each texture map; the last runs off the image.
@@ -82,7 +86,8 @@ def test_features_are_the_maps_read_bilinearly_in_the_box_frame():
             cx + 1j * cy + (w * layout.TEXTURE_POINTS[0] + 1j * h * layout.TEXTURE_POINTS[1]) / 2 * np.exp(1j * angle)
         )
         cells = np.array([points.imag, points.real]) / layout.TEXTURE_STRIDES[level] + 0.5
-        channels = [map_coordinates(channel, cells, order=1) for channel in np.moveaxis(maps.textures[level], 2, 0)]
+        texture = widened(maps.textures[level])
+        channels = [map_coordinates(channel, cells, order=1) for channel in np.moveaxis(texture, 2, 0)]
         expected = np.transpose(channels).ravel()
         np.testing.assert_allclose(features[level, : len(expected)], expected, atol=0.02)
 
@@ -99,7 +104,7 @@ def test_mask_features_are_the_affinity_and_the_interior_cue_in_either_type():
     ramp = np.interp(query[0] @ samples, [-layout.AFFINITY_REACH, layout.AFFINITY_REACH], [0, 1])
     expected = np.r_[2 * (3 * ramp**2 - 2 * ramp**3) - 1, samples[layout.INTERIOR]]
     np.testing.assert_allclose(features[0, layout.TEXTURE_POINTS.shape[1] * layout.LANES :][:128], expected, atol=1e-3)
-    np.testing.assert_allclose((halves.astype(np.uint32) << 16).view(np.float32), features, rtol=2**-8)
+    np.testing.assert_allclose(widened(halves), features, rtol=2**-8)
 
 
 def test_a_seed_climbs_only_the_pixels_that_answer_its_query():
