@@ -235,9 +235,10 @@ def time_fit(folder: Path, counts: list[int], presets: list[str]) -> None:
             proposer(*decode(content)[:2])
             floor = cpu_seconds(lambda: [proposer(*decode(content)[:2]) for _ in range(10)]) / 10  # noqa: B023
             command, megabytes = command_line(
-                "fit", photos, "--gt", labels, "-o", folder / "fit.json", "--preset", preset
+                "fit", photos, "--gt", labels, "-o", folder / "fit.json", "--preset", preset, "--trust-labels"
             )
-            seconds = cpu_seconds(partial(fit, photos, labels, preset=preset, executor="inline")) / images
+            fitting = partial(fit, photos, labels, preset=preset, executor="inline", trust_labels=True)
+            seconds = cpu_seconds(fitting) / images
             cells = f"{images:,} | {1000 * seconds:.0f} | {1000 * floor:.0f} | {command:.1f} | {megabytes:.0f}"
             print(f"| `{preset}` | {cells} |", flush=True)
 

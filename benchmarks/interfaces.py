@@ -30,12 +30,13 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 import oop_workflows
-from oop_dist.decoding import decode
+from oop_dist.decoding import decode, open_image
 from oop_dist.executors.jobs import Execution
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_kernels import Proposals, Proposer, Settings, propose
 from oop_kernels.settings import PRESETS
+from oop_kernels.views import ImageSource
 
 DISTINCT_PHOTOS = 20
 # A child's peak memory starts from its parent's, so a small process stands between us and the command.
@@ -76,6 +77,12 @@ def command(*words: Any, **environment: str) -> tuple[float, float]:
 def jpeg(rgb: np.ndarray) -> bytes:
     Image.fromarray(rgb).save(content := io.BytesIO(), "JPEG", quality=90)
     return content.getvalue()
+
+
+def opened(content: bytes, proposer: Proposer) -> ImageSource:
+    """As a run opens it: a large JPEG is decoded reduced, unless it is zoomed."""
+    image = open_image(content, proposer.working_size)
+    return image.source(proposer.first_size(*image.size))
 
 
 def write_tar(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
@@ -176,9 +183,8 @@ class Bench:
             for preset in self.presets:
                 proposer = Proposer(Settings(preset, **options))
                 proposer(self.photos[0])
-                pictures: list[Any] = []
-                floor = cpu(pictures.extend, map(functools.partial(decode, working_size=proposer.working_size), files))
-                total = floor + cpu(list, itertools.starmap(proposer, pictures))
+                floor = cpu(list, (opened(content, proposer) for content in files))
+                total = cpu(list, (proposer.search_image(opened(content, proposer)) for content in files))
                 row += [1000 * total / len(files), 1000 * floor / len(files)]
             yield row
         for name, arrays in ("VOC size", self.photos), ("12 megapixels", [decode(content).rgb for content in large]):

@@ -107,9 +107,11 @@ def _dtype(kind: Any) -> Any:
 @functools.cache
 def _core(bfloat16: bool = False) -> Any:
     core = _openvino().Core()
-    # In float32, the fused code of a fixed shape rounds unlike that for any shape. The switch is not a public one.
-    if not bfloat16:
-        with contextlib.suppress(RuntimeError):
+    # These two properties are not public, and nothing but memory and speed depends on them.
+    with contextlib.suppress(RuntimeError):
+        # Keeps the layers' code for about 15 shapes of image. By default it grows by some 10 MB for each of 50.
+        core.set_property("CPU", {"CPU_RUNTIME_CACHE_CAPACITY": 1500})
+        if not bfloat16:  # In float32, a fixed shape's fused code would round unlike the code for any shape.
             core.set_property("CPU", {"SNIPPETS_MODE": "DISABLE"})
     return core
 
