@@ -1,7 +1,7 @@
 """The one rule for where commands write: never inside a run, and never over a file that we did not write.
 
 Most files are recognised as ours by their content. Pictures, folders of files, and exports that people correct by hand
-get a hidden record, which shows an edit and keeps listings from taking them for inputs.
+get a hidden record of their checksums. It reveals later edits, and keeps the files from being listed as inputs.
 """
 
 import collections
@@ -41,11 +41,11 @@ def file_destination(
     *,
     overwrite: bool | None = None,
 ) -> str:
-    """The URL of a file that may be written, to be asked for before the work starts.
+    """Check that `target` is a file that may be written, and return its URL. Call it before the work starts.
 
     Args:
         kind: what is written, such as "gallery", for messages.
-        recognise: tells an earlier file of this kind: a pattern for its first bytes, or a parser that raises
+        recognise: identifies an earlier file of this kind: a pattern for its first bytes, or a parser that raises
             `UsageError` for anything else. Without it, only a file that `write_file` recorded is replaced.
         overwrite: the command's `--overwrite`, which replaces any file; None if it has no such option.
 
@@ -163,12 +163,12 @@ def _is_recognised(storage: Storage, url: str, recognise: bytes | Callable[[byte
 
 
 def safe_path(image_id: str) -> str:
-    """A relative path that stays below its folder. Ordinary ids are kept, and distinct ids stay so."""
+    """An image id as a relative path that cannot leave its folder. Ordinary ids are unchanged, and none collide."""
     return "/".join(map(safe_name, image_id.split("/")))
 
 
 def safe_name(name: str) -> str:
-    """One part of a path."""
+    """A name as one part of a path: unchanged if it is safe, or else cleaned and prefixed with its hash."""
     encoded = name.encode(errors="replace")
     if name.strip(". ") and not _FORBIDDEN.search(name) and len(encoded) <= _LONGEST_NAME:
         return name
@@ -188,7 +188,7 @@ def streamed(storage: Storage, url: str) -> Iterator[BinaryIO]:
 
 
 def write_files(storage: Storage, files: Iterable[tuple[str, Content]], *, durable: bool = False) -> None:
-    """Write many small files, a few at a time, so that making the next overlaps the wait for the last."""
+    """Write many small files on several threads, so that producing the next ones overlaps with writing."""
     writing: collections.deque[Future[None]] = collections.deque()
     with ThreadPoolExecutor(_WRITERS) as threads:
         for url, content in files:

@@ -42,7 +42,7 @@ class Best:
             raise UsageError("min-size is above max-size, so no box could pass both.")
 
     def ranks(self, proposals: Proposals) -> np.ndarray:
-        """The rising positions of the chosen ones among proposals that are sorted best first."""
+        """The positions of the chosen proposals, in increasing order. `proposals` must be sorted best first."""
         is_kept = np.ones(len(proposals), bool)
         if self.min_score is not None:
             is_kept &= proposals.scores >= np.float32(self.min_score)

@@ -16,7 +16,7 @@ _FIRST = ("run", "status")
 
 
 def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """The application, with only the command that `arguments` name if they name one."""
+    """Build the application. If `arguments` start with a command's name, only that command is loaded."""
     # Rich's help and tracebacks would double the start-up time, and the latter print variables, secrets among them.
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     help_text = "Oriented object proposals on CPUs, at dataset scale."

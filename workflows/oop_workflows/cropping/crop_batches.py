@@ -20,7 +20,7 @@ from oop_workflows.selection import Best
 if TYPE_CHECKING:
     from oop_workflows.truth import GroundTruth
 
-_LABELLED_IMAGES = 128  # in a new batch
+_LABEL_BATCH_SIZE = 128  # images in each new batch
 
 
 class Boxes(NamedTuple):
@@ -34,7 +34,7 @@ class Subject(NamedTuple):
     """An image to cut."""
 
     item: Item
-    key: str  # changes whenever its crops would
+    key: str  # a digest of the image and its boxes, which tells whether earlier crops are still valid
     boxes: Callable[[tuple[int, int]], Boxes]  # given the image's size
 
 
@@ -48,7 +48,7 @@ class ProposalBatch:
 
     Attributes:
         size: how many of the shard's images have a result.
-        places: where those files are now that `--input` found.
+        places: the files that `--input` found, by the URL that the run has for each.
     """
 
     output: Output
@@ -78,7 +78,11 @@ class ProposalBatch:
 
 
 class LabelBatch:
-    """Images with the labels at the same positions in `truth`, and `absent` ones whose earlier crops are kept."""
+    """Labelled images to cut.
+
+    Image i has the labels at position i in `truth`. `absent` names images that are missing now, whose earlier crops are
+    kept.
+    """
 
     is_whole = True
 
@@ -109,7 +113,7 @@ def label_batches(
     """Batches of images, each of which has the labels at its own position in `truth`.
 
     Args:
-        earlier: the batch of each image that has crops. It stays there, so that other batches stay done.
+        earlier: the batch number of each image that has crops. It keeps that batch, so that finished batches stay done.
         is_absent: whether such an image, if not among `items`, is only missing and keeps its crops.
     """
     rows, new = dict[int, list[int]](), list[int]()
@@ -119,8 +123,8 @@ def label_batches(
     absent: dict[int, list[str]] = {}
     for image_id in sorted(filter(is_absent, earlier.keys() - {item.image_id for item in items})):
         absent.setdefault(earlier[image_id], []).append(image_id)
-    for number, start in enumerate(range(0, len(new), _LABELLED_IMAGES), max(earlier.values(), default=-1) + 1):
-        rows[number] = new[start : start + _LABELLED_IMAGES]
+    for number, start in enumerate(range(0, len(new), _LABEL_BATCH_SIZE), max(earlier.values(), default=-1) + 1):
+        rows[number] = new[start : start + _LABEL_BATCH_SIZE]
     for number in sorted(rows.keys() | absent.keys()):
         chosen = rows.get(number, [])
         labels = truth.select(np.array(chosen, np.int64))
@@ -128,6 +132,7 @@ def label_batches(
 
 
 def _searched_boxes(boxes: Boxes, image_id: str, searched_size: tuple[int, int], size: tuple[int, int]) -> Boxes:
+    """Return `boxes`, after checking that the image still has the size at which it was searched."""
     if size != searched_size:
         raise OopError(f"{image_id} now decodes at another size than in the run; search it again with --overwrite.")
     return boxes

@@ -1,7 +1,7 @@
 """The folder of crops: its names, its record of settings, and which shards in it are done.
 
-A shard's index is written last and is its commit. Its name holds a digest of what was cut, so one listing tells the
-finished shards from the others. Its footer holds a key for each image, so that unchanged images keep their crops.
+A shard's index is written last, and marks the shard as done. The index's name holds a digest of what was cut, so one
+listing shows which shards are finished. Its footer holds a key for each image, so unchanged images keep their crops.
 """
 
 import io
@@ -35,10 +35,10 @@ class Index(NamedTuple):
     """A shard's crops."""
 
     rows: dict[str, list[Row]]  # by image id
-    keys: dict[str, str]  # of each image that was cut. 0.1.0 stored none
+    keys: dict[str, str]  # the `Subject.key` of each image that was cut; "" if the index has none, as in release 0.1.0
 
     def encode(self) -> bytes:
-        """A label has no score, which is stored as NaN."""
+        """The index as a Parquet file. Crops of labels have no score, and get NaN."""
         rows = [row for of_image in self.rows.values() for row in of_image]
         columns = {
             name: tables.string_array([row.get(name) for row in rows]) for name in ("file", "key", "image_id", "class")
@@ -74,7 +74,11 @@ class CropFolder:
 
     @staticmethod
     def file_name(image_id: str, number: int, class_name: str | None, extension: str) -> str:
-        """A folder for each image; or for each class, as image classifiers read them."""
+        """A crop's relative path, in a folder for its image.
+
+        A label's crop goes in a folder for its class instead, as image classifiers expect. A path that could collide
+        with the record or the index gets a leading `~`.
+        """
         path = safe_path(image_id)
         stem = f"{path}/{number:04d}" if class_name is None else f"{safe_name(class_name)}/{path}-{number:04d}"
         return f"{'~' * stem.lstrip('~').startswith((_RECORD, _INDEX))}{stem}.{extension}"
@@ -119,7 +123,7 @@ class CropFolder:
             self.storage.remove(other)
 
     def write_crops(self, crops: Iterable[tuple[str, bytes]]) -> None:
-        """Write files by relative path. They survive power loss once this returns, so an index can vouch for them."""
+        """Write files by relative path. They survive power loss once this returns, so an index may then list them."""
         files = ((f"{self.url}/{name}", content) for name, content in crops)
         if urls.is_local(self.url):
             write_in_bulk(self.url, files)
@@ -134,7 +138,8 @@ class CropFolder:
         """Remove these shards' crops, and nothing else."""
         for number, of_shard in indexes.items():
             names = self.read_index(of_shard).files | {self.tar_name(number)}
-            # The index goes first: crops that outlive an interruption are harmless, and a false commit is not.
+            # Remove the index first: after an interruption, leftover crops are harmless, but an index that lists
+            # missing crops would mark the shard as done.
             for url in of_shard:
                 self.storage.remove(url)
             self.remove_crops(names)

@@ -134,7 +134,7 @@ def crops(
             batches = _proposal_batches(output, state, best, places)
         units = _outdated(folder, batches, indexes, tar)
         if state and not gt and top_k is None:
-            _announce(state, units, job, is_exact=best == Best())
+            _warn_of_count(state, units, job, is_exact=best == Best())
         cut = _cut(pool, job, units, is_run=bool(output))
     images = sum(unit.batch.size for unit in units) - cut.kept
     return Cropped(folder.url, cut.crops, images, sum(batch.size for batch in batches) - images, sorted(cut.unreadable))
@@ -156,7 +156,10 @@ def _proposal_batches(output: Output, state: State, best: Best, places: dict[str
 
 
 def _labelled(items: list[Item], gt: urls.Location, **reading: Any) -> Callable[[dict[str, int]], Sequence[Batch]]:
-    """Read and pair the labels. The function returned makes batches, given the batch of each image with crops."""
+    """Read the labels and pair them with the images.
+
+    Returns a function that makes the batches, given the batch number of each image that already has crops.
+    """
     from oop_workflows.truth import pair_some, read_truth
     from oop_workflows.truth.names import stem_of
 
@@ -170,7 +173,7 @@ def _labelled(items: list[Item], gt: urls.Location, **reading: Any) -> Callable[
 
 
 def _outdated(folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, list[str]], tar: bool) -> list[Unit]:
-    """The batches whose crops are missing or out of date. Those of batches that no longer exist are removed."""
+    """The batches whose crops are missing or out of date. Also removes the crops of batches that no longer exist."""
     numbers = {batch.number for batch in batches}
     folder.discard({number: files for number, files in indexes.items() if number not in numbers})
     tars = {urls.name(file.url) for file in folder.storage.walk(folder.url)} if tar else set()
@@ -182,7 +185,7 @@ def _outdated(folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, l
     ]
 
 
-def _announce(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
+def _warn_of_count(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
     """Warn how many crops are coming, since every proposal of every image is seldom what is wanted."""
     records = [record for unit in units if (record := state.record(state.manifest.shards[unit.batch.number]))]
     if count := sum(record.proposals for record in records):

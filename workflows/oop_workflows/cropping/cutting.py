@@ -41,11 +41,13 @@ class Job(NamedTuple):
 
 class Unit(NamedTuple):
     batch: Batch
-    indexes: list[str]  # its earlier ones
+    indexes: list[str]  # the URLs of the batch's earlier indexes
 
 
 @dataclass
 class Cut:
+    """The counts and failures of cutting one or more batches."""
+
     crops: int = 0
     kept: int = 0  # images whose earlier crops still stand
     unreadable: list[str] = field(default_factory=list)  # images that the run knows are gone, or that do not decode
@@ -83,7 +85,7 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
                 for crop in _encoded_crops(job, subject, picture):
                     cut.crops += 1
                     yield crop
-            except ImageError:  # A scene is read only now.
+            except ImageError:  # A scene's pixels are first read while it is cropped.
                 cut.unreadable.append(image_id)
         elif image_id in earlier.keys:
             index.keys[image_id] = earlier.keys[image_id]
@@ -122,7 +124,10 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
 
 
 class _Decoding:
-    """Only decoding is isolated: an image's crops, unlike its pixels, may be too many to hold."""
+    """The work for `ImageProcessor`, which just returns the decoded picture.
+
+    Crops are cut outside it, one at a time, because all of an image's crops together may not fit in memory.
+    """
 
     def __init__(self, framing: Framing) -> None:
         self._framing = framing

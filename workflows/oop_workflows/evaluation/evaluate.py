@@ -91,10 +91,10 @@ def evaluate(
         is_small = executor == "auto" and execution.kind == "local" and workers is None and images < _WORTH_WORKERS
         pool = stack.enter_context(Workers(replace(inline, progress=False) if is_small else execution))
         # A table's temporary files are on this machine, out of a cluster's reach.
-        near = pool if execution.kind == "local" else stack.enter_context(Workers(inline))
+        local_pool = pool if execution.kind == "local" else stack.enter_context(Workers(inline))
         results = []
         for name, url, source in zip(_short_names(urls), urls, sources, strict=True):
-            tally = measure(source.batches(form, best), form, pool if url in runs else near)
+            tally = measure(source.batches(form, best), form, pool if url in runs else local_pool)
             results.append(RunResult(name, url, source.coverage, tally, source.remarks))
     evaluation = Evaluation(absolute(gt), truth.format, form, tuple(results), _remarks(truth, form, sources), best)
     if report is not None:
@@ -109,6 +109,7 @@ def _scratch(stack: ExitStack) -> Path:
 
 
 def _real_sizes(truth: GroundTruth, runs: list[LabelledRun]) -> np.ndarray:
+    """The width and height that the runs give each labelled image; 0 where unknown."""
     sizes = np.zeros_like(truth.sizes)
     for run in runs:
         sizes[run.labels] = np.maximum(sizes[run.labels], run.truth.sizes)
@@ -116,7 +117,7 @@ def _real_sizes(truth: GroundTruth, runs: list[LabelledRun]) -> np.ndarray:
 
 
 def _short_names(urls: list[str]) -> list[str]:
-    """What tells the runs apart."""
+    """A name for each run: its URL without the folder that all share, numbered if it repeats."""
     shared = common_folder(map(parent, urls))
     names = [url[len(shared) :].lstrip("/") for url in urls]
     return [f"{name} ({position + 1})" if names.count(name) > 1 else name for position, name in enumerate(names)]

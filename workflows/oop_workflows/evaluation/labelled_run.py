@@ -26,7 +26,7 @@ _BATCH_PROPOSALS = 250_000
 
 
 class LabelledRun:
-    """A run whose images have found their labels. Only images that may have labels are held in memory."""
+    """A run whose images are paired with their labels. Only images that may have labels are held in memory."""
 
     def __init__(self, output: Output, truth: GroundTruth) -> None:
         self.output, state = output, output.state()

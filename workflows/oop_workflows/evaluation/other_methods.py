@@ -27,7 +27,10 @@ _IMAGES_A_FILE = 256
 
 
 class LabelledTable:
-    """A table of boxes whose images have found their labels. `sizes` are the labelled images' real ones, or 0."""
+    """A table of boxes whose images are paired with their labels.
+
+    `sizes` holds the real width and height of each labelled image, or 0 where unknown.
+    """
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class LabelledTable:
         return self._scratch / str(images[0] // _IMAGES_A_FILE)
 
     def _spill(self, url: str, rows: BoxRows) -> None:
+        """Append the rows to the temporary files of their images."""
         if rows.boxes is not None and (np.abs(rows.boxes[:, 4]) > np.pi + 0.01).any():
             raise OopError(f"{url} has angles past π; proposals' angles must be radians, clockwise on screen.")
         names = rows.names.dictionary_encode()
@@ -108,7 +112,7 @@ class LabelledTable:
 
 
 def _needed(url: str, form: Geometry, layout: Layout) -> Layout:
-    """One kind of box, and the columns of ranks and scores."""
+    """Narrow a layout to the columns that are needed: the box, the rank and the score."""
     wanted = "rotated" if form == Geometry.ORIENTED else "xyxy"
     shapes = {wanted: layout.shapes[wanted]} if wanted in layout.shapes else layout.shapes
     if "rotated" in shapes and (angle := shapes["rotated"][4]).strip().lower() != "angle":

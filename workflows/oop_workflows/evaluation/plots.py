@@ -20,7 +20,10 @@ def colour(position: int) -> str:
 
 
 def recall_plots(runs: list[RecallStats], most_proposals: int) -> dict[str, bytes]:
-    """SVG by title. Runs are told apart by `colour` alone, so no user's text reaches Matplotlib's own markup."""
+    """The recall plots as SVG, by title.
+
+    Runs are told apart by `colour` alone, because Matplotlib could read a run's name as markup.
+    """
     last = next((budget for budget in BUDGETS[:-1] if budget >= max(most_proposals, 1000)), BUDGETS[-2])
     budgets = [budget for budget in BUDGETS if budget <= last]
     plots = {}

@@ -51,7 +51,7 @@ def render_report(evaluation: Evaluation, sources: Sequence[LabelledRun | Labell
 
 
 def _drawings(misses: list[Miss], source: LabelledRun | LabelledTable, runs: list[LabelledRun]) -> list[_Drawing]:
-    """Each image is read once, and one at a time."""
+    """Draw each miss, in order. Each image is read once, and only one is held at a time."""
     drawn: dict[int, _Drawing] = {}
     for image_id in dict.fromkeys(miss.image_id for miss in misses):
         picture = _picture(source, image_id, runs)
@@ -60,7 +60,7 @@ def _drawings(misses: list[Miss], source: LabelledRun | LabelledTable, runs: lis
 
 
 def _picture(source: LabelledRun | LabelledTable, image_id: str, runs: list[LabelledRun]) -> Picture | None:
-    """A table of boxes has no pixels, so it borrows them from a run beside it."""
+    """An image's pixels, from the first run that can read them. A table of boxes has none of its own."""
     [label] = source.labels[source.image_ids == image_id]
     for run in runs:
         try:

@@ -27,9 +27,12 @@ class Candidates(NamedTuple):
 
 
 class Miss(NamedTuple):
-    """A badly covered object, and the proposal nearest to it. Sorts by turn, and then worst and largest first."""
+    """A badly covered object, and the proposal nearest to it.
 
-    turn: int  # 0 for an image's worst miss, or for the worst few of a large image; and so on
+    Misses sort by `turn`, so that images take turns in the report, and then by lowest IoU and largest area.
+    """
+
+    turn: int  # 0 for an image's worst miss, 1 for its next, and so on; a large image has several in each turn
     iou: float
     negative_area: float
     image_id: str
@@ -97,7 +100,7 @@ def _sizes(truth: GroundTruth) -> tuple[list[str], np.ndarray]:
 
 
 def _tilts(objects: Objects) -> tuple[list[str], np.ndarray]:
-    """By the angle to the nearest axis."""
+    """The names of the tilt groups, and each object's group, by its angle to the nearest axis."""
     degrees = np.degrees(np.abs(objects.boxes[:, 4]))
     groups = np.digitize(np.minimum(degrees, 90 - degrees).round(3), list(TILTS.values())[1:])
     return [*TILTS, UNKNOWN], np.where(objects.oriented, groups, len(TILTS))
@@ -111,15 +114,15 @@ def _worst_misses(
     spans: np.ndarray,
     overlaps: Overlaps,
 ) -> list[Miss]:
-    """Among objects that no proposal covers at IoU 0.5. Failed images have nothing to draw."""
+    """The worst of the objects that no proposal covers at IoU 0.5. Images without proposals are left out."""
     objects, best = truth.objects, overlaps.best[:, -1]
     owners = np.repeat(np.arange(len(truth)), truth.counts)
     missed = np.flatnonzero((best < 0.5) & (objects.areas > 0) & (spans[:, 1] > spans[:, 0])[owners])
     missed = missed[np.lexsort((-objects.areas[missed], best[missed]))]
     by_image = np.argsort(owners[missed], kind="stable")
     grouped, turns = owners[missed][by_image], np.empty(len(missed), int)
-    a_turn = np.where(truth.sizes.prod(axis=1, dtype=float) > _LARGE_PIXELS, _MISSES_A_LARGE_IMAGE, 1)
-    turns[by_image] = (np.arange(len(missed)) - np.searchsorted(grouped, grouped)) // a_turn[grouped]
+    per_turn = np.where(truth.sizes.prod(axis=1, dtype=float) > _LARGE_PIXELS, _MISSES_A_LARGE_IMAGE, 1)
+    turns[by_image] = (np.arange(len(missed)) - np.searchsorted(grouped, grouped)) // per_turn[grouped]
     kept = np.argsort(turns, kind="stable")[:MISSES_KEPT]
     return [
         Miss(

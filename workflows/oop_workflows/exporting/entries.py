@@ -96,15 +96,15 @@ class Options(NamedTuple):
 
 
 class Dataset(NamedTuple):
-    """The images that the consumer will ask for."""
+    """The data set of `--gt`: the images and ids that the program reading the export expects."""
 
     images: GroundTruth
     ids: list[int | str]
-    category: int | str  # one that the data set has, since COCO's evaluator passes over any other
+    category: int | str  # a category id that the data set has, since COCO's evaluator ignores any other
 
 
 def read_dataset(url: str, output: Output, **options: Any) -> Dataset:
-    """A COCO JSON, with or without annotations; or other labels, whose ids are their images' stems."""
+    """Read a data set's images and ids from a COCO JSON, annotated or not. With other labels, the ids are the stems."""
     if not url.lower().endswith(".json"):
         truth = read_truth(url, **options)
         return Dataset(truth, list(map(stem_of, truth.names)), 1)
@@ -189,9 +189,9 @@ class Entries:
                 f"{len(self._absent):,} of the data set's images, such as {self._absent[0].image_id}, are not in the "
                 "run, and get no boxes."
             )
-        if len(strays := pairing.unlabelled):
+        if len(extra := pairing.unlabelled):
             _log.warning(
-                f"{len(strays):,} of the run's images, such as {rows[strays[0]].image_id}, are not in the data set, "
+                f"{len(extra):,} of the run's images, such as {rows[extra[0]].image_id}, are not in the data set, "
                 "and are left out."
             )
         try:

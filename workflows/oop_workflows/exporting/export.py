@@ -129,7 +129,9 @@ def export(
             return path
 
         if not is_folder:
-            side_files = _beside_tasks(storage, url, entries, options, overwrite) if format == "label-studio" else {}
+            side_files = (
+                _label_studio_config(storage, url, entries, options, overwrite) if format == "label-studio" else {}
+            )
             for file_url, content in {url: boxes_file(), **side_files}.items():
                 destinations.write_file(storage, file_url, content)
         elif format == "dota":  # Its kit reads a folder that holds a file for each class.
@@ -184,7 +186,7 @@ def _require_folder_name(storage: Storage, url: str, format: str, extension: str
 
 
 def _require_usable_keys(entries: Entries, key_of: Callable[[Entry], str], format: str) -> dict[str, str]:
-    """Each image's key, by its id."""
+    """Return each image's key by image id. Raise if two images share a key, or the format cannot hold one."""
     seen: dict[str, str] = {}
     for entry in entries.without_proposals():
         key = key_of(entry)
@@ -196,10 +198,10 @@ def _require_usable_keys(entries: Entries, key_of: Callable[[Entry], str], forma
     return {image_id: key for key, image_id in seen.items()}
 
 
-def _beside_tasks(
+def _label_studio_config(
     storage: Storage, url: str, entries: Entries, options: Options, overwrite: bool
 ) -> dict[str, Content]:
-    """The labelling configuration, under the name that Label Studio's own converter gives it."""
+    """The labelling configuration by its URL: beside the tasks, named as Label Studio's own converter names it."""
     url, start = f"{posixpath.splitext(url)[0]}.label_config.xml", to_label_studio.CONFIGURATION_START
     file_destination(storage, url, "labelling configuration", start, overwrite=overwrite)
     return {url: to_label_studio.configuration(entries, options)}

@@ -32,7 +32,7 @@ class Format:
         needs_ids: Whether it needs the data set's own image ids, from `--gt` or `--ids`.
         file_name: The name of the file of boxes, if the target can be a folder.
         images: For a data set: the subfolder of its images, if the target is a folder.
-        side_file: The name and the maker of a small file that goes beside the boxes.
+        side_file: The name of a small file that goes beside the boxes, and the function that makes its content.
     """
 
     write: Callable[[BinaryIO, Entries, Options], None] | None

@@ -22,9 +22,9 @@ _PNG_DEPTH_AT = 24
 def image_files(
     entries: Entries, stems: dict[str, str], places: dict[str, File], paths: dict[str, str], progress: bool
 ) -> Iterator[tuple[str, Content]]:
-    """Each image's path, which is its stem with an extension, and its content. `paths` gets the paths by image id.
+    """Yield each image's path (its stem plus an extension) and content, and record the paths in `paths` by image id.
 
-    Plain JPEG and PNG files are copied; through a link, a tool that edits the data set would change the originals.
+    Plain JPEG and PNG files are copied, not linked, so that a tool that edits the data set cannot change the originals.
     Other images are written as the run saw them, because tools differ on EXIF orientation, deep samples and
     transparency, and browsers cannot show TIFF. `places` is where `locate` found the files, if they were named again.
     """

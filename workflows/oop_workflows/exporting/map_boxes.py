@@ -33,13 +33,13 @@ class MapBoxes(NamedTuple):
 
 
 def crs_of(entry: Entry) -> str | None:
-    """The image's coordinate reference system, if it has one that leads to longitude and latitude, and a transform."""
+    """The image's coordinate reference system; None without a transform, or a conversion to longitude and latitude."""
     row = entry.row
     return row.crs if row and row.crs and row.transform and _to_lon_lat(row.crs) else None
 
 
 def common_crs(systems: set[str]) -> str:
-    """The one system that all of these describe, or else longitude and latitude."""
+    """The first of these systems if all are equivalent, or else longitude and latitude."""
     from pyproj import CRS
 
     first, *others = sorted(systems)
@@ -94,7 +94,7 @@ def _lon_lat(crs: str, points: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(256)
 def _to_lon_lat(crs: str) -> "Transformer | None":
-    """None for a system that is not on the Earth, such as a microscope's stage."""
+    """A transformer to longitude and latitude; None for a system that is not on Earth, such as a microscope's stage."""
     from pyproj import Transformer
     from pyproj.exceptions import ProjError
 

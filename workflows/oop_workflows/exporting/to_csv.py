@@ -14,7 +14,7 @@ START = rb"(\xef\xbb\xbf)?image_id,(dataset_id,)?proposal_rank,score,"
 
 def write_csv(file: BinaryIO, entries: Entries, options: Options) -> None:
     """Write a header and a row for each proposal. An image with no proposals has one row, of its id alone."""
-    # Excel needs the mark to read UTF-8; other readers are spared it unless a name needs it.
+    # Excel needs a byte order mark to read UTF-8. It can trouble other readers, so only non-ASCII names get one.
     if not all(_names(entry).isascii() for entry in entries.without_proposals()):
         file.write(codecs.BOM_UTF8)
     columns = [*(ORIENTED if options.oriented is not False else ()), *(() if options.oriented else UPRIGHT)]

@@ -16,7 +16,7 @@ def write_results(file: BinaryIO, entries: Entries, options: Options) -> None:
 
 
 def image_list(entries: Entries, options: Options) -> bytes:
-    """The results have no line for an image without boxes, so the kit takes this list beside them."""
+    """The names of all images, one a line. The kit needs them, as the results leave out images without boxes."""
     return "".join(f"{image_name(entry)}\n" for entry in entries.without_proposals()).encode()
 
 

@@ -92,8 +92,9 @@ def _region_fields(entry: Entry, values: np.ndarray, class_name: str) -> list[Pa
 def _percentages(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """(N, 5) `x y width height rotation`: a corner and the sides in percent, and clockwise degrees about that corner.
 
-    Label Studio refuses percentages above 100. A box can be told from any of its corners, so the first that passes is
-    used, or else the nearest. Sides that are too long for the image are given as negative, which it does accept.
+    Label Studio refuses percentages above 100. A box can be described from any of its corners, so the first corner
+    within that limit is used, or else the one nearest to it. Sides that are too long for the image are written as
+    negative numbers, which Label Studio accepts.
     """
     corners, forms = precise_corners(boxes), []
     for corner in range(4):

@@ -55,7 +55,7 @@ def write_geojson(file: BinaryIO, entries: Entries, options: Options) -> None:
 
 
 def write_geoparquet(file: BinaryIO, entries: Entries, options: Options) -> None:
-    """A geometry column has one system: the images' own if they share it, else longitude and latitude.
+    """Write polygons in the images' coordinate reference system if they share one, else in longitude and latitude.
 
     Pixel coordinates have the system `null`. In a run that has both kinds of image they get a column of their own.
     """
@@ -104,7 +104,7 @@ def _survey(entries: Entries) -> tuple[set[str], list[str]]:
 
 
 def _located(entries: Entries, options: Options, in_lon_lat: bool) -> Iterator[tuple[Entry, np.ndarray, MapBoxes]]:
-    """Each block of boxes, the rows of those that have a place on the map, and their places."""
+    """Yield each block of an image's boxes, the rows in it that lie on the Earth, and those boxes on the map."""
     off_the_earth = 0
     for entry in entries:
         for block in entry.blocks():

@@ -18,7 +18,7 @@ START = rb"\x80\x04\x95.{8}(\}\(\x8c\x03ids\x8c\x08builtins|\x8c\x08builtins\x8c
 
 
 class _Recipe:
-    """Pickles as the object that its arguments, those of `__reduce__`, describe."""
+    """A stand-in that unpickles as another object. Its arguments are the tuple that `__reduce__` returns."""
 
     def __init__(self, *recipe: Any) -> None:
         self._recipe = recipe
@@ -50,7 +50,7 @@ def mmdet_key(entry: Entry) -> str:
 
 
 def _strictly_falling(scores: np.ndarray) -> np.ndarray:
-    """Detectron2 sorts by score again, which would shuffle ties; each is lowered by float32's least step instead."""
+    """Break ties between sorted scores by float32's smallest step, as Detectron2 sorts again and would shuffle them."""
     bits = scores.view(np.int32).astype(np.int64)
     ranks = np.arange(len(scores))
     # Floats order as these integers do.

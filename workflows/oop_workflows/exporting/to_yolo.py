@@ -25,7 +25,7 @@ def label_files(entries: Entries, options: Options) -> Iterator[tuple[str, bytes
         size, texts = np.maximum(entry.size, 1), list[bytes]()
         for block in entry.blocks():
             exact = block.corners(bool(options.oriented)) / size
-            accepted = _accepted(exact)
+            accepted = _within_limits(exact)
             changed += int((accepted != exact).any(axis=(1, 2)).sum())
             shares = accepted.round(max(len(str(size.max())) + 3, 6)).reshape(-1, 8) + 0
             texts += lines("0 ", *joined(" ", shares.T), "\n")
@@ -56,8 +56,11 @@ def data_yaml(entries: Entries, options: Options) -> bytes:
     return (note + yaml.safe_dump(settings, sort_keys=False)).encode()
 
 
-def _accepted(corners: np.ndarray) -> np.ndarray:
-    """(N, 4, 2) corners as shares of the image, moved as little as Ultralytics allows; trimming spares the image."""
+def _within_limits(corners: np.ndarray) -> np.ndarray:
+    """Move (N, 4, 2) corners, given as shares of the image, just enough for Ultralytics to accept the box.
+
+    A box that is too large is trimmed only where it lies outside the image.
+    """
     low, high = corners.min(axis=1, keepdims=True), corners.max(axis=1, keepdims=True)
     span = 1 + _SLACK
     start = ((low + high - span) / 2).clip(high.clip(max=1) - span, low.clip(min=0))

@@ -1,1 +1,1 @@
-"""Make the proposals better on your data: fit a preset's few free numbers to labelled images."""
+"""Make the proposals better on your data: fit a preset's few free parameters to labelled images."""

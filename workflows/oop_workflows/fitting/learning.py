@@ -19,14 +19,14 @@ from oop_workflows.labelled.recall_tables import budgets_for, mean_ar
 from oop_workflows.truth import Geometry
 
 _SCALES = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-# Objects are found well from this side in working pixels, so enlarging the median one past it only costs time.
+# Objects whose side has this many working pixels are found well, so enlarging the median one further only costs time.
 _AMPLE_SIDE = 64
 # A choice must raise mean AR by this factor: less may be chance, and a step of scale about doubles the cost of a run.
 _WORTHWHILE = 1.05
-# A fixed scale has already paid for its steps, so it need only beat zoom by more than chance.
+# The best fixed scale has already passed that test at each step, so it need only beat zoom by more than chance.
 _BEATS_ZOOM = 1.02
 _TRIAL_IMAGES, _CALIBRATION_IMAGES = 40, 150
-# Ample for the ranker's last layer, which has about a hundred numbers for its score.
+# Ample for the ranker's last layer, which has about a hundred weights for its score.
 _MOST_IMAGES, _MOST_BOXES = 500, 150_000
 _RAW_SCORES = [[0, 1], [0, 1]]  # the calibration that changes nothing
 
@@ -73,7 +73,7 @@ class Learner:
         return self._calibrate(_with_ranker(fit, data))
 
     def _choose_scale(self, default: Fit) -> Fit:
-        """The best fixed scale; or no scale, unless that one clearly beats automatic zoom."""
+        """The fit with the best fixed scale; but if zoom is on, `default` unless that scale clearly beats zoom."""
         best = replace(default, scale=1.0)
         recall = self._try(best, "Trying scale 1")
         for scale in self._larger_scales():
@@ -103,6 +103,7 @@ class Learner:
         ]
 
     def _gather(self, fit: Fit) -> Sums:
+        """Search the training images with `fit`, and add up their `measures.training_data`."""
         measure = partial(measures.training_data, _MOST_BOXES // len(self.images))
         data = self._passes.add_up(measure, self.images, with_fit(self._settings, fit), "Learning")
         if not data:
@@ -139,6 +140,7 @@ class Learner:
 
 
 def _with_ranker(fit: Fit, data: Sums) -> Fit:
+    """`fit` with the ranker's last layer fitted to `data`, and at a fixed scale the seeds' sizes too."""
     from oop_kernels.learned.ranker_fitting import fit_score_layer, fit_seed_sides  # The other preset never loads it.
 
     extras = {"score_layer": fit_score_layer(data["samples"])} if data["samples"] else {}

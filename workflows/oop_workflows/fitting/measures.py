@@ -96,7 +96,7 @@ def scores_and_hits(proposer: Proposer, image: LabelledImage) -> Sums:
 
 
 def _searched_views(proposer: Proposer, source: ImageSource) -> list[ViewPlan]:
-    """The views that a run would search. Zoom's are known only by searching."""
+    """The views that a run would search, thinned to `_MOST_VIEWS`. With zoom, finding them takes a search."""
     results: list[ViewResult] = []
     while proposer.settings.zooms and (plans := proposer.plan(source.size, results)):
         results += [proposer.search(source, plan) for plan in plans]

@@ -20,7 +20,7 @@ def cue_sums(cues: np.ndarray, target: np.ndarray) -> Sums:
 
 
 def solve_weights(sums: Sums) -> tuple[float, ...] | None:
-    """Non-negative least squares, scaled to sum to 1: the search is blind to the likelihood's overall gain.
+    """Non-negative least squares, scaled to sum to 1: multiplying the likelihood does not change the search.
 
     The intercept is free and then dropped, so a cue earns weight by its contrast and not by being bright everywhere.
     Returns None if no cue is higher on the objects than around them.

@@ -30,7 +30,8 @@ class Counted:
 
 @dataclass(frozen=True)
 class Coverage:
-    """
+    """The counts of the images that were measured, and of those that were not.
+
     Attributes:
         evaluated: Images with both labels and a result, failed ones included.
         failed: Those of them that could not be searched; their objects count as missed.
@@ -46,7 +47,7 @@ class Coverage:
 
     @classmethod
     def of(cls, truth: GroundTruth, pairing: Pairing, failed: Counted, unlabelled: Counted, where: str) -> "Coverage":
-        """Raises an error if there is nothing to measure."""
+        """Count the images of a pairing. Raises `OopError` if there is nothing to measure."""
         if not len(pairing.labels):
             labels, images = truth.names[:1].tolist(), unlabelled.examples[:1]
             raise OopError(

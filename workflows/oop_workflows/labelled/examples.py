@@ -36,7 +36,7 @@ class Examples:
 def find_examples(
     inputs: Location | Sequence[Location], truth: GroundTruth, storage: Storage
 ) -> tuple[Examples, Coverage]:
-    """The labelled images among the inputs, and a count of what found no partner."""
+    """The labelled images among the inputs, and counts of the images and labels that could not be paired."""
     return pair_examples(list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage), truth)
 
 
@@ -49,7 +49,7 @@ def pair_examples(items: list[Item], truth: GroundTruth) -> tuple[Examples, Cove
 
 
 def split(examples: Examples, holdout: float) -> tuple[Examples, Examples]:
-    """Those to learn from and those held out, by a hash of each image's id, so the same every time."""
+    """Split into training and held-out images. A hash of each image's id decides, so the split is repeatable."""
     if not 0 < holdout < 1:
         raise UsageError(f"--holdout must be a share between 0 and 1, not {holdout:g}.")
     digests = [hashlib.sha256(item.image_id.encode(errors="replace")).digest() for item in examples.items]

@@ -1,4 +1,7 @@
-"""Where images lie on the map, for `read_truth`. These are generators, so that only labels on a map pay for them."""
+"""Where images lie on the map, for `read_truth`.
+
+These are generators, so nothing is read unless the labels turn out to be in map coordinates.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence

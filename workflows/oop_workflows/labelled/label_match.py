@@ -45,9 +45,9 @@ def require_matching_labels(
 ) -> None:
     """Raise `OopError` if, on a sample of the images, the labels do not mark anything.
 
-    Low recall alone is no reason to stop, since raising it is what learning is for. The labelled boxes must also
-    differ from their surroundings no more than randomly placed boxes do. Without `workers`, this process does the work.
-    `decoding` takes `ignore_exif` and `bands`.
+    That takes two signs: recall is near zero, and the labelled boxes differ from their surroundings no more than
+    randomly placed boxes do. Low recall alone is not enough, since raising it is what learning is for. Without
+    `workers`, this process does the work. `decoding` takes `ignore_exif` and `bands`.
     """
     rows = np.flatnonzero(examples.truth.counts)
     sample = examples.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_IMAGES), dtype=int)])
@@ -60,7 +60,8 @@ def require_matching_labels(
     found = [((0, 0), _NO_RANKS) if isinstance(one, ImageError) else one for one in measure(_Contrast)]
     sample.truth.sized(np.array([size for size, _ in found]))  # Raises if the labels are for images of other sizes.
     ranks = np.vstack([ranks for _, ranks in found])
-    # Three standard errors above chance. In measured sets, misplaced labels stay under 0.6 and right ones reach 0.68.
+    # The labels pass if a mean rank is about three standard errors above chance, which is 0.5. In measured sets,
+    # misplaced labels stay under 0.6 and right ones reach 0.68.
     if not len(ranks) or ranks.mean(axis=0).max() > 0.5 + np.clip(3 / np.sqrt(12 * len(ranks)), 0.1, 0.25):
         return
     recalls = [one for one in measure(partial(_Recall, settings)) if not isinstance(one, ImageError)]
@@ -73,7 +74,10 @@ def require_matching_labels(
 
 
 def _is_near_zero(stats: RecallStats) -> bool:
-    """No more than misplaced labels get by chance. Crowded images need more than 100 proposals, hence both limits."""
+    """Whether recall is as low as misplaced labels get by chance.
+
+    All proposals are checked as well as the first 100, because crowded images need more than 100.
+    """
     return stats.ar(100) < 0.1 and stats.ar(ALL) < 0.15
 
 

@@ -33,6 +33,7 @@ def recall_table(runs: dict[str, RecallStats], budgets: tuple[int, ...], title: 
 
 
 def figures(stats: RecallStats, budgets: tuple[int, ...], ious: tuple[float, ...] = (0.5, 0.7, 0.8)) -> dict[str, Any]:
+    """Recall statistics at these budgets and IoUs, ready for JSON."""
     named = {budget_name(budget): budget for budget in budgets}
     return {
         "objects": stats.objects,
@@ -49,7 +50,7 @@ def budget_name(budget: int) -> str:
 
 
 def mean_ar(stats: RecallStats, budgets: tuple[int, ...]) -> float:
-    """The one figure by which a fit is judged."""
+    """Average recall, averaged over the budgets: the one figure by which a fit is judged."""
     return float(np.mean([stats.ar(budget) for budget in budgets]))
 
 

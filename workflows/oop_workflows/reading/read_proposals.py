@@ -23,9 +23,10 @@ from oop_workflows.selection import Best
 if TYPE_CHECKING:
     import pandas as pd
 
-# A look-up may open this many shards whose ranges of ids overlap; past it, their ids are indexed on opening.
+# If a shard's range of ids overlaps more ranges than this, its ids are indexed when the run is opened, so that a
+# look-up need not read all those shards.
 _MOST_OVERLAPS = 4
-_PLACES = 2**30
+_PLACES = 2**30  # An index key is a checksum times this, plus a shard's position.
 
 
 class UnfinishedRunWarning(UserWarning):
@@ -132,7 +133,7 @@ class ProposalReader(Mapping[str, Proposals]):
 
     @property
     def _output(self) -> Output:
-        """A remote store's connections do not survive a fork, and a copy makes its own."""
+        """The opened run. It is copied after a fork, because a remote store's connections do not survive one."""
         if self._process != os.getpid():
             self._opened, self._process = copy.deepcopy(self._opened), os.getpid()
         return self._opened
@@ -207,5 +208,5 @@ class _ShardFinder:
 
 
 def _key(image_id: str) -> int:
-    """A checksum, with room below it for a shard's place."""
+    """An id's CRC-32, shifted left so that the low bits can hold a shard's position."""
     return zlib.crc32(image_id.encode(errors="replace")) * _PLACES

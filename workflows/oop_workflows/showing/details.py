@@ -8,13 +8,14 @@ import numpy as np
 from oop_kernels import geometry
 
 TILE = 256
-_MARGIN, _LARGEST = 48, 768  # at least, around a box; and of a box with its margins, in a tile's pixels
+# In a tile's pixels: the least margin around a box, and the longest side of a box with such margins.
+_MARGIN, _LARGEST = 48, 768
 
-Tile = tuple[int, int, int]  # image pixels for each of its own, and its left and top in the image
+Tile = tuple[int, int, int]  # its reduction factor, and its left and top in the image
 
 
 def detail_tiles(boxes: np.ndarray, size: tuple[int, int], shown_width: int, most: int) -> tuple[list[Tile], int]:
-    """The tiles around as many of the first boxes as `most` allows, coarsest first, and how many boxes that is.
+    """Up to `most` tiles around the first boxes, coarsest first, and the number of boxes that they suffice for.
 
     A small box is shown at full resolution, and a large one reduced.
     """

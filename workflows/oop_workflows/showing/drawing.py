@@ -34,7 +34,7 @@ def rank_colour(rank: int) -> Colour:
 
 
 class Canvas:
-    """A copy of a picture at some size, drawn on in the pixels of the full-size image."""
+    """A resized copy of a picture to draw on. Coordinates are given in the full-size image's pixels."""
 
     def __init__(self, picture: Picture, size: tuple[int, int]) -> None:
         self.pixels = np.array(resize(picture.rgb, *size))

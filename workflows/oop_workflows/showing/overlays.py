@@ -74,7 +74,10 @@ def searched_overlays(
 def labeller(
     gt: urls.Location, image_ids: list[str], sources: list[str], **reading: Any
 ) -> Callable[[Overlay], Overlay]:
-    """A function that adds an overlay's labels to it. Pairing takes every image, so as to notice an ambiguous name."""
+    """Return a function that adds labels to an overlay.
+
+    `image_ids` holds all the images, not only those drawn, so that pairing notices an ambiguous name.
+    """
     from oop_workflows.truth import pair_some, read_truth
 
     truth = read_truth(gt, **reading)
@@ -93,7 +96,7 @@ def labeller(
 def _pictures(
     storage: Storage, items: list[Item], needed: WorkingSize, decoding: dict[str, Any]
 ) -> Iterator[tuple[Item, Picture | ImageError | OneFileError]]:
-    """An image that has been moved, changed or deleted costs only its own picture."""
+    """Yield each item with its picture or its error, so that a moved or deleted image does not stop the others."""
     done = 0
     while done < len(items):
         try:

@@ -58,6 +58,8 @@ class Shown:
 
 
 class _Subject(NamedTuple):
+    """What to draw, whether it comes from a run or from images that are searched now."""
+
     image_ids: list[str]  # those to draw
     overlays: Callable[[WorkingSize, int], Iterator[Overlay]]
     everything: Callable[[], Iterable[tuple[str, str]]]  # each image's id and source
@@ -158,12 +160,12 @@ def show(
     long_side = size or (_GALLERY_SIDE if is_gallery else _PNG_SIDE)
     proposer = subject.proposer() if (maps and count == 1) or not output else None
 
-    def needed(width: int, height: int) -> tuple[int, int]:
+    def needed_size(width: int, height: int) -> tuple[int, int]:
         if is_gallery and max(width, height) > 2 * long_side:  # for the detail around its boxes
             return width, height
         return max(shown_size(width, height, long_side), proposer.working_size(width, height) if proposer else (0, 0))
 
-    def steps(overlay: Overlay) -> np.ndarray | None:
+    def steps_figure(overlay: Overlay) -> np.ndarray | None:
         if not (maps and count == 1 and proposer and overlay.picture):
             return None
         from oop_workflows.showing.figure import figure
@@ -172,7 +174,7 @@ def show(
 
     def draw(overlay: Overlay) -> np.ndarray:
         assert overlay.picture is not None
-        if (sheet := steps(overlay)) is not None:
+        if (sheet := steps_figure(overlay)) is not None:
             return sheet
         return Canvas(overlay.picture, shown_size(*overlay.picture.size, long_side)).boxes(
             overlay.proposals, overlay.labels
@@ -180,8 +182,8 @@ def show(
 
     undrawn: list[str] = []
     advice = "; if the images have moved, name their new place with --input" if output else ""
-    overlays = _starting_with_a_picture(
-        _counted(subject.overlays(needed, max(long_side, _PNG_SIDE)), count, progress, undrawn), advice
+    overlays = _require_a_picture(
+        _counted(subject.overlays(needed_size, max(long_side, _PNG_SIDE)), count, progress, undrawn), advice
     )
     if gt:
         reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
@@ -193,7 +195,7 @@ def show(
 
         summary = f"{count:,} of {subject.total:,} images"
         heading = {"title": urls.name(urls.absolute(source)), "summary": summary, "top_k": top_k, "labelled": bool(gt)}
-        written = write_gallery(storage, url, overlays, count, long_side, steps, overwrite, **heading)
+        written = write_gallery(storage, url, overlays, count, long_side, steps_figure, overwrite, **heading)
     elif is_picture:
         (content,) = (encode(draw(overlay), "png" if extension == "png" else "jpg") for overlay in overlays)
         write_file(storage, url, content)
@@ -304,8 +306,8 @@ def _counted(overlays: Iterator[Overlay], count: int, shown: bool, undrawn: list
             bar.advance()
 
 
-def _starting_with_a_picture(overlays: Iterator[Overlay], advice: str) -> Iterator[Overlay]:
-    """The same overlays, once one is known to have a picture, so that nothing is written if none has."""
+def _require_a_picture(overlays: Iterator[Overlay], advice: str) -> Iterator[Overlay]:
+    """Return the same overlays, but raise `OopError` first if none has a picture, so that nothing gets written."""
     first: list[Overlay] = []
     for overlay in overlays:
         first.append(overlay)

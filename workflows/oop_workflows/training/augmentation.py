@@ -16,7 +16,7 @@ from oop_workflows.training.synthetic_shapes import paste_shapes
 from oop_workflows.training.training_photos import Photo
 
 SIDE = 416
-# An object whose mean side in a view is under this many pixels is not taught as a box; only the density counts it.
+# An object whose mean side in a view is under this many pixels is not a box target; only the density counts it.
 SMALLEST_TAUGHT = 7
 
 
@@ -52,7 +52,7 @@ def _log_uniform(low: float, high: float, rng: np.random.Generator) -> float:
 
 
 def _draw_zoom(photo: Photo, rng: np.random.Generator) -> float:
-    """Draw the view's pixels for each stored pixel: about as a run first sees the photo, or close on its objects."""
+    """Draw a random zoom, in view pixels per stored pixel: about that of a run's first view, or a close-up."""
     if not photo.object_side:
         return photo.zoom * (_log_uniform(1.3, 2.6, rng) if rng.random() < 0.1 else _log_uniform(0.65, 1.45, rng))
     if rng.random() < 0.4:

@@ -17,7 +17,7 @@ from oop_kernels.search import PIXEL_VARIANCE, Schedule, gaussian_pattern
 from oop_workflows.training.network import Maps
 
 ROUNDS = 3
-# A pixel's own query asks for the embeddings whose cosine with its own is above the threshold.
+# A pixel's query gives a positive logit wherever the embedding's cosine with that pixel's is above the threshold.
 _PIXEL_SHARPNESS, _PIXEL_THRESHOLD = 12.0, 0.6
 
 
@@ -55,7 +55,7 @@ def pixel_queries(fine: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
 
 
 def kernel_points(kernels: Tensor, spread: float = 1.0) -> tuple[Tensor, Tensor]:
-    """The search's pattern under each kernel."""
+    """The x and y of the points at which the search samples each kernel. `spread` widens the pattern."""
     cx, cy, cxx, cxy, cyy = kernels.split(1, -1)
     u, v = _constants(kernels.device)["gaussian"] * spread
     a = cxx.sqrt()

@@ -29,7 +29,7 @@ TRAINED_ON = "BSDS500 (Martin et al., 2001; Arbeláez et al., 2011)"
 FEATURES_A_TREE = 1200
 FEATURES_A_NODE = 300
 PIXEL_PAIRS = 128
-MAX_DEPTH = 16  # every patch pays for every level
+MAX_DEPTH = 16  # each level adds to the time that every patch takes
 MIN_SHARE = 0.1  # of a node's samples in each child, so that no level is spent on a few outliers
 
 
@@ -97,12 +97,16 @@ def draw_samples(
     for original in examples:
         example = original.turned(int(rng.integers(4)))
         planes = channels(example.rgb, cv2.cvtColor(to_cells(example.rgb), cv2.COLOR_RGB2Lab))
-        # A boundary crosses a cell in about STRIDE pixels, so this makes a unanimous one 1.
+        # A boundary crosses a cell in about STRIDE pixels, so one that everybody drew gets the value 1.
         edges = sliding_window_view(np.minimum(to_cells(example.boundaries) * STRIDE, 1), (PATCH, PATCH))
-        ink = cv2.blur(to_cells(example.boundaries), (PATCH, PATCH), anchor=(0, 0))[: len(edges), : edges.shape[1]]
-        near = ink.ravel().astype(np.float64).clip(0) + 1e-9
-        corners = np.concatenate([rng.choice(ink.size, each, p=near / near.sum()), rng.choice(ink.size, each)])
-        top, left = np.unravel_index(np.sort(corners), ink.shape)
+        boundary_density = cv2.blur(to_cells(example.boundaries), (PATCH, PATCH), anchor=(0, 0))[
+            : len(edges), : edges.shape[1]
+        ]
+        near = boundary_density.ravel().astype(np.float64).clip(0) + 1e-9
+        corners = np.concatenate(
+            [rng.choice(boundary_density.size, each, p=near / near.sum()), rng.choice(boundary_density.size, each)]
+        )
+        top, left = np.unravel_index(np.sort(corners), boundary_density.shape)
         centres = (top + MARGIN + PATCH // 2) * planes.shape[2] + left + MARGIN + PATCH // 2
         values = _read_features(planes.ravel(), centres, probe_offsets(probes, planes.shape)[features])
         person = rng.integers(len(example.segments), size=(len(top), 1, 1))

@@ -105,7 +105,7 @@ def _search_shrunken(teacher: Labeller, rgb: np.ndarray, boxes: np.ndarray) -> l
 
 
 def _with_shape(labelled: Outline, guess: Outline) -> Outline:
-    """A guess replaces only an upright box: any other label already tells the shape."""
+    """The label with the guessed outline if it is only an upright box. Any other label already has a shape."""
     return replace(guess, kind=labelled.kind) if labelled.upright_only else labelled
 
 

@@ -15,6 +15,7 @@ from oop_workflows.training.view_targets import MEMBER_STRIDE, MOST_OBJECTS, Bat
 
 _CELLS_AN_OBJECT = 6
 _LEVEL_SIZES = (40.0, 96.0, 224.0)
+# Seeds drawn in each view: of those assigned to objects, of those that score high, and round ones placed on objects.
 _ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 80, 24
 _ROUND_SEED_LOGIT = -6.0
 
@@ -32,15 +33,15 @@ def losses(model: Model, batch: Batch, with_density: bool) -> dict[str, Tensor]:
     weight = assigned * _importance(batch).gather(1, owner)
     own = _draw(weight.log(), _ASSIGNED)
     confident = _draw(1.5 * maps.seeds[..., layout.LOGITS].detach().sigmoid().sum(-1).log(), _CONFIDENT)
-    bottom_up, below, on_object = _bottom_up_seeds(maps, batch)
-    seeds = torch.cat([bottom_up, _rows(maps.seeds, torch.cat([own, confident], 1)), _stray_seeds(maps)], 1)
+    bottom_up, bottom_up_objects, on_object = _bottom_up_seeds(maps, batch)
+    seeds = torch.cat([bottom_up, _rows(maps.seeds, torch.cat([own, confident], 1)), _unguided_seeds(maps)], 1)
     start, queries = _jittered(seeds[..., layout.KERNEL].detach()), seeds[..., layout.QUERY]
     climbed = differentiable.climb(maps.fine, start, queries)
-    objects = torch.cat([below, owner.gather(1, own)], 1)
+    objects = torch.cat([bottom_up_objects, owner.gather(1, own)], 1)
     weight = torch.cat([0.5 * on_object, weight.gather(1, own)], 1)
-    taught = objects.shape[1]
-    terms["search"] = 3 * _mean(_distance(climbed[:, :taught], _rows(batch.kernels, objects)), weight)
-    terms["locality"] = 2 * _locality_loss(maps, batch, queries[:, :taught], objects, weight)
+    n_supervised = objects.shape[1]
+    terms["search"] = 3 * _mean(_hellinger(climbed[:, :n_supervised], _rows(batch.kernels, objects)), weight)
+    terms["locality"] = 2 * _locality_loss(maps, batch, queries[:, :n_supervised], objects, weight)
 
     # Bottom-up seeds that were placed on objects would teach the ranker that every such seed is good.
     seeds, climbed = seeds[:, _BOTTOM_UP:], climbed[:, _BOTTOM_UP:]
@@ -74,6 +75,7 @@ def _mean(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def _by_kind(batch: Batch, labelled: float, found: float, part: float) -> Tensor:
+    """(batch, objects): the value given for each object's kind; 0 where a row holds no object."""
     kinds = batch.kinds
     return (kinds == Kind.LABELLED) * labelled + (kinds == Kind.FOUND) * found + (kinds == Kind.PART) * part
 
@@ -88,7 +90,7 @@ def _perfect_scores(batch: Batch) -> Tensor:
 
 
 def _in_crowd(batch: Batch, centres: Tensor) -> Tensor:
-    """(batch, boxes, 2): whether each centre lies on a labelled object, and on any object, that has no row."""
+    """(batch, boxes, 2): whether each centre lies in `batch.crowd`, for labelled objects and for any objects."""
     cells = batch.crowd.shape[-1]
     columns, rows = (centres.detach() / layout.FINE_STRIDE).long().clamp(0, cells - 1).unbind(-1)
     return _rows(batch.crowd.flatten(2).mT, rows * cells + columns)
@@ -104,7 +106,7 @@ def _score_loss(logits: Tensor, target: Tensor, centres: Tensor, batch: Batch, f
     return ((error * known).sum((0, 1)) / target.sum((0, 1)).clamp(min=len(target))).sum()
 
 
-def _distance(first: Tensor, second: Tensor) -> Tensor:
+def _hellinger(first: Tensor, second: Tensor) -> Tensor:
     """The Hellinger distance between Gaussian kernels, from 0 to 1."""
     dx, dy = (first[..., :2] - second[..., :2]).unbind(-1)
     xx, xy, yy = ((first[..., 2:] + second[..., 2:]) / 2).unbind(-1)
@@ -115,7 +117,10 @@ def _distance(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _assign(batch: Batch) -> tuple[Tensor, Tensor]:
-    """For each seed cell, the object that it should describe and whether it has one: near its centre, at its size."""
+    """For each seed cell, the object that it should predict, and whether it has one.
+
+    An object takes the few cells that are nearest to its centre, at the pyramid levels that suit its size.
+    """
     cx, cy, cxx, cxy, cyy = batch.kernels.split(1, -1)
     size = (batch.boxes[..., 2:3] * batch.boxes[..., 3:4]).sqrt().clamp(_LEVEL_SIZES[0], _LEVEL_SIZES[-1])
     costs = []
@@ -132,7 +137,7 @@ def _assign(batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def _seed_losses(seeds: Tensor, batch: Batch, owner: Tensor, assigned: Tensor) -> dict[str, Tensor]:
-    distance = _distance(seeds[..., layout.KERNEL], _rows(batch.kernels, owner))
+    distance = _hellinger(seeds[..., layout.KERNEL], _rows(batch.kernels, owner))
     target = (assigned * (1 - distance.detach()).clamp(min=0.05))[..., None] * _rows(_perfect_scores(batch), owner)
     return {
         "seed shape": 4 * _mean(distance, assigned * _importance(batch).gather(1, owner)),
@@ -141,6 +146,7 @@ def _seed_losses(seeds: Tensor, batch: Batch, owner: Tensor, assigned: Tensor) -
 
 
 def _bits(chosen: Tensor) -> Tensor:
+    """Pack (batch, objects) flags into a (batch, 1, 1) bit mask for `batch.members`."""
     return (chosen.long() << torch.arange(MOST_OBJECTS, device=chosen.device)).sum(1)[:, None, None]
 
 
@@ -171,7 +177,10 @@ def _is_member(batch: Batch, objects: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
 
 
 def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """Round seeds on objects, those objects, and weights. They teach the embedding which pixels belong together."""
+    """Return round seeds at random points of objects, each seed's object, and its weight, which is 0 if it misses.
+
+    They teach the embedding which pixels belong together.
+    """
     importance = _by_kind(batch, 1, 1, 0.1)
     objects = _draw((importance + 1e-6).log()[:, None].repeat(1, _BOTTOM_UP, 1), 1)[..., 0]
     cx, cy, cxx, cxy, cyy = _rows(batch.kernels, objects).unbind(-1)
@@ -182,8 +191,8 @@ def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     return _round_seeds(maps, xs, ys, variance), objects, on_object
 
 
-def _stray_seeds(maps: Maps) -> Tensor:
-    """Round seeds placed without knowledge of the objects, which show the ranker boxes that fit nothing."""
+def _unguided_seeds(maps: Maps) -> Tensor:
+    """Round seeds placed without looking at the labels, so that the ranker also sees boxes that fit nothing."""
     likely = maps.fine[:, 1] * maps.fine[:, layout.INTERIOR] ** 4
     cells, columns = _draw(likely.detach().flatten(1).log(), _BOTTOM_UP // 2), likely.shape[2]
     xs, ys = (cells % columns + 0.5) * layout.FINE_STRIDE, (cells // columns + 0.5) * layout.FINE_STRIDE
@@ -197,7 +206,7 @@ def _round_seeds(maps: Maps, xs: Tensor, ys: Tensor, variance: Tensor) -> Tensor
 
 
 def _jittered(kernels: Tensor) -> Tensor:
-    """Seeds are better on training photos than on new ones, so the search learns from slightly worse ones."""
+    """Perturb kernels at random, because seeds are more accurate on training photos than they will be on new ones."""
     noise = torch.randn_like(kernels[..., :3])
     centre = kernels[..., :2] + 0.12 * noise[..., :2] * kernels[..., 2::2].sqrt()
     return torch.cat([centre, kernels[..., 2:] * (0.15 * noise[..., 2:]).exp()], -1)
@@ -242,7 +251,11 @@ def _rank(
 
 
 def _corrections(frames: Tensor, boxes: Tensor, extremes: Tensor) -> Tensor:
-    """The ranker's ideal outputs after its logits: to the box by the least turn, and the reach in each direction."""
+    """The regression targets for the ranker's outputs after its logits.
+
+    They are the shift, the log of the change in sides and the smallest rotation that take each frame to its box, and
+    then how far the object reaches in each direction.
+    """
     angle = frames[..., 4:]
     offsets = torch.cat([boxes[..., None, :2], extremes], -2) - frames[..., None, :2]
     dx, dy = offsets.unbind(-1)

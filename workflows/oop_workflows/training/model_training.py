@@ -37,14 +37,15 @@ def train_model(
     else:
         density = Density.NONE
 
-    # A checkpoint is named for all that decides it, so a changed command never resumes another's work.
+    # The checkpoint's name is a hash of all inputs to training, so a changed command never resumes another's work.
     name = hashlib.sha256(repr((_CHECKPOINT_VERSION, plan, shares, [one.digest.digest() for one in sets])).encode())
     name.update(start.network + start.ranker + start.head.tobytes() if start else b"")
     with seeded_torch(plan.seed):
         model = import_model(start) if start else Model(pretrained=True)
         if density == Density.LEARNED and (model.kept_density or not had_density):
             model.maps.reset_density()
-        # A narrow set erases the density from layers that it trains, even if a loss holds it to its starting values.
+        # Fine-tuning on a narrow set makes the trained layers forget the density, even with a loss that ties it to its
+        # starting values. So a frozen copy of those layers computes it.
         model.kept_density = (model.kept_density or KeptDensity(model.maps)) if density == Density.KEPT else None
         model.train()
         if not plan.train_backbone:

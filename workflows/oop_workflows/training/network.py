@@ -174,7 +174,7 @@ class Ranked(NamedTuple):
 
 
 class Ranker(nn.Module):
-    """Features sampled in a box's own frame to a tighter box, the object's upright box and two logits.
+    """Predicts a tighter box, the object's upright box and two logits from features sampled in a box's own frame.
 
     The last layer, `head`, is an argument, so that `oop fit` can replace it without touching the graph.
     """
@@ -187,7 +187,7 @@ class Ranker(nn.Module):
 
     def forward(self, features: Tensor, frames: Tensor, seeds: Tensor, again: Tensor, head: Tensor) -> Ranked:
         """`frames` are boxes, `seeds` their seeds' kernels and logits, and `again` is 1 for a box tightened before."""
-        # Columns come first, because the runtime vectorises along the last axis and joins along the first for free.
+        # Columns come first, because the runtime vectorises the last axis and concatenates on the first for free.
         cx, cy, w, h, angle = _columns(frames).split(1)
         sx, sy, cxx, cxy, cyy, logits = _columns(seeds).split([1, 1, 1, 1, 1, 2])
         cos, sin = angle.cos(), angle.sin()
@@ -225,7 +225,10 @@ def directions(like: Tensor) -> Tensor:
 
 
 def _interpolated_reach(reach: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """The object's support against and along each of the (axes, ...) axes `(u, v)`, from the two nearest directions."""
+    """How far the object extends against and along each axis `(u, v)`, where `u` and `v` are (axes, ...).
+
+    This is its support function, interpolated between the two nearest of the directions in `reach`.
+    """
     length = (u * u + v * v).sqrt()
     xs, ys = directions(reach).reshape(2, layout.DIRECTIONS, *[1] * u.ndim).unbind()
     weights = (xs * (u / length) + ys * (v / length) - math.cos(2 * math.pi / layout.DIRECTIONS)).relu()

@@ -45,7 +45,7 @@ class _Ranker(nn.Module):
 
 
 def export_model(model: Model, trained_on: str, with_density: bool) -> ModelFile:
-    """Export an uncalibrated model. A run zooms by the density exactly if the file has it."""
+    """Export an uncalibrated model. Runs zoom by the density only if `with_density` puts it in the file."""
     rgb = torch.zeros(1, 64, 96, 3, dtype=torch.uint8)
     outputs = [*Maps._fields[:6], "density"] if with_density else [*Maps._fields[:6]]
     network = _graph(_Maps(model, with_density), {"rgb": rgb}, {"rgb": {1: "height", 2: "width"}}, outputs)
@@ -87,7 +87,7 @@ def _graph(
             output_names=outputs,
             dynamic_axes=free_axes,
             opset_version=17,
-            # The runtime folds on loading. Folding here would lose what training needs to go on.
+            # The runtime folds constants on loading. Folding here would lose tensors that further training needs.
             do_constant_folding=False,
             keep_initializers_as_inputs=True,
             dynamo=False,

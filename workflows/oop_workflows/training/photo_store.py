@@ -17,7 +17,7 @@ class PhotoStore(Sequence[Photo]):
 
     Attributes:
         digest: A hash of everything about the photos that training can see.
-        small_objects: How many labelled objects are too small to be found where a run sees a photo whole.
+        small_objects: How many labelled objects are too small to be found when a run searches a photo whole.
     """
 
     def __init__(self, file: IO[bytes]) -> None:

@@ -30,8 +30,8 @@ class Teacher:
         """Return an outline for each (n, 4) upright box, in order, and then, if `search`, those of other objects."""
         height, width = rgb.shape[:2]
         features = embed(self.model, rgb)
-        labelled = self._boxed(features, boxes * _SIDE / np.array([width, height] * 2))
-        found, kinds = self._found(features, labelled) if search else (labelled[:0], [])
+        labelled = self._masks_in_boxes(features, boxes * _SIDE / np.array([width, height] * 2))
+        found, kinds = self._other_masks(features, labelled) if search else (labelled[:0], [])
         logits = torch.cat([labelled, found])[:, None].float()
         if not len(logits):
             return []
@@ -40,13 +40,13 @@ class Teacher:
         others = zip(map(trace, masks[len(boxes) :]), kinds, strict=True)
         return outlines + [Outline(rings, kind) for rings, kind in others if rings]
 
-    def _boxed(self, features: list[torch.Tensor], boxes: np.ndarray) -> torch.Tensor:
+    def _masks_in_boxes(self, features: list[torch.Tensor], boxes: np.ndarray) -> torch.Tensor:
         if not len(boxes):
             return features[0].new_zeros((0, _SIDE // 4, _SIDE // 4))
         prompts = torch.tensor(boxes[None], dtype=torch.float32, device=self.device)
         return self.model(image_embeddings=features, input_boxes=prompts, multimask_output=False).pred_masks[0, :, 0]
 
-    def _found(self, features: list[torch.Tensor], labelled: torch.Tensor) -> tuple[torch.Tensor, list[Kind]]:
+    def _other_masks(self, features: list[torch.Tensor], labelled: torch.Tensor) -> tuple[torch.Tensor, list[Kind]]:
         """The confident, distinct masks under the grid's points."""
         ones = torch.ones(self.grid.shape[:3], dtype=torch.int32, device=self.device)
         answer = self.model(image_embeddings=features, input_points=self.grid, input_labels=ones)
@@ -71,7 +71,11 @@ def embed(model: Sam2Model, rgb: np.ndarray) -> list[torch.Tensor]:
 
 
 def _distinct(shared: np.ndarray, rim: np.ndarray, n_labelled: int) -> tuple[list[int], list[Kind]]:
-    """Which masks after the labelled ones to keep, given their shared areas and their pixels on the photo's frame."""
+    """Choose which of the masks after the first `n_labelled` to keep. Return their positions among those, and kinds.
+
+    `shared` holds the intersection area of each pair of masks, and `rim` each mask's number of pixels along the photo's
+    border.
+    """
     area = np.maximum(shared.diagonal(), 1)
     overlap = shared / (area[:, None] + area - shared)
     framed = rim / np.sqrt(area)
@@ -82,7 +86,8 @@ def _distinct(shared: np.ndarray, rim: np.ndarray, n_labelled: int) -> tuple[lis
             kept.append(index)
     others = kept[n_labelled:]
     within = (shared[others][:, kept] > 0.8 * area[others, None]) & (area[kept] > area[others, None])
-    # What lies on a table or a sofa is an object too, so only a labelled object or a close fit makes a part.
+    # What lies on a table or a sofa is an object too. So a mask inside another is a part only if the outer one is
+    # labelled, or is not many times larger.
     holds_parts = (np.array(kept) < n_labelled) | (area[kept] < 12 * area[others, None])
     is_part = (within & holds_parts).any(1) | (framed[others] > 1)
     order = np.argsort(is_part, kind="stable")[:_MOST_FOUND]

@@ -8,7 +8,7 @@ from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.labelled.recall_tables import HEADLINE, mean_ar, recall_table
 from oop_workflows.labelled.text_tables import Table, render
 
-# A density is learned anew only from this much. The shipped one has seen about a million views.
+# The least data from which a density is learned anew. The shipped model's was trained on about a million views.
 LEAST_VIEWS, LEAST_SMALL_OBJECTS = 500_000, 1000
 
 
@@ -30,7 +30,7 @@ class TrainResult:
         after: Recall of the new model.
         by_set: Recall before and after, for each set that has held-out images.
         density: Whether the model `kept` its density, `learned` one, or has `none`.
-        coverage: The images that could not be read, and the images and labels that found no partner.
+        coverage: The images that could not be read, and the images and labels that could not be paired.
     """
 
     output: str

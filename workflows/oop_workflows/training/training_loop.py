@@ -78,7 +78,7 @@ def optimise(
         for step, batch in enumerate(loader, done + 1):
             torch.manual_seed(plan.seed * plan.steps + step)
             for group in optimiser.param_groups:
-                group["lr"] = plan.learning_rate * group["pace"] * _rate(step / plan.steps)
+                group["lr"] = plan.learning_rate * group["pace"] * _schedule(step / plan.steps)
             backpropagate(batch)
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
             # The fused optimiser skips a step whose gradient is not finite, without waiting for the device.
@@ -133,6 +133,6 @@ def _optimiser(model: Model) -> torch.optim.AdamW:
     return torch.optim.AdamW(settings, betas=(0.9, 0.98), fused=True)
 
 
-def _rate(progress: float) -> float:
+def _schedule(progress: float) -> float:
     """The share of the peak learning rate: a short linear warm-up, then a cosine decay."""
     return min(progress / 0.03, 0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)

@@ -20,7 +20,7 @@ from oop_workflows.truth.outlines import Polygons, Runs
 _HEADROOM = 500 / layout.WORKING_SIDE
 LARGEST_SIDE = 1280
 _TILE_SIDE = 1024
-# An image whose median object is smaller than this, in working pixels, is zoomed by its objects' size.
+# An image whose median object is smaller than this, in working pixels, gets views that zoom in on its objects.
 _SMALL_OBJECT = 64
 _STORED_OBJECT_SIDE = 30
 _LEVEL_RATIO = 3
@@ -42,10 +42,10 @@ class Photo:
         size: Width and height.
         outlines: Its objects, the labelled ones first.
         counted: (objects, 3) centre and mean side of each labelled object, however small, for the density.
-        zoom: Working pixels for each of its pixels, when a run searches it.
+        zoom: Working pixels per stored pixel, when a run searches it.
         object_side: The median side of the image's objects if views should zoom in on them, else 0.
-        has_labels: Every object of the labelled kinds is outlined, so the rest is background to the first score.
-        searched: Objects of other kinds are outlined too, so the rest is background to the second score.
+        has_labels: All objects of labelled kinds are outlined, so the rest is negative for the labelled-object score.
+        searched: Objects of other kinds are outlined too, so the rest is negative for the any-object score.
         turnable: Most objects' orientations are known, so views may rotate it.
     """
 

@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     kernels: Any  # mean and covariance of the convex hull
     boxes: Any  # the rectangle of least area
     extremes: Any  # (24, 2): the outermost point in each of 24 directions
-    crowd: Any  # (2, cells, cells): where a labelled object, and any object, lies that has no row
+    crowd: Any  # (2, cells, cells): where objects past `MOST_OBJECTS` lie: labelled ones, and any
     density: Any  # (cells, cells): the number of labelled objects that are too small to find
     has_labels: Any
     searched: Any
@@ -91,7 +91,7 @@ def too_small(sides: np.ndarray) -> np.ndarray:
 def _by_priority(outlines: list[Outline], rng: np.random.Generator) -> list[Outline]:
     """Sort by kind, and then by distance from a random object in units of each one's own size.
 
-    So the objects that get rows lie together, with true background between them, and no large object is ignored.
+    The first `MOST_OBJECTS` then lie together, with true background between them, and no large object is ignored.
     """
     if not outlines:
         return []

@@ -50,8 +50,8 @@ def has_box_columns(storage: Storage, url: str) -> bool:
 def read_box_rows(
     storage: Storage, url: str, angle: AngleConvention | None, narrow: _Narrow = lambda layout: layout
 ) -> Iterator[BoxRows]:
-    """`narrow` leaves out the columns that the caller has no use for, which are then never parsed."""
-    # Where commas separate cells, the locale is one whose point marks decimals.
+    """Yield a table's rows in batches. `narrow` drops the columns that the caller does not need, before parsing."""
+    # In a comma-separated file, a point always marks decimals and never thousands.
     parser, first_row = NumberParser(url, not _is_parquet(url) and _csv_header(storage, url)[2] != ","), 1
     try:
         for layout, batch in (_parquet_batches if _is_parquet(url) else _csv_batches)(storage, url, narrow):
@@ -90,7 +90,7 @@ def _parquet_batches(storage: Storage, url: str, narrow: _Narrow) -> Iterator[tu
 
 
 def _csv_header(storage: Storage, url: str) -> tuple[Layout, list[str], str, int]:
-    """The layout, the header's names, the separator, and how many bytes end with the header."""
+    """The layout, the header's names, the separator, and the byte offset at which the header ends."""
     head = storage.read(url, 0, _HEADER_WITHIN_BYTES)
     if b"\0" in head:
         raise not_utf8(url)
@@ -130,7 +130,10 @@ def _csv_batches(storage: Storage, url: str, narrow: _Narrow) -> Iterator[tuple[
 
 
 def _without_totals(layout: Layout, batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Drop a spreadsheet's "Total" rows. Among names without extensions, one with a whole box may be an image."""
+    """Drop a spreadsheet's "Total" rows.
+
+    If the image names have no extensions, such a row is kept when it has a whole box, as it may be an image's.
+    """
     is_total = pc.match_substring_regex(batch[layout.image], _TOTAL, ignore_case=True)
     if not pc.any(is_total).as_py():
         return batch
@@ -215,5 +218,5 @@ def _oriented(
 
 
 def _fits_le90(boxes: np.ndarray) -> bool:
-    """Columns named as ours define their angle as ours, unless the values show otherwise."""
+    """Whether the boxes follow our own convention: the long side first, and the angle within ±π/2."""
     return not ((np.abs(boxes[:, 4]) > np.pi / 2 + 0.005) | (boxes[:, 2] < boxes[:, 3])).any()

@@ -46,7 +46,10 @@ class TruthBuilder:
         return len(self._images) - 1
 
     def add_image_of_file(self, name: str, file: str, size: tuple[int, int], mentioned: str) -> int:
-        """For a label file that is named after its image and also mentions it. After renaming, the two may differ."""
+        """Add the image of a label file that is called `name`, and that gives its image's name as `mentioned`.
+
+        If the two differ, as after renaming, `mentioned` becomes the image's alias.
+        """
         own, mentioned = base_name(name), base_name(normalise(mentioned))
         beside = name.removesuffix(own) + mentioned
         if without_extension(mentioned) == normalise(own):
@@ -132,7 +135,11 @@ class TruthBuilder:
         return replace(truth, objects=replace(truth.objects, outlines=np.full(len(objects), None)))
 
     def _measure_outlines(self) -> None:
-        """In batches, so that unwanted outlines do not fill memory. The first batch stays, for `check_labels`."""
+        """Compute the boxes and areas of the outlines added since the last call.
+
+        Unless `keep_outlines` is set, the outlines are then dropped to save memory. The first batch stays, for
+        `check_labels`.
+        """
         rows, self._unmeasured = self._unmeasured, []
         outlines = [outline for row in rows if (outline := self._outlines[row]) is not None]
         if not outlines:

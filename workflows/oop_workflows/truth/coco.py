@@ -29,7 +29,7 @@ def read_coco(url: str, data: bytes, builder: TruthBuilder, angle: AngleConventi
     # Some tools set `iscrowd` on every mask, to mean RLE. No data set is made of crowds alone.
     only_masks = all(isinstance(found, dict) and found.get("iscrowd") and _has_rle(found) for found in annotations)
     for position in range(len(annotations)):
-        # Parsed polygons are many times the size of the table, so each goes once it is read.
+        # Parsed polygons are many times the size of the table, so each is freed once it is read.
         found, annotations[position] = annotations[position], None
         try:
             if not only_masks and _is_crowd(found):
@@ -54,7 +54,7 @@ def read_coco(url: str, data: bytes, builder: TruthBuilder, angle: AngleConventi
 
 
 def parse_coco(url: str, data: bytes) -> dict[str, Any]:
-    """A COCO data set. A list of results becomes one, if its image ids are names."""
+    """Parse a COCO data set. A list of results is converted to one, if its image ids are names."""
     document = parse_json(url, data)
     if isinstance(document, list) and document and all(isinstance(row, dict) and "image_id" in row for row in document):
         if not all(isinstance(row["image_id"], str) for row in document):
@@ -67,7 +67,7 @@ def parse_coco(url: str, data: bytes) -> dict[str, Any]:
 
 
 def add_images(url: str, document: dict[str, Any], builder: TruthBuilder) -> dict[str, int]:
-    """The builder's position of each image, by its id as text."""
+    """Add the document's images to `builder`. Return each one's position there, by its id as text."""
     positions: dict[str, int] = {}
     for count, image in enumerate(document["images"], start=1):
         try:
@@ -97,7 +97,7 @@ def _has_rle(found: dict[str, Any]) -> bool:
 def _add_object(
     builder: TruthBuilder, image: int, name: str, found: dict[str, Any], angle: AngleConvention | None
 ) -> str:
-    """Returns the kind of label that it was."""
+    """Add one annotation, and return its kind: "five numbers", "turned", "upright" or "outline"."""
     outline = _outline(found.get("segmentation"), builder.size_of(image))
     area = float(found.get("area") or nan) if outline else nan
     values = [float(value) for value in found.get("bbox") or ()]
@@ -135,7 +135,10 @@ def _outline(segmentation: Any, size: tuple[int, int]) -> Outline | None:
 
 
 def _unpack_counts(text: str) -> np.ndarray:
-    """COCO's compressed RLE: signed numbers in groups of 5 bits, each from the fourth on added to that two before."""
+    """Decode COCO's compressed RLE to run lengths.
+
+    It holds signed numbers in groups of 5 bits. From the fourth on, each is a difference from the length two before.
+    """
     codes = np.frombuffer(text.encode("ascii"), np.uint8).astype(np.int64) - 48
     last = np.flatnonzero(codes & 0x20 == 0)
     if not len(last) or last[-1] != len(codes) - 1:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from oop_kernels.errors import OopError
 
-# Lower case, without spaces or punctuation; the most telling first.
+# Lower case, without spaces or punctuation; in order of preference.
 _SPELLINGS = {
     "image": "filename filepath imagepath imagename imagefile imageid image file path img",
     "label": "class classname label category categoryname classid categoryid name",
@@ -42,7 +42,7 @@ class Layout:
     label: str | None
     shapes: dict[str, list[str]]
     extras: dict[str, str]
-    is_ours: bool
+    is_ours: bool  # the columns are named as in a run: image_id, cx, cy, w, h and angle
 
     def used(self) -> list[str]:
         shapes = [name for names in self.shapes.values() for name in names]

@@ -138,7 +138,10 @@ def _likeliest(kind: Format, folder: str, urls: list[str]) -> list[str]:
 
 
 def _recognised(candidates: dict[Format, LabelFiles]) -> dict[Format, LabelFiles]:
-    """The candidates whose files hold labels of that format. Failing any, the first, so its reader gives the error."""
+    """The candidates whose files hold labels of that format.
+
+    If none does, the first that is not `_SECONDARY` is returned, so that its reader reports what is wrong.
+    """
     found = {
         kind: files
         for kind, files in candidates.items()
@@ -161,15 +164,15 @@ def _looks_like(kind: Format, storage: Storage, url: str) -> bool:
             return True
     except OopError:
         return False
-    return (kind == Format.VOC_MASKS and "/SegmentationObject/" in url) or _signed_format(storage, url) == kind
+    return (kind == Format.VOC_MASKS and "/SegmentationObject/" in url) or _format_by_signature(storage, url) == kind
 
 
-def _signed_format(storage: Storage, url: str) -> Format | None:
+def _format_by_signature(storage: Storage, url: str) -> Format | None:
     kinds = [kind for kind in _SIGNATURES if suffix(url) in _SUFFIXES[kind]]
     head = storage.read(url, 0, _SNIFFED_BYTES)
     return next((kind for kind in kinds if re.search(_SIGNATURES[kind], head)), None)
 
 
 def _dota_or_yolo(files: LabelFiles) -> Format:
-    """By the first file with an object; when all are empty, either gives the same."""
+    """Tell DOTA from YOLO by the first file with an object. If all are empty, both readers give the same labels."""
     return next(filter(None, (text_format(url, files.storage.read(url)) for url in files.urls)), Format.DOTA)

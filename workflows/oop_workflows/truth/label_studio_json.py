@@ -21,7 +21,7 @@ _UPLOAD = re.compile(r".*/upload/\d+/([0-9a-f]{8}-)?")
 
 
 def read_label_studio(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
-    """A task that was skipped or never submitted is not labelled."""
+    """Read one annotation for each image: the ground truth, or else the latest. Tasks without one are left out."""
     labelled: dict[str, tuple[tuple, str, list[_Json]]] = {}
     for url, data in files.contents():
         document = parse_json(url, data)
@@ -48,7 +48,10 @@ def read_label_studio(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
 
 
 def _annotations(task: _Json) -> list[_Json]:
-    """Predictions count only in a file made for import, which has no list of annotations, not even an empty one."""
+    """A task's annotations that were not skipped or cancelled.
+
+    Predictions stand in for them only in a file made for import, which has no list of annotations at all.
+    """
     if "data" not in task:  # JSON-MIN has the regions' values in the task itself.
         values = [value for field in task.values() if isinstance(field, list) for value in field]
         results = [{"value": value} for value in values if isinstance(value, dict)]
@@ -62,12 +65,12 @@ def _regions(annotation: _Json) -> list[_Json]:
     regions: dict[Any, _Json] = {}
     for position, result in enumerate(annotation["result"]):
         if (value := result.get("value", {})).keys() & {"x", "points", "rle", "imageDataURL", "vertices"}:
-            key = result.get("id") or position if "from_name" in result else str(_place(value) or position)
+            key = result.get("id") or position if "from_name" in result else str(_geometry_key(value) or position)
             regions.setdefault(key, {}).update(result | value)
     return list(regions.values())
 
 
-def _place(value: _Json) -> list[Any]:
+def _geometry_key(value: _Json) -> list[Any]:
     """JSON-MIN drops the ids, so there a region is known by its geometry."""
     return [value[key] for key in ("x", "y", "width", "height", "rotation", "points", "rle") if key in value]
 

@@ -10,7 +10,7 @@ _KIND_FOLDERS = frozenset(
     {"", ".", "..", "allimages", "annfiles", "annotations", "images", "jpegimages", "labels", "labeltxt"}
     | {"segmentationobject", "xml"}
 )
-# How a name starts that a spreadsheet would take for a formula, number, date or truth value; in a CSV, a ' guards it.
+# Matches names that a spreadsheet would take for a formula, number, date or truth value. In a CSV they get a leading '.
 NOT_TEXT = r"['\t\r]|\s*[=+\-@＝＋－＠]|[\d\s.,:/%$()eE+-]+$|(?:true|false)$"
 
 

@@ -38,6 +38,7 @@ class NumberParser:
             return self._parse_untidy(cells, column, first_row, may_group)
 
     def finish(self) -> None:
+        """Raise `OopError` if a mark could mean decimals or thousands, and no value in the file settled which."""
         for mark, where in self._doubtful.items():
             if mark not in self._proven:
                 raise OopError(
@@ -63,6 +64,7 @@ class NumberParser:
         return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
     def _note_marks(self, cells: pa.Array, mark: str, column: str, first_row: int) -> None:
+        """Record whether these cells prove that `mark` is a decimal mark, or else the first that is ambiguous."""
         if mark in self._proven:
             return
         grouped = pc.match_substring_regex(cells, _GROUPED[mark])

@@ -106,12 +106,12 @@ class _Search:
         deepest = min(max(len(name.folders) for name in names.values()) for names in (labels, images))
         for depth in range(deepest, -1, -1):
             if depth == 0:
-                self._forget_other_folders()
+                self._exclude_matched_folders()
             for key in (_ending_with_extension, _ending):
                 self._pair_by(lambda row: key(labels[row], depth), lambda row: key(images[row], depth))  # noqa: B023
 
-    def _forget_other_folders(self) -> None:
-        """Exclude folders that were matched by path from matching by file name alone."""
+    def _exclude_matched_folders(self) -> None:
+        """Once a folder of labels has matched a folder of images, keep them out of matching by file name alone."""
         tied = {}
         for label in np.flatnonzero(self.found >= 0):
             folders, image_folders = split_name(self.names[label]).folders, self._image_name(self.found[label]).folders

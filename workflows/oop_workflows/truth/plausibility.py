@@ -81,7 +81,7 @@ def across_splits(truth: "GroundTruth", labels: np.ndarray, image_paths: Sequenc
 
 
 def _check_extra_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
-    """Boxes followed by keypoints, or by a score and a track id, parse as polygons that all have one length."""
+    """Refuse YOLO boxes followed by keypoints, or by a score and a track id. They parse as polygons of one length."""
     lines = [outline.points().ravel() for outline in truth.objects.outlines[rows]]
     if len({len(line) for line in lines}) != 1:
         return
@@ -105,14 +105,14 @@ def _are_keypoints(values: np.ndarray) -> np.ndarray:
     centre, sides, points = values[:, None, :2], values[:, None, 2:4], values[:, 4:].reshape(len(values), -1, 2)
     offsets = np.where(points.any(axis=2, keepdims=True), points - centre, 0) / np.maximum(sides, 1e-9)
     inside = (np.abs(offsets) < 0.55).all(axis=(1, 2))
-    # A small polygon is also inside the box that its first two points make. But then the second is too, and the
-    # others do not spread over it.
+    # A small polygon also lies inside the box that its first two points make when read as `cx cy w h`. But then its
+    # second point is inside that box too, and the other points do not spread over it.
     spread, second_outside = (np.ptp(offsets, axis=1) > 0.6).all(axis=1), (np.abs(sides - centre) > sides).any((1, 2))
     return inside & (spread | second_outside) & ~(_are_parallelograms(values) if values.shape[1] == 8 else np.False_)
 
 
 def _check_shifted_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
-    """A number before the corners pushes the last coordinate into the class."""
+    """Refuse DOTA lines with an extra number before the corners, which pushes the last coordinate into the class."""
     classes, outlines = truth.objects.classes[rows], truth.objects.outlines[rows]
     if not len(rows) or not all(map(_NUMBERS.fullmatch, classes)):
         return

@@ -136,7 +136,10 @@ class GroundTruth:
         )
 
     def _in_pixels(self, sizes: np.ndarray) -> Objects:
-        """Stretching changes a tilted shape's rectangle, so those are fitted anew from their outlines."""
+        """Scale the objects from fractions to pixels.
+
+        Stretching changes a tilted shape's minimum-area rectangle, so oriented boxes are fitted anew to their outlines.
+        """
         objects, factors = self.objects, np.repeat(sizes, self.counts, axis=0).astype(np.float32)
         upright = objects.upright * np.tile(factors, 2)
         boxes, outlines = geometry.from_upright(upright), objects.outlines.copy()

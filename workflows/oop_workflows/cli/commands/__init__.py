@@ -1,1 +1,1 @@
-"""Each `NAME_command.py` defines the options of `oop NAME` in `command`, which imports its work when called."""
+"""Each `NAME_command.py` defines `oop NAME` in `command`, which imports the implementation only when called."""
