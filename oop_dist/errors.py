@@ -8,7 +8,7 @@ class StorageError(OopError):
 
 
 class RefusedError(StorageError):
-    """Storage answers, but will not do this."""
+    """Storage is reachable but refuses the operation, as when permission or credentials are lacking."""
 
 
 class OneFileError(StorageError):
@@ -28,7 +28,7 @@ class WorkerLostError(OopError):
 
 
 class ImageError(OopError):
-    """A fault of one image. `cause` is a word or two to count by."""
+    """A fault of one image. `cause` is a short label, such as "corrupt", by which failures are counted."""
 
     def __init__(self, cause: str, detail: str) -> None:
         super().__init__(cause, detail)

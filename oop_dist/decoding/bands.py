@@ -25,15 +25,15 @@ class Samples(NamedTuple):
 
 
 class BandReader:
-    """Undoes palettes, inks, inverted grey and packed bits, so that larger samples are always brighter."""
+    """Undoes palettes, CMYK, inverted grey and packed bits, so that larger samples are always brighter."""
 
     def __init__(self, dataset: Any, wanted: Bands | None) -> None:
         tags = list(dataset.colorinterp)
-        self.bands = wanted or _own_bands(tags)
+        self.bands = wanted or _default_bands(tags)
         require_bands(self.bands, dataset.count)
         alphas = [band for band, tag in enumerate(tags, 1) if tag == ColorInterp.alpha and band not in self.bands]
         self.alpha_band = alphas[-1] if alphas else None
-        self._is_ink = len(self.bands) == 4
+        self._is_cmyk = len(self.bands) == 4
         self._is_inverted = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
         self._bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
         self._nodata = dataset.nodatavals[self.bands[0] - 1]
@@ -67,16 +67,16 @@ class BandReader:
             return np.abs(samples)
         if samples.dtype == np.uint8 and 0 < self._bits < 8:
             samples = (samples.astype(np.uint16) * 255 // (2**self._bits - 1)).astype(np.uint8)
-        if self._is_inverted or self._is_ink:
+        if self._is_inverted or self._is_cmyk:
             white = 1 if samples.dtype.kind == "f" else np.iinfo(samples.dtype).max
             samples = ~samples if samples.dtype.kind in "iu" else white - samples
-            if self._is_ink:
+            if self._is_cmyk:
                 mixed = samples[..., :3] * (samples[..., 3:] / np.float32(white))
                 samples = (mixed if white == 1 else np.rint(mixed)).astype(samples.dtype)
         return samples
 
 
-def _own_bands(tags: list[ColorInterp]) -> Bands:
+def _default_bands(tags: list[ColorInterp]) -> Bands:
     for model in _RGB, _CMYK:
         if all(tag in tags for tag in model):
             return tuple(tags.index(tag) + 1 for tag in model)

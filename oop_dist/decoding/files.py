@@ -61,7 +61,7 @@ class RasterFile(NamedTuple):
 
 
 class ByteRanges:
-    """Reads that go further ahead the longer they stay sequential: little for scattered tiles, much for strips."""
+    """Cached reads of a file. The read-ahead grows while reads stay sequential: small for tiles, large for strips."""
 
     def __init__(self, file: bytes | RasterFile) -> None:
         self.size = len(file) if isinstance(file, bytes) else file.size
@@ -109,6 +109,7 @@ class GdalFolder:
         return self.files.get(path)
 
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `action`, and keep any exception in `fault`. Once there is a fault, do nothing and return None."""
         try:
             return None if self.fault else action(*arguments)
         except BaseException as error:

@@ -58,7 +58,7 @@ class GdalDataset:
                 raise self._folder.fault
 
     def close(self) -> None:
-        """Also frees the blocks that GDAL has cached, whose limit can be set only for the whole process."""
+        """Close the file, which frees its blocks in GDAL's cache. That cache can be limited only process-wide."""
         self._dataset = None
         with rasterio.Env(session=DummySession(), **_OPTIONS):
             self._opened.close()
@@ -68,7 +68,7 @@ class GdalDataset:
             with no_library_warnings():
                 dataset = rasterio.open(name, driver=driver, **options)
             self._opened.callback(dataset.close)
-            # GDAL would open it with any driver as soon as masks or overviews are asked for.
+            # GDAL would open the file named in this tag with any driver as soon as masks or overviews are asked for.
             if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
                 raise ImageError("unsupported", "its metadata names another file (OVERVIEW_FILE) as its overviews")
             return dataset
@@ -94,5 +94,5 @@ class GdalDataset:
         detail = f"{self._kind}: {' '.join(str(error).rpartition(NAME)[2].split()).lstrip(':,' + chr(39) + ' ')}"
         if self._folder.main.ended_early and self._dataset is not None:
             return ImageError("truncated", f"the {self._kind} file ends before its pixels do")
-        is_valid = any(words in detail.lower() for words in _UNSUPPORTED) and "not recognized" not in detail
-        return ImageError("unsupported" if is_valid else "corrupt", detail)
+        is_unsupported = any(words in detail.lower() for words in _UNSUPPORTED) and "not recognized" not in detail
+        return ImageError("unsupported" if is_unsupported else "corrupt", detail)

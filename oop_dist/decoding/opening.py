@@ -22,7 +22,7 @@ def open_image(
     bands: Bands | None = None,
     scene_side: int | None = None,
 ) -> "Photo | Raster":
-    """Read an image's header. It has `size`, `memory`, `is_scene`, `facts`, `decode`, `source` and `close`.
+    """Read an image's header. The result has `size`, `memory`, `is_scene`, `facts`, `decode`, `source` and `close`.
 
     Args:
         working_size: the least size that will do for a given full size. A JPEG or a scene is then decoded reduced.

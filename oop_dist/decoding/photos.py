@@ -32,7 +32,7 @@ _MP_ENTRIES = 0xB002
 
 
 class Photo:
-    """An image of which only the header has been read, so that its cost is known before it is paid."""
+    """An image of which only the header has been read, so that its memory needs are known before it is decoded."""
 
     is_scene = False
 
@@ -91,7 +91,10 @@ class Photo:
         return getattr(importlib.import_module(module), name)(io.BytesIO(self._data))
 
     def _by_turbojpeg(self) -> np.ndarray | None:
-        """Pillow's pixels in half the time; and where Pillow would paint the rest of a cut file grey, an error."""
+        """Decode a JPEG to the same pixels as Pillow, in half the time. Returns None if Pillow must do it instead.
+
+        A truncated file raises an error, where Pillow would fill the rest with grey.
+        """
         try:
             rgb = simplejpeg.decode_jpeg(self._data, min_width=self._image.width, min_height=self._image.height)
         except ValueError as error:
@@ -110,7 +113,10 @@ class Photo:
         return np.atleast_3d(np.asarray(image if image.mode == wanted else image.convert(wanted)))
 
     def _deep_png(self) -> np.ndarray:
-        """Pillow keeps only the high byte of 16-bit colour. Told that the byte order is the other, it keeps the low."""
+        """Decode a 16-bit PNG at full depth.
+
+        Pillow keeps only the high byte of 16-bit colour, so a second pass with the byte order swapped gets the low one.
+        """
 
         def unpacked_as(layout: str) -> np.ndarray:
             with no_library_warnings():
@@ -131,6 +137,8 @@ class Photo:
 
 
 class _GrowingSource:
+    """An `ImageSource` for a JPEG, which decodes it again at a larger size whenever a view needs more pixels."""
+
     def __init__(self, decode_at: Callable[[Size], ArraySource], first_size: Size) -> None:
         self._decode_at, self._decoded = decode_at, decode_at(first_size)
         self.size = self._decoded.size
@@ -147,7 +155,7 @@ class _GrowingSource:
 
 
 def _orientation_tag(image: Image.Image) -> object:
-    """Damaged metadata does not spoil good pixels."""
+    """The EXIF orientation; None if it is absent or the metadata is damaged, since the pixels may still be good."""
     try:
         # The base method, because for a PNG Pillow would decode everything in case metadata follows the pixels.
         return Image.Image.getexif(image).get(orientation.TAG)

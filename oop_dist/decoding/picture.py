@@ -26,11 +26,11 @@ class Picture(NamedTuple):
 
     @property
     def source(self) -> ImageSource:
-        """For the search, at the best resolution that there is."""
+        """The image as the search reads it, at the best resolution available."""
         return ArraySource(self.rgb, self.size, self.visible)
 
     def window(self, x: int, y: int, width: int, height: int, size: tuple[int, int]) -> np.ndarray:
-        """A rectangle of the full-size image, resampled to `size`, at the best resolution that there is."""
+        """A rectangle of the full-size image, resampled to `size`, from the best resolution available."""
         x_zoom, y_zoom = self.rgb.shape[1] / self.size[0], self.rgb.shape[0] / self.size[1]
         rows = slice(int(y * y_zoom), math.ceil((y + height) * y_zoom))
         return resize(self.rgb[rows, int(x * x_zoom) : math.ceil((x + width) * x_zoom)], *size)
@@ -60,6 +60,7 @@ class Facts(NamedTuple):
 
 
 def require_whole_size(width: int, height: int) -> None:
+    """Refuse an image that is too large to be decoded whole."""
     if width * height > MAX_PIXELS:
         raise ImageError("too large", f"more than {MAX_PIXELS:,} pixels; only TIFF and JPEG 2000 may be larger")
 

@@ -11,7 +11,7 @@ _lock = threading.RLock()
 
 @contextlib.contextmanager
 def no_library_warnings() -> Iterator[None]:
-    """For reading headers only, since threads take turns."""
+    """Silence those warnings in this block. It holds a lock, so use it only for quick work such as reading headers."""
     with _lock, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"(PIL|rasterio|oop_dist\.decoding)\b")
         yield

@@ -63,7 +63,7 @@ class Raster:
             raise
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """So that a scene's picture can leave the process that decoded it."""
+        """Pickle the raster as its arguments, so that a scene's picture can be sent to another process."""
         return _closed_raster, self._arguments
 
     def _inspect(self, dataset: Any, orientation: int) -> None:
@@ -114,7 +114,7 @@ class Raster:
             colours, valid, alpha = self._reader.read(dataset)
         opaque = None if alpha is None else self._opaque_value(alpha)
         shown = visible_under(alpha, opaque) if alpha is not None and opaque else None
-        # On a map, the visible parts are where there is data, not objects.
+        # In a georeferenced raster, the visible parts mark where there is data, so they are not cut-out objects.
         rgb, visible, self._stretch = render(colours, valid, shown, cut_out=self._georeference[1] is None)
         return Picture(self.turn.display(rgb), self.size, None if visible is None else self.turn.display(visible))
 
@@ -158,15 +158,16 @@ class Raster:
         return self._gdal.is_open
 
     def close(self) -> None:
-        """Reading again opens the file again."""
+        """Close the file. A later read reopens it."""
         self._gdal.close()
 
     def _opaque_value(self, alpha: np.ndarray) -> float | None:
+        """The alpha band's value for opaque pixels, or None if the band is not really alpha."""
         # GDAL tags any fourth band of 8 bits as alpha, near-infrared too.
         return opaque_value(alpha) if self._reader.alpha_band != 4 or is_alpha(alpha) else None
 
     def _patches(self) -> list[Samples]:
-        """Patches in a fixed random order, until enough have shown anything: a scene may be mostly empty."""
+        """Read patches in a fixed random order until enough are not uniform, since a scene may be mostly empty."""
         width, height = self.stored_size
         patch_width, patch_height = (width, 8) if self.is_striped else (256, 256)
         columns, rows = math.ceil(width / patch_width), math.ceil(height / patch_height)

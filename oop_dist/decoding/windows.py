@@ -84,6 +84,7 @@ class Windows:
         return [(row, column) for row in range(rows) for column in range(columns)]
 
     def block(self, level: int, place: Place) -> np.ndarray:
+        """One block of the pyramid: from the saved preview, from the file, or by halving the level below."""
         start = np.multiply(place[::-1], self._block_size(level))
         end = np.minimum(start + self._block_size(level), self._level_size(level))
         if level == PREVIEW_LEVEL and self._preview:

@@ -1,4 +1,4 @@
-"""Executors only move calls to workers. Retries, the window and progress are the job loop's."""
+"""Executors only carry calls to workers. The job loop in `jobs.py` limits the tasks in flight, retries and reports."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ class Executor(Protocol):
         """How many calls can run at once, just now."""
 
     def broadcast(self, job: bytes) -> Any:
-        """A handle by which calls share these bytes."""
+        """Make a pickled job available to the workers, and return the handle to pass to `submit`."""
 
     def submit(self, key: str, job: Any, call: bytes) -> Future[Any]:
         """Have a worker run `task.perform(key, job's bytes, call)`. The future fails only if the worker is lost."""
@@ -32,7 +32,7 @@ def ray_is_up() -> bool:
 
 @dataclass(frozen=True)
 class Execution:
-    """Where a job runs. `inline` is this very process: nothing to start, and no protection from a crash."""
+    """Where a job runs. `inline` runs it in the calling process: nothing to start, and no protection from a crash."""
 
     executor: str = "auto"
     workers: int | None = None
@@ -49,7 +49,7 @@ class Execution:
 
     @property
     def kind(self) -> str:
-        """On one machine Ray saves nothing over local processes, so `auto` takes it only when there is a cluster."""
+        """The executor to use. `auto` takes Ray only for a cluster, since on one machine it gains nothing."""
         if self.executor != "auto":
             return self.executor
         if self.address and self.address.startswith(("tcp://", "tls://")):
@@ -58,11 +58,11 @@ class Execution:
 
     @property
     def joins_cluster(self) -> bool:
-        """`ray job submit` names its cluster in the environment."""
+        """Whether an existing cluster is used. `ray job submit` gives its address in `RAY_ADDRESS`."""
         return bool(self.address or (self.executor in ("auto", "ray") and (os.getenv("RAY_ADDRESS") or ray_is_up())))
 
     def able_to_reach(self, *locations: urls.Location) -> "Execution":
-        """This, or inline if the choice is open and no other process could see these files."""
+        """This execution, with `auto` turned into `inline` for `memory://` files, which no other process can see."""
         is_in_memory = any(urls.protocol(os.fspath(location)) == "memory" for location in locations)
         return replace(self, executor="inline") if self.executor == "auto" and is_in_memory else self
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from oop_dist.executors import machine
 
 _SHARES = 64
-_TRIFLE = 2**26  # every worker may use this much without asking
+_UNRESERVED_BYTES = 2**26  # every worker may use this much without asking
 
 
 def _node_lock(name: str) -> FileLock:
@@ -31,20 +31,21 @@ class Budget:
     def reserve(self, amount: int) -> Iterator[None]:
         """Wait until `amount` bytes are free. Asking for more than the total means running alone."""
         with contextlib.ExitStack() as held:
-            if amount > _TRIFLE:
-                self._collect(min(_SHARES, math.ceil(amount / self._share)), held)
+            if amount > _UNRESERVED_BYTES:
+                self._acquire_shares(min(_SHARES, math.ceil(amount / self._share)), held)
             yield
 
-    def _collect(self, count: int, held: contextlib.ExitStack) -> None:
-        others = [_node_lock(f"{self._name}-{share}") for share in range(_SHARES)]
-        # One collector at a time: two that each held half would wait for ever.
+    def _acquire_shares(self, count: int, held: contextlib.ExitStack) -> None:
+        """Wait for `count` of the share locks, and add them to `held`."""
+        not_held = [_node_lock(f"{self._name}-{share}") for share in range(_SHARES)]
+        # One worker acquires shares at a time: two that each held half of what they need would deadlock.
         with _node_lock(self._name):
             while True:
-                for lock in list(others):
+                for lock in list(not_held):
                     with contextlib.suppress(Timeout):
                         held.enter_context(lock.acquire(blocking=False))
-                        others.remove(lock)
-                    if _SHARES - len(others) == count:
+                        not_held.remove(lock)
+                    if _SHARES - len(not_held) == count:
                         return
                 time.sleep(0.05)
 

@@ -55,7 +55,7 @@ def loopback_only() -> Iterator[Any]:
     """Give the `ray` module. Any node that is started inside this block talks to nothing but this machine.
 
     Raises:
-        OopError: before anything starts, if this version of Ray cannot be held to that.
+        OopError: before anything starts, if this version of Ray cannot be kept on loopback.
     """
     with connecting() as ray, contextlib.ExitStack() as patches:
         os.environ.update(dict.fromkeys(_SWITCHES, "0") | ONE_THREAD)
@@ -106,7 +106,7 @@ def running(workers: int) -> Iterator[None]:
 
 
 def _forget_token() -> None:
-    """Ray keeps the first token that it reads, so ours and that of the caller's own cluster would be mixed up."""
+    """Clear Ray's cached authentication token, so that ours and that of the caller's own cluster are not mixed up."""
     with contextlib.suppress(KeyError, AttributeError):  # Older versions have no tokens.
         sys.modules["ray._raylet"].AuthenticationTokenLoader.instance().reset_cache()
 

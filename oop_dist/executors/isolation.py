@@ -1,7 +1,8 @@
 """Surviving an image that crashes or hangs its worker.
 
 Work on an image normally runs in the worker itself. When a worker dies, the job loop tries its task again, and the work
-then runs in a child process. An image is blamed only by a task that outlives that child, so never for a lost node.
+then runs in a child process. An image fails only if that child dies or hangs while the worker lives on, so a lost node
+is never blamed on an image.
 """
 
 import functools
@@ -18,7 +19,7 @@ from oop_kernels.errors import OopError
 
 R = TypeVar("R")
 
-_STARTS = 3
+_START_ATTEMPTS = 3
 
 
 class Isolated(Generic[R]):
@@ -39,7 +40,7 @@ class Isolated(Generic[R]):
         for _ in range(2):
             self._start_child()
             try:
-                return self._ask(_blaming_the_image, arguments)
+                return self._call_in_child(_blaming_the_image, arguments)
             except TimedOutError as error:
                 raise ImageError("timeout", str(error)) from None
             except WorkerLostError as error:
@@ -55,14 +56,14 @@ class Isolated(Generic[R]):
         return secrets.token_hex(8), cloudpickle.dumps((lambda build: build(), self._build))
 
     def _start_child(self) -> None:
-        """A child that dies before it has seen an image says nothing about the image."""
-        for _ in range(_STARTS):
+        """Start a child unless one is running, and wait until it is ready, so that a failed start fails no image."""
+        for _ in range(_START_ATTEMPTS):
             if self._child:
                 return
             self._child = WorkerProcess(supervised=True)
             task.at_end(self._stop_child)
             try:
-                return self._ask(lambda *_: None, ())
+                return self._call_in_child(lambda *_: None, ())
             except WorkerLostError as error:
                 death = str(error)
         raise IncompleteError(f"Workers cannot start: {death}.")
@@ -72,7 +73,7 @@ class Isolated(Generic[R]):
             self._child.kill()
         self._child = None
 
-    def _ask(self, function: Callable[[Any, Any], Any], arguments: tuple[Any, ...]) -> Any:
+    def _call_in_child(self, function: Callable[[Any, Any], Any], arguments: tuple[Any, ...]) -> Any:
         assert self._child
         try:
             return task.result_of(self._child.perform(*self._job, cloudpickle.dumps(task.Call(function, arguments))))
@@ -82,6 +83,7 @@ class Isolated(Generic[R]):
 
 
 def _blaming_the_image(function: Callable[..., R], arguments: tuple[Any, ...]) -> R:
+    """Call the function, and turn an unexpected exception into an `ImageError`."""
     try:
         return function(*arguments)
     except (OopError, ImportError, OSError):  # The last two are faults of the node.

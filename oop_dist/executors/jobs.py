@@ -18,7 +18,7 @@ __all__ = ["Execution", "Workers", "run_job"]
 U = TypeVar("U")
 R = TypeVar("R")
 
-_MAX_LOSSES = 6  # workers that may die under one unit
+_MAX_LOSSES = 6  # a unit is given up once this many workers have died running it
 
 
 def run_job(
@@ -68,7 +68,7 @@ class Workers:
         Args:
             setup: each worker calls it once, and its tasks get `setup(state)` in place of `state`.
             size: how far a unit moves the progress bar.
-            follow: gives further units for a finished one. They go ahead of those that wait.
+            follow: given a finished unit and its result, returns further units. They go to the front of the queue.
 
         Raises:
             IncompleteError: after the other units, if storage kept failing or workers kept dying for some.
@@ -110,13 +110,16 @@ class Workers:
                     bar.extend(sum(map(size, further)))
                     bar.advance(size(unit))
                     yield unit, result
-                # Every worker failing in turn is an outage, which the other units would only wait on too.
+                # As many failures in a row as there are workers mean an outage, so the other units would fail too.
                 if failures_in_a_row and failures_in_a_row >= max(2, self.slots()):
                     break
         if problem:
             raise IncompleteError(problem)
 
     def _window(self) -> int:
-        """Twice the slots: no worker waits for the driver, and an autoscaler sees demand."""
+        """How many tasks may be in flight: twice the slots, unless the user asked for fewer workers than there are.
+
+        With tasks queued, no worker waits for the driver, and an autoscaler sees demand.
+        """
         available, limit = self._executor.slots(), self._execution.workers
         return limit if limit and limit < available else 2 * available

@@ -54,9 +54,9 @@ def local_cluster(workers: int) -> Iterator[Any]:
 def _holding_interrupts() -> Iterator[None]:
     """Delay Ctrl-C and SIGTERM until the block ends, since a half-started cluster cannot be closed.
 
-    Processes that start inside the block inherit its signal mask, and so leave Ctrl-C to the driver for good.
+    Processes that start inside the block inherit its signal mask, so they never receive Ctrl-C; only the driver does.
     """
-    resource_tracker.ensure_running()  # Its start would undo the mask.
+    resource_tracker.ensure_running()  # Starting it later would unblock SIGINT.
     is_main, held = threading.current_thread() is threading.main_thread(), list[int]()
     stops = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     handlers = {stop: signal.signal(stop, lambda number, _: held.append(number)) for stop in stops}
@@ -85,11 +85,11 @@ class DaskExecutor:
                 raise OopError(f"Cannot join the Dask cluster at {address}: {error}") from None
             self._executor = self._client.get_executor(pure=False)
             self._opened = opened.pop_all()
-        self._threads, self._counted = 0, -float("inf")
+        self._threads, self._counted_at = 0, -float("inf")
 
     def slots(self) -> int:
-        if time.monotonic() - self._counted > 1:
-            self._threads, self._counted = sum(self._client.nthreads().values()), time.monotonic()
+        if time.monotonic() - self._counted_at > 1:
+            self._threads, self._counted_at = sum(self._client.nthreads().values()), time.monotonic()
         return max(1, self._threads)
 
     def broadcast(self, job: bytes) -> Any:

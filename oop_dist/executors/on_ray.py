@@ -31,11 +31,11 @@ class RayExecutor:
         # The job loop retries; Ray would retry memory kills without end.
         self._perform = ray.remote(num_cpus=1, max_retries=0)(task.perform)
         self._running: dict[Future[bytes], Any] = {}
-        self._cpus, self._counted = 0, -float("inf")
+        self._cpus, self._counted_at = 0, -float("inf")
 
     def slots(self) -> int:
-        if time.monotonic() - self._counted > 1:
-            self._cpus, self._counted = int(self._ray.cluster_resources().get("CPU", 0)), time.monotonic()
+        if time.monotonic() - self._counted_at > 1:
+            self._cpus, self._counted_at = int(self._ray.cluster_resources().get("CPU", 0)), time.monotonic()
         return max(1, self._cpus)
 
     def broadcast(self, job: bytes) -> Any:
@@ -50,7 +50,7 @@ class RayExecutor:
     def close(self) -> None:
         with self._opened:
             for future, reference in self._running.items():
-                if not self._owns_connection and not future.done():  # disconnecting would end them
+                if not self._owns_connection and not future.done():  # else disconnecting ends the tasks
                     self._ray.cancel(reference, force=True)
 
     def _connect(self, workers: int | None, address: str | None) -> None:
@@ -65,7 +65,7 @@ class RayExecutor:
 
 @contextlib.contextmanager
 def _reporting_sudden_exit() -> Iterator[None]:
-    """When its raylet dies, Ray ends the driver from C++ without a word. A shell that outlives it says so."""
+    """Have a shell print an error if the driver dies in this block: Ray ends it silently when its raylet dies."""
     message = "Error: The driver ended suddenly, as it does when Ray's raylet dies. Repeat the command to finish."
     script = 'read -r farewell || echo "$0" >&2'
     with subprocess.Popen(["sh", "-c", script, message], stdin=subprocess.PIPE, start_new_session=True) as witness:
@@ -98,7 +98,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 def _init(ray: Any, address: str) -> None:
-    """A head starts a server for each ray:// client, and a few in a hundred die as they fork (Ray issue 63202)."""
+    """`ray.init` with retries: the server that a head forks for a ray:// client sometimes dies (Ray issue 63202)."""
     for attempts_left in reversed(range(_ATTEMPTS_TO_JOIN)):
         try:
             ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
@@ -109,13 +109,13 @@ def _init(ray: Any, address: str) -> None:
 
 
 def _require_node_here(address: str) -> None:
-    """A driver talks to a node through a socket file. On a machine without one, Ray aborts the process from C++."""
+    """Raise unless this machine is a node of the cluster. Without a node's socket file, Ray would abort the process."""
     try:
         from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
         nodes = GcsClient(address=address).get_all_node_info(timeout=10).values()
         sockets = [node.raylet_socket_name for node in nodes if node.state == node.ALIVE]
-    except Exception:  # The name is private, and `ray.init` explains a wrong token or port better.
+    except Exception:  # `GcsClient` is private and may change, and `ray.init` explains a wrong token or port better.
         return
     if not any(map(os.path.exists, sockets)):
         host = address.rpartition(":")[0]
@@ -126,7 +126,7 @@ def _require_node_here(address: str) -> None:
 
 
 def _require_listener(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
+    """Raise if nothing listens at the address, which Ray itself would go on trying for minutes."""
     parts, port = urlsplit(address if "://" in address else f"//{address}"), None
     with contextlib.suppress(ValueError):
         port = parts.port

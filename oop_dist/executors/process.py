@@ -1,7 +1,7 @@
 """One supervised worker process.
 
-It is a fresh interpreter, not a `multiprocessing` child: those run the user's script again, and Dask's workers may
-not have any.
+It is a fresh interpreter, not a `multiprocessing` child: those run the user's script again, and Dask's workers are
+not allowed to start them.
 """
 
 import os
@@ -34,7 +34,7 @@ class WorkerProcess:
     """A child that performs calls.
 
     Args:
-        supervised: time its `exit_after` blocks from here, not counting the time for which either process is suspended.
+        supervised: this process enforces the child's `exit_after` limits, not counting time while either is suspended.
     """
 
     def __init__(self, supervised: bool = False) -> None:
@@ -68,6 +68,7 @@ class WorkerProcess:
         self._process.wait()
 
     def _wait_for_message(self, limit: float) -> None:
+        """Wait for the child's next message. After `limit` seconds, kill the child and raise `TimedOutError`."""
         import psutil
 
         spent, last = 0.0, time.monotonic()
@@ -82,6 +83,7 @@ class WorkerProcess:
 
 
 def serve(descriptor: int, parent: int) -> None:
+    """The child's main loop: perform the calls that arrive on the socket `descriptor`."""
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     connection, job = Connection(descriptor), b""
     try:

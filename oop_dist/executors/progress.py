@@ -39,7 +39,7 @@ class Progress:
             self._bar.stop()
 
     def extend(self, count: int) -> None:
-        """More work has come to light."""
+        """Add to the total. From then on, the time left is shown as a lower bound."""
         self._total += count
         self._grows |= count > 0
 

@@ -26,19 +26,21 @@ class Call(NamedTuple):
     task: Callable[[Any, Any], Any]
     unit: Any
     driver: str = ""  # `this_process()` of the job's driver
-    after_loss: bool = False  # a worker has already died under this unit
+    after_loss: bool = False  # a worker has already died while running this unit
 
 
 def this_process() -> str:
+    """An id of this process that is unique across machines."""
     return f"{_IMPORT_ID}-{os.getpid()}"
 
 
 def is_in_worker() -> bool:
-    """Whether this thread is running a task outside the caller's own process, where inline and threaded workers are."""
+    """Whether this thread runs a task outside the driver's process. False for inline and threaded workers."""
     return bool((call := getattr(_current, "call", None)) and call.driver != this_process())
 
 
 def is_after_loss() -> bool:
+    """Whether the present task is a retry after a worker died running it."""
     return bool((call := getattr(_current, "call", None)) and call.after_loss)
 
 
@@ -48,7 +50,10 @@ def at_end(action: Callable[[], object]) -> None:
 
 
 def perform(key: str, job: bytes, call: bytes) -> bytes:
-    """Run one call with its job's state, which is set up once. An error is returned, to look the same everywhere."""
+    """Run one call with its job's state, which is set up once, and return the pickled `(result, error)`.
+
+    An error is returned and not raised, so that it reaches the driver in the same form on every executor.
+    """
     try:
         with contextlib.ExitStack() as _current.cleanup:
             _current.call = pickle.loads(call)

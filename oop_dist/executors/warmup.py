@@ -1,7 +1,7 @@
 """Building a worker's proposer."""
 
 import numpy as np
-from cv2 import rectangle  # by name, so that what is left of a removed OpenCV fails as an import
+from cv2 import rectangle  # by name, so that a half-uninstalled OpenCV raises ImportError
 
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings

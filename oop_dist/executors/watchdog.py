@@ -13,7 +13,7 @@ _BACKSTOP = 600  # seconds past a supervised limit, in case the supervisor is go
 _deadlines: dict[int, float] = {}  # by thread: a Dask worker may run several tasks
 _lock = threading.Lock()
 
-# In a process whose parent times it, this tells the parent each limit.
+# Set in a supervised process: sends the parent each time limit, and None when the timed block ends.
 supervisor: Callable[[float | None], None] | None = None
 
 
@@ -28,16 +28,17 @@ def exit_after(seconds: float | None) -> Iterator[None]:
         return
     if supervisor:
         supervisor(seconds)
-    _set(time.monotonic() + seconds + (_BACKSTOP if supervisor else 0))
+    _set_deadline(time.monotonic() + seconds + (_BACKSTOP if supervisor else 0))
     try:
         yield
     finally:
-        _set(None)
+        _set_deadline(None)
         if supervisor:
             supervisor(None)
 
 
-def _set(deadline: float | None) -> None:
+def _set_deadline(deadline: float | None) -> None:
+    """Set or clear this thread's deadline, and set the process's alarm to the earliest of any thread."""
     with _lock:
         _deadlines.pop(threading.get_ident(), None)
         if deadline is not None:

@@ -3,7 +3,7 @@
 import os
 import sys
 
-# The workers are the parallelism. Arrow follows OpenMP's variable.
+# There is a worker for each core, so libraries get one thread each. Arrow follows OpenMP's variable.
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "GDAL_NUM_THREADS"), "1"
 )

@@ -37,7 +37,7 @@ class CommitRecord(NamedTuple):
     finished: float
     pending: dict[str, list[str]] | None = None  # the images that have no current result, by cause
     unread_pages: int = 0
-    with_several_views: int = 0  # images
+    with_several_views: int = 0  # images that were searched in more than one view
 
     @property
     def rows(self) -> int:
@@ -107,8 +107,8 @@ class State:
         return sum(shard.size for shard in self.manifest.shards.values())
 
     @property
-    def done(self) -> int:
-        """Images with a result, the failed ones too, unlike `Status.done`."""
+    def done_or_failed(self) -> int:
+        """Images with a result, whether ok or failed."""
         return sum(record.rows for record in self.records)
 
     @property
@@ -131,18 +131,18 @@ def read_state(storage: Storage, layout: Layout, run_id: str, known: dict[int, C
     manifest = Manifest.from_snapshot(storage, layout, run_id) if layout.snapshot in files else Manifest()
     manifest.catch_up(storage, layout)
     cached = _read_cache(storage, layout) if layout.progress in files else {}
-    commits, doubtful = {}, {}
+    commits, uncached = {}, {}
     for number in manifest.shards:
         versions = files.get(layout.proposals(number), ""), files.get(layout.images(number), "")
         commit = (known or {}).get(number) or cached.get(number)
         if commit and commit.versions == versions:
             commits[number] = commit
         elif all(versions):
-            doubtful[number] = versions
-    if doubtful:
+            uncached[number] = versions
+    if uncached:
         with ThreadPoolExecutor(16) as threads:
-            records = threads.map(lambda number: _agreed_record(storage, layout, number), doubtful)
-            commits |= {n: Commit(record, doubtful[n]) for n, record in zip(doubtful, records, strict=True) if record}
+            records = threads.map(lambda number: _agreed_record(storage, layout, number), uncached)
+            commits |= {n: Commit(record, uncached[n]) for n, record in zip(uncached, records, strict=True) if record}
     return State(manifest, commits, files, commits == cached)
 
 
@@ -184,6 +184,7 @@ def _read_cache(storage: Storage, layout: Layout) -> dict[int, Commit]:
 
 
 def _agreed_record(storage: Storage, layout: Layout, number: int) -> CommitRecord | None:
+    """The commit record in the footers of a shard's two files; None unless both have one and they agree."""
     try:
         both = (layout.proposals(number), layout.images(number))
         first, second = (read_record(storage.open(url, block=2**16)) for url in both)

@@ -1,4 +1,4 @@
-"""Whether a driver is working on a run. Each keeps a small file fresh; it is a sign of life, never a lock."""
+"""Whether a driver is working on a run. Each driver rewrites a small heartbeat file, which is never a lock."""
 
 import contextlib
 import hashlib
@@ -21,7 +21,7 @@ _EVERY, _DEAD_AFTER = 15.0, 60.0
 
 @contextlib.contextmanager
 def beating(storage: Storage, layout: Layout) -> Iterator[None]:
-    """Show this process as the run's driver until the block ends. Failing to do so stops nothing."""
+    """Keep a heartbeat file for this process until the block ends. Storage errors are ignored."""
     url, storage, is_over = f"{layout.heartbeats}{secrets.token_hex(8)}.json", storage.impatient(), threading.Event()
     identity = {"machine": _machine(), "pid": os.getpid(), "started": psutil.Process().create_time()}
 
@@ -61,6 +61,6 @@ def _is_alive(storage: Storage, url: str) -> bool:
 
 
 def _machine() -> str:
-    """The same for two processes only if they can see each other's process ids."""
+    """An id of this host and PID namespace, which two processes share only if they see each other's process ids."""
     namespace = os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
     return hashlib.sha256(f"{socket.gethostname()} {namespace}".encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """The plan of a run: which images are in which shard.
 
-Generations are created exclusively and never changed; each holds only what differs from those before it. A shard's
-record points at its list of images, so the manifest stays small however many there are.
+A generation is written only if its file does not exist, and is never changed. It holds only what differs from those
+before it. A shard's record points at its list of images, so the manifest stays small however many there are.
 """
 
 import contextlib
@@ -37,8 +37,8 @@ class Shard(NamedTuple):
     first: str  # the least and greatest image id
     last: str
     archive: str  # empty for plain files
-    list_name: str  # where its images are listed
-    start: int
+    list_name: str  # the file that lists its images
+    start: int  # the byte range of its list in that file
     end: int
     left_out: int = 0  # members of the archive that the latest selection dropped
 
@@ -46,7 +46,7 @@ class Shard(NamedTuple):
 class Archive(NamedTuple):
     """What is known of a tar, zip or Parquet file among the inputs."""
 
-    version: str  # of the file and of the selection; empty if it must be indexed when it is next seen
+    version: str  # a digest of the file's version and the selection; empty if it must be indexed when next seen
     size: int
     side_images: int = 0
     damage: str = ""  # why it cannot be read to its end
@@ -86,11 +86,11 @@ class Manifest:
     # For each shard number ever used, the batch in which it was added: the generation at which that planning began.
     batches: list[int] = field(default_factory=list)
     batch: int = 0
-    since_snapshot: int = 0  # generations
+    since_snapshot: int = 0  # generations applied since the snapshot
 
     @classmethod
     def from_snapshot(cls, storage: Storage, layout: Layout, run_id: str) -> Self:
-        """The generations that `save_snapshot` summed up. It is only a cache, so any fault gives an empty manifest."""
+        """The manifest that `save_snapshot` stored. It is only a cache, so a missing or bad one gives an empty one."""
         with contextlib.suppress(ValueError, KeyError, TypeError):
             record, loaded = json.loads(storage.read_if_present(layout.snapshot) or b""), cls()
             if record["run_id"] == run_id:
@@ -99,7 +99,7 @@ class Manifest:
         return cls()
 
     def save_snapshot(self, storage: Storage, layout: Layout, run_id: str) -> None:
-        """Sum up the generations, if there are enough new ones to make reading them slow."""
+        """Store the whole manifest in one file, if there are enough new generations to make reading them slow."""
         if self.since_snapshot >= _GENERATIONS_PER_SNAPSHOT:
             whole = Generation(self.planned, self.roots, list(self.shards.values()), dict(self.archives))
             record = whole._asdict() | {name: getattr(self, name) for name in _SNAPSHOT_FIELDS} | {"run_id": run_id}
@@ -153,7 +153,7 @@ def unpack_items(packed: bytes, url: str, if_holding: str | None = None) -> list
         rows = json.loads(text) if if_holding is None or json.dumps(if_holding).encode() in text else []
         for row in rows:
             row[5] = tuple(row[5])
-            if len(row) == _FORMAT_1_FIELDS and urls.is_web(row[1]):  # It stored whole URLs.
+            if len(row) == _FORMAT_1_FIELDS and urls.is_web(row[1]):  # Format 1 stored URLs with their secrets.
                 row[1] = urls.absolute(row[1])
         return list(itertools.starmap(Item, rows))
     except (OSError, EOFError, ValueError, zlib.error):

@@ -37,17 +37,17 @@ class Layout(NamedTuple):
 
     @property
     def heartbeats(self) -> str:
-        """How the name of each driver's heartbeat file starts."""
+        """The URL prefix of the drivers' heartbeat files."""
         return f"{self.url}/_run/driver-"
 
     @property
     def tar_parts(self) -> str:
-        """The folder of the parts of long tars that are indexed so far."""
+        """The folder that holds the partial indexes of long tars."""
         return f"{self.url}/_run/indexing"
 
     @property
     def scenes(self) -> str:
-        """How the name of each finished part of an unfinished scene starts."""
+        """The URL prefix of the saved parts of unfinished scenes."""
         return f"{self.url}/_run/scenes/"
 
     def manifest(self, generation: int) -> str:

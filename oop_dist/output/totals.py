@@ -30,7 +30,7 @@ class Status:
         zoomed: those of them in which automatic zoom looked closer.
         failed: images with the status `failed`.
         failed_by_cause: their numbers, by the part of `error` before its first colon.
-        pending_by_cause: the pending images for which more is known than that their turn has not come.
+        pending_by_cause: the numbers of pending images by cause, without those that only await their turn.
         blocked: why each image that storage would not deliver is pending, by id; at most 1,000 of them.
         vanished: images that were absent when their input was last listed. Their results are kept.
         side_images: members of tars, like `x.seg.png` beside `x.jpg`, that were not taken for photos.
@@ -74,7 +74,7 @@ class Status:
     @classmethod
     def of(cls, output: Output, state: State) -> "Status":
         records, shards, archives = state.records, state.manifest.shards.values(), state.manifest.archives.values()
-        pending, (pending_by_cause, blocked) = state.total - state.done, _why_pending(state)
+        pending, (pending_by_cause, blocked) = state.total - state.done_or_failed, _why_pending(state)
         started = max((record.started for record in records), default=0.0)
         updated = max((record.finished for record in records), default=None)
         computed = sum(record.computed for record in records if record.started == started)
@@ -86,7 +86,7 @@ class Status:
             running=running,
             planning=not state.manifest.planned,
             total=state.total,
-            done=state.done - state.failed,
+            done=state.done_or_failed - state.failed,
             zoomed=sum(record.with_several_views for record in records) if output.settings.get("zoom") else 0,
             failed=state.failed,
             failed_by_cause=state.failed_by_cause,
@@ -116,7 +116,7 @@ class Status:
         elif not self.complete:
             word += ", not running"
         lines = [f"{self.output}: {word}", *(f"  {name:<10} {text}" for name, text in self._lines())]
-        return "\n".join(map(_visible, lines))
+        return "\n".join(map(_escaped, lines))
 
     def _lines(self) -> list[tuple[str, str]]:
         lines = [
@@ -157,8 +157,8 @@ def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]])
     or were dropped by `--include` or `--exclude`, count in neither.
 
     Args:
-        unnamed: by number, each shard that holds any of the command's images, with the ids of those images in it
-            that are outside the command's inputs and not gone.
+        unnamed: has the number of each shard that holds any of the command's images. Its value is the ids of the
+            shard's other images: those that are outside the command's inputs and not gone.
     """
     failed, images = Counter[int](), Counter[int]()
     for number, others in unnamed.items():
@@ -186,7 +186,7 @@ def unfinished(output: Output, state: State) -> str | None:
     """A sentence on what the run lacks, or None if it is complete."""
     if state.complete:
         return None
-    pending = state.total - state.done
+    pending = state.total - state.done_or_failed
     lack = f"{pending:,} of {state.total:,} images are pending" if pending else "not all its inputs were read"
     return f"The run at {output.url} is unfinished: {lack}."
 
@@ -198,6 +198,7 @@ def first_few(label: str, names: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _why_pending(state: State) -> tuple[dict[str, int], dict[str, str]]:
+    """`Status.pending_by_cause` and `Status.blocked`."""
     counts, blocked = Counter[str](), dict[str, str]()
     for shard in state.pending:
         if not (record := state.record(shard)):
@@ -213,11 +214,12 @@ def _why_pending(state: State) -> tuple[dict[str, int], dict[str, str]]:
 
 
 def _with_kinds(total: int, kinds: dict[str, int]) -> str:
+    """A total with its breakdown, such as "3 (2 corrupt, 1 empty)"."""
     shown = [f"{count:,} {kind}" for kind, count in kinds.items()]
     shown[_KINDS_SHOWN:] = ["…"] if shown[_KINDS_SHOWN:] else []
     return f"{total:,} ({', '.join(shown)})" if kinds else f"{total:,}"
 
 
-def _visible(line: str) -> str:
+def _escaped(line: str) -> str:
     """Escape control characters, so that a file's name cannot send commands to the terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in urls.printable(line))

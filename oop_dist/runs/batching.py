@@ -11,6 +11,8 @@ _IMAGES_PER_LOCAL_TASK, _IMAGES_PER_REMOTE_TASK = 192, 384
 
 
 class Work(NamedTuple):
+    """A pending shard, whether it already has files in the output, and which of its images the command names."""
+
     shard: Shard
     has_files: bool
     part: Part
@@ -30,7 +32,7 @@ def pending_work(output: Output, state: State, parts: dict[int, Part]) -> list[W
 
 
 def batches(output: Output, state: State, pending: list[Work], slots: int) -> list[Batch]:
-    """Group shards into tasks. Several to a task hide the waits for storage; tiled images are too slow to need that."""
+    """Group shards into tasks, so that storage waits overlap the search. Tiled shards are slow enough to go singly."""
     if output.settings["tile"]:
         return [[entry] for entry in pending]
     if all(map(urls.is_local, (output.url, *state.manifest.roots))):
@@ -53,5 +55,5 @@ def _tapered(pending: Batch, slots: int) -> list[Batch]:
 
 
 def size(batch: Batch) -> int:
-    """How many of the images were named, and are there."""
+    """How many of the batch's images the command names, without those that are gone or left out."""
     return sum(shard.size - shard.gone - shard.left_out - len(part.unnamed) for shard, _, part in batch)

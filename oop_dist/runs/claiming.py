@@ -19,7 +19,7 @@ _HASHED = ("weights", "model")
 
 
 def inspect(url: str, storage: Storage, settings: dict[str, Any], overwrite: bool) -> Output | None:
-    """The run that is there to be resumed, if any. Refuses a folder that is not ours, and other settings."""
+    """The run to resume at `url`, if any. Refuses a folder that is not ours, and a run with other settings."""
     layout = Layout(url)
     if not overwrite and (output := Output.open_if_present(url, storage)):
         _require_same(output.settings, settings, url)
@@ -78,7 +78,7 @@ def _require_same(recorded: dict[str, Any], asked: dict[str, Any], url: str) -> 
     if recorded.get("algorithm") == 1:  # Algorithm 2 only added zoom.
         recorded = recorded | {"algorithm": 2, "zoom": False}
     names = [name for name in recorded | asked if recorded.get(name) != asked.get(name)]
-    # What follows from another difference would only hide it.
+    # Leave out differences that only follow from another one, as a preset's model does.
     implied = {"model", "trained_on"} if "preset" in names else {"trained_on"} if "model" in names else set()
     differences = [
         f"{_label(name)} was {_shown(name, recorded.get(name))} and is now {_shown(name, asked.get(name))}"

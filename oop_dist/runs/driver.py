@@ -73,8 +73,8 @@ def run(request: Request, execution: Execution) -> Outcome:
     """Plan the run, search its pending shards and scenes, and return what storage then holds."""
     with contextlib.ExitStack() as stack, Workers(execution) as workers:
         layout = Layout(request.output)
-        show_life = functools.cache(lambda: stack.enter_context(heartbeat.beating(request.storage, layout)))
-        planned = plan(request, workers, show_life)
+        start_heartbeat = functools.cache(lambda: stack.enter_context(heartbeat.beating(request.storage, layout)))
+        planned = plan(request, workers, start_heartbeat)
         output, state, computed, problem = planned.output, planned.state, 0, ""
         met_scenes: dict[Scene, int] = {}
         if pending := batching.pending_work(output, state, planned.parts):
@@ -119,10 +119,10 @@ def run(request: Request, execution: Execution) -> Outcome:
 
 
 def plan(request: Request, workers: Workers, on_claim: Callable[[], object] = lambda: None) -> Plan:
-    """Claim the output and bring its manifest up to date. A command that is refused costs no result.
+    """Claim the output and bring its manifest up to date. If the command is refused, no stored result is lost.
 
     Args:
-        on_claim: called whenever the output is known to be a run.
+        on_claim: called, perhaps more than once, as soon as the output is known to hold a run.
     """
     url, storage, settings = request.output, request.storage, request.method.describe()
     output = claiming.inspect(url, storage, settings, request.overwrite)
@@ -153,7 +153,7 @@ def _plan_addition(request: Request, output: Output, listing: Listing, workers: 
 
     def store(changes: Generation) -> None:
         raise_format()
-        # Files go first, since nothing would show that those of a removed shard are still there.
+        # Remove an emptied shard's files first: once the manifest drops it, nothing shows that they are still there.
         emptied = [shard.number for shard in changes.shards if not shard.size]
         output.storage.remove_all([name(n) for n in emptied for name in (layout.images, layout.proposals)], layout.url)
         _append(output, state.manifest.generation + 1, changes)
@@ -236,7 +236,7 @@ def _read_back(output: Output, known: dict[int, Commit], problem: str) -> State:
 
 
 def _compile_aloud(method: Method) -> None:
-    """Compile in the driver, because Ray's and Dask's workers have no terminal to say why a first start is slow."""
+    """Compile in a local worker first: Ray's and Dask's workers have no terminal to say why a first start is slow."""
     list(run_job(_build, [method], None, Execution("local", workers=1)))
 
 

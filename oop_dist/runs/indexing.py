@@ -13,6 +13,8 @@ from oop_dist.storage import File
 
 
 class Rules(NamedTuple):
+    """The options of a command that planning and indexing need."""
+
     output: Output
     selection: Selection
     shard_size: int | None
@@ -20,7 +22,7 @@ class Rules(NamedTuple):
     prune: bool
 
     def version(self, file: File, path: str) -> str:
-        """Changes whenever indexing the archive could give other images."""
+        """A digest that changes whenever indexing the archive could give other images."""
         include, exclude, column = self.selection.include, self.selection.exclude, self.selection.column
         return manifest.digest(
             [file.version, include, exclude, *([path, column] if include or exclude or column else [])]

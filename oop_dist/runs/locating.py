@@ -14,7 +14,7 @@ from oop_kernels.errors import UsageError
 
 
 def locate(output: Output, state: State, inputs: Sequence[urls.Location], workers: Workers) -> dict[str, File]:
-    """Where the run's files and archives are now, by the URL that it has for each. Raises `UsageError` if none is."""
+    """Find the run's files and archives among `inputs`, by their stored URLs. Raises `UsageError` if none is found."""
     listing = list_inputs(inputs, output.storage, Selection(), output.url)
     shards = [shard for shard in state.manifest.shards.values() if not shard.archive]
     known = (item.url for _, items in output.lists(shards) for item in items)

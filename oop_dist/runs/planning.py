@@ -31,7 +31,7 @@ class Part:
     """Which of one shard's images a command names."""
 
     held: dict[str, str] = field(default_factory=dict)  # why not to read an image, by id
-    private_urls: list[str] = field(default_factory=list)  # the manifest has only their text
+    private_urls: list[str] = field(default_factory=list)  # with their secrets, which the manifest does not store
 
     @property
     def unnamed(self) -> set[str]:
@@ -74,7 +74,7 @@ class Planner:
         self._relocator = Relocator(rules.output, state, listing, rules.selection, workers, self._strays)
         self._roots = state.manifest.roots
         self._unusual_ids: dict[str, str] = {}
-        self._named_archives: dict[str, str] = {}  # each URL under its own text, since it may be private
+        self._named_archives: dict[str, str] = {}  # maps a URL to itself, to recover a `PrivateUrl` from its text
         self.parts: dict[int, Part] = {}
         self.changes = Changes()
 
@@ -99,13 +99,14 @@ class Planner:
         self._index(tasks, self._lists.finish())
 
     def retry_failed(self) -> None:
+        """Make the command's failed images pending again."""
         records = ((shard, self._state.record(shard)) for shard in self._state.finished if shard.number in self.parts)
         units = [(shard, self.parts[shard.number].unnamed) for shard, record in records if record and record.failed]
         revised = self._workers.map(_reopen_failed, units, self._output, label="Finding failed images")
         self._commit(sorted(shard for _, result in revised for shard in result), {}, planned=True)
 
     def _revise_intact_shards(self) -> list[Shard]:
-        """Revise the shards whose files were all listed, and return those that hold any of the command's images.
+        """Revise the shards whose files were all listed, and return those others that hold any of the command's images.
 
         A shard with strays must wait until the new files are known, since these may be the strays under new names.
         """
@@ -134,7 +135,7 @@ class Planner:
         self._unusual_ids = ids.unusual_ids(new, self._roots, None if is_first else self._owners) if new else {}
 
     def _owners(self, wanted: list[str]) -> dict[str, str]:
-        """The URLs of those among these sorted ids that the run has, and keeps."""
+        """For each of these sorted ids that is taken, the URL of the file that has it. A renamed file frees its id."""
 
         def holds_any(first: str, last: str) -> bool:
             return bisect.bisect_left(wanted, first) < bisect.bisect_right(wanted, last)
@@ -153,12 +154,13 @@ class Planner:
         return self._unusual_ids.get(url) or ids.id_of(url, self._roots)
 
     def _revise(self, shard: Shard, old: list[Item], listed: list[File | None]) -> None:
+        """Update a shard's list of images. `listed` has each old item's file, or None if it was not listed."""
         part, new, is_named = Part(), [], False
         searched = self._output.checksums(shard) if self._rules.prune and not all(listed) else {}
         list_ids = self._listing.list_ids
         for item, file in zip(old, listed, strict=True):
             if file and file.version == item.version and not (item.gone or list_ids or urls.is_web(file.url)):
-                new.append(item)  # Nearly always so, and worth the short cut.
+                new.append(item)  # A fast path for the usual case, an unchanged file.
                 is_named = True
             elif file := file or self._relocator.found.get(item.url):
                 new.append(self._as_found(item, file))
@@ -190,13 +192,14 @@ class Planner:
         return sharding.updated(item, found)
 
     def _note(self, part: Part, image_id: str, url: str) -> None:
+        """Tell the shard's worker, through `part`, if this file is unreadable or its URL is private."""
         if url in self._listing.unreadable:
             part.held[image_id] = self._listing.unreadable[url]
         if isinstance(url, urls.PrivateUrl):
             part.private_urls.append(url)
 
     def _may_drop(self, url: str, absence: Absence, *, has_result: bool) -> bool:
-        """A result is dropped only if its file is really gone."""
+        """Whether `--prune` may drop a file that was not listed. One with a result must really be gone."""
         if absence is Absence.UNNAMED:
             return False
         if absence is Absence.GONE or not has_result:
@@ -243,7 +246,7 @@ class Planner:
                     continue
                 is_due = bool(old.version or prune or url != old_url)
             archive_id = self._id_of(url) if old_url in relocator.renamed else old.archive_id
-            if is_due or (prune and old_url in self._thinned_archives):
+            if is_due or (prune and old_url in self._archives_with_absent_members):
                 tasks[old_url] = IndexTask(old_url, old, url, archive_id, list_id, file, path, [])
         for shard in self._manifest.shards.values():
             if shard.archive in tasks:
@@ -256,7 +259,7 @@ class Planner:
         return {shard.archive for shard in shards if self._output.layout.images(shard.number) in self._state.files}
 
     @functools.cached_property
-    def _thinned_archives(self) -> set[str]:
+    def _archives_with_absent_members(self) -> set[str]:
         return {shard.archive for shard in self._manifest.shards.values() if shard.gone or shard.left_out}
 
     def _index(self, tasks: list[IndexTask], file_shards: list[Shard]) -> None:
@@ -284,6 +287,7 @@ class Planner:
                 self.parts[shard.number] = Part(private_urls=[url] if isinstance(url, urls.PrivateUrl) else [])
 
     def _commit(self, shards: list[Shard], archives: dict[str, Archive | None], *, planned: bool) -> None:
+        """Number the new shards, and store and apply a generation if anything has changed."""
         manifest = self._manifest
         numbers = itertools.count(len(manifest.batches))
         shards = [s._replace(number=next(numbers)) if s.number == sharding.UNNUMBERED else s for s in shards]
@@ -294,6 +298,7 @@ class Planner:
 
 
 def _reopen_failed(output: Output, unit: tuple[Shard, set[str]]) -> list[Shard]:
+    """Increment the attempt of a shard's failed images, which makes them pending. Returns the shard if it changed."""
     shard, unnamed = unit
     old, lists, failed = output.items(shard), sharding.ListWriter(output), failed_ids(output, shard) - unnamed
     new = [

@@ -59,7 +59,7 @@ def publish(
 
     Args:
         pending: the cause for each image without a current result. An older one in `found` is kept but not counted,
-            since it stands again if the content turns out to be the same.
+            since it is valid again if the content turns out to be the same.
     """
     ordered = [found[image_id] for image_id in sorted(found)]
     rows = [row for _, _, (row, _) in ordered]

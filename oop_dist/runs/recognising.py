@@ -87,13 +87,13 @@ class Contents:
         return IncompleteError(f"{self._problem} So it is not known whether the dataset has moved; repeat the command.")
 
     def groups(self, strays: list[Stray], files: list[File]) -> Iterator[tuple[list[Stray], list[File]]]:
-        """Strays of one content, with the files that have it. An unsearched one is known by its name and version."""
+        """Group strays and new files by content. A stray with no checksum is matched by name, size and version."""
         if not (strays and files):
             return
         sizes = {stray.item.size for stray in strays if self.stored(stray)}
         self._compute([file for file in files if file.size in sizes], map(self.stored, strays))
         groups: dict[Hashable, tuple[list[Stray], list[File]]] = {}
-        # Those with results choose first.
+        # Strays with a checksum come first, so that they get a file that matches two groups.
         for stray in sorted(strays, key=lambda stray: not self.stored(stray)):
             _, url, size, version, *_ = stray.item
             key = identity(self.stored(stray), url) if self.stored(stray) else (urls.name(url), size, version)

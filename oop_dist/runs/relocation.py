@@ -26,7 +26,7 @@ from oop_kernels.errors import UsageError
 
 T = TypeVar("T")
 
-_PROBES = 64  # new files that are looked for among the known ones
+_PROBES = 64  # how many new files are sampled and looked for among the strays, to detect a move
 _MOST_MOVES = 64
 _VERIFIED_FILES, _VERIFIED_ARCHIVES = 24, 3
 _LEAST_AGREEMENT = 2 / 3  # The other files of a moved folder are taken as edited.
@@ -63,10 +63,10 @@ class Relocator:
             return
         if any(map(urls.is_web, self.roots)):
             self._match_resigned()
-        probes, lost = self._survey()
+        probes, lost = self._candidates()
         for old, new in self._possible_moves(probes):
             self._try_move(old, new)
-        self._match_renamed(self._survey()[1] if self._emptied else lost)
+        self._match_renamed(self._candidates()[1] if self._emptied else lost)
 
     def place_of(self, url: str) -> str:
         """Where a stray that was not found would be now."""
@@ -86,8 +86,13 @@ class Relocator:
         for files in self._new.maps:
             files.pop(file.url, None)
 
-    def _survey(self) -> tuple[list[tuple[Stray, File]], list[Stray]]:
-        """Strays from elsewhere that have the name and size of a probe, and gone ones with the size of any new file."""
+    def _candidates(self) -> tuple[list[tuple[Stray, File]], list[Stray]]:
+        """Find the candidates for moves and for renames.
+
+        Returns:
+            Pairs of a stray from outside the listed folders and a sampled new file with its name and size; and the gone
+            strays that have the size of any new file.
+        """
         files = [file for group in self._new.maps for file in group.values() if file.version not in (MISSING, UNKNOWN)]
         sizes, probes = {file.size for file in files}, _grouped(_spread(files, _PROBES), _name_and_size)
         pairs, lost = [], []
@@ -100,14 +105,15 @@ class Relocator:
         return pairs, lost
 
     def _possible_moves(self, pairs: list[tuple[Stray, File]]) -> list[tuple[str, str]]:
-        """Old and new folders, likeliest first. Archives cost too much to read before there is a candidate."""
+        """Pairs of an old and a new folder, likeliest first. Archives are too costly to compare at this stage."""
         self._contents.read([(stray, file) for stray, file in pairs if stray.shard])
         alike = (pair for pair in pairs if not pair[0].shard or self._contents.are_same(*pair) is not False)
         votes = collections.Counter(_differing_folders(stray.item.url, file.url) for stray, file in alike)
         return [folders for folders, _ in votes.most_common(_MOST_MOVES)]
 
     def _try_move(self, old: str, new: str) -> None:
-        # The folders may have only their names in common, above what the command names.
+        """Match the strays below `old` with the new files below `new`, if enough of them show that the folder moved."""
+        # Narrow the move to the folders that the command names: above them, the two trees may be unrelated.
         if named := [folder for folder in self._listing.folders if f"{folder}/".startswith(f"{new}/")]:
             below = urls.common_folder(named)[len(new) :]
             old, new = old + below, new + below
@@ -121,8 +127,9 @@ class Relocator:
             return
         is_copy = self._exists(pairs[0][0].item.url, self._output.storage.impatient().stat)
         is_emptied = not self._exists(old, self._output.storage.impatient().is_folder)
-        # A few files that are still in their old place too are duplicates. So are a few that a folder of other images
-        # shares with one that is gone, whose other images would else be taken for deleted from the new place.
+        # If at most half of the old folder's files match, they are duplicates and not a move in two cases: they are
+        # still in the old place too, or the old folder is gone and the new one holds mostly other images. In the
+        # second, a move would mark the old folder's other images as deleted from the new place.
         if 2 * len(pairs) <= known and (is_copy or (is_emptied and 2 * len(pairs) <= self._count_new(new))):
             return
         if not self._agree(pairs, is_copy):
@@ -147,7 +154,7 @@ class Relocator:
             return same >= _LEAST_AGREEMENT * judged
         if any(checksum for checksum, _ in verdicts):
             raise self._contents.unreadable()
-        # Nothing was searched yet, so only file times can tell. Those of an archive are not stored.
+        # Nothing was searched yet, so compare versions. An archive's is not stored, so its size must do.
         alike = sum(
             file.version == item.version if shard else file.size == item.size and not is_copy
             for (item, shard), file in pairs
@@ -162,7 +169,7 @@ class Relocator:
 
     @staticmethod
     def _exists(url: str, ask: Callable[[str], object]) -> bool:
-        """True if in doubt."""
+        """Whether `ask` finds the URL. True if that cannot be known: for a web URL, or when storage fails."""
         with contextlib.suppress(StorageError, UsageError):
             return urls.is_web(url) or bool(ask(url))
         return True
@@ -182,6 +189,7 @@ class Relocator:
                     self.renamed.add(stray.item.url)
 
     def _match_resigned(self) -> None:
+        """Match web URLs that differ only in their query: by ETag, then by content, then by name or list."""
         new = _grouped((file for file in self._new.values() if urls.is_web(file.url)), lambda file: urls.bare(file.url))
         wanted = (stray for stray in self._strays() if urls.bare(stray.item.url) in new) if new else ()
         groups = [(strays, new[url]) for url, strays in _grouped(wanted, lambda s: urls.bare(s.item.url)).items()]
@@ -206,7 +214,8 @@ class Relocator:
         ]
         self._contents.read(for_reading)
         pair_up(self._contents.stored, self._contents.current)
-        # Where content cannot decide, the URL must be a file's name, or have taken another's place in its list.
+        # Where content cannot be compared, match only if there is one old and one new URL and they end in a file name,
+        # or if the old URL's list file no longer names it.
         for strays, files in groups:
             is_file_name = len(strays) == len(files) == 1 and "." in urls.name(files[0].url)
             left = [stray for stray in strays if stray.item.url not in self.found]
@@ -237,6 +246,7 @@ def _name_and_size(file: File | Item) -> tuple[str, int]:
 
 
 def _spread(values: Sequence[T], count: int) -> list[T]:
+    """At most `count` evenly spaced values."""
     return list(values) if len(values) <= count else [values[len(values) * step // count] for step in range(count)]
 
 

@@ -1,7 +1,7 @@
 """A worker's share in the search of a scene: a raster so large that all workers search it together.
 
 The steps are a survey that fixes the stretch, a reduced copy if the file has no overviews, the views of each zoom
-level, and the merge. Each is cut into parts that do not depend on the number of workers. `advance` finds the missing
+level, and the merge. Each is cut into parts that do not depend on the number of workers. `_advance` finds the missing
 parts from the saved ones alone, so a run that was killed goes on where it stopped.
 """
 
@@ -34,18 +34,18 @@ from oop_kernels.proposer import ViewResult
 from oop_kernels.stretch import Stretch
 from oop_kernels.views import ViewPlan
 
-_MOST_VIEWS, _LEAST_PARTS = 36, 12  # in a part, and in a level that has views enough
+_MOST_VIEWS, _LEAST_PARTS = 36, 12  # views in a part; parts in a zoom level that has enough views
 
 
 class SceneWorker:
-    """Does parts. One that crashes, hangs or meets damage fails its scene, and no other."""
+    """Runs the parts of scenes. A part that crashes, hangs or meets damaged data fails only its own scene."""
 
     def __init__(self, output: Output, method: Method) -> None:
         self._output = output
         self._do = Isolated(functools.partial(_Steps, output, method))
 
     def __call__(self, part: Part) -> list[Part]:
-        """The parts that follow from this one."""
+        """Run a part, and return the parts to run next."""
         saved = SceneParts(self._output, part.scene.key)
         if self._output.storage.stat(saved.url(RESULT)):
             return []
@@ -122,10 +122,11 @@ class _Steps:
         saved.save(SURVEY, note | {"seconds": time.perf_counter() - began})
 
     def _reduce(self, part: Part, saved: SceneParts) -> None:
+        """Compute and save one block of the scene's reduced copy."""
         rendering = _rendering(saved.load(SURVEY)[0])
         with self._open(part.scene) as raster, exit_after(time_allowed(self._method.timeout, 2**26)):
             pixels = Windows(raster, rendering).block(PREVIEW_LEVEL, part.place)
-        # An empty stretch of a scene takes no room.
+        # A block of one colour is stored as a single pixel.
         is_flat = (pixels == pixels[0, 0]).all()
         saved.save(part.name, pixels.shape, {"pixels": pixels[:1, :1] if is_flat else pixels})
 
@@ -168,7 +169,7 @@ def _preview_name(place: Sequence[int]) -> str:
 
 
 def _group(plans: Sequence[ViewPlan], is_striped: bool) -> list[list[int]]:
-    """The indices of each part's views: neighbours, which share the file's blocks. Strips are shared by a whole row."""
+    """Group views into parts, by index. Views that read the same blocks go together: squares, or rows for strips."""
     side = max(1, math.isqrt(min(_MOST_VIEWS, len(plans) // _LEAST_PARTS)))
     columns, rows = (np.unique([plan.region[axis] for plan in plans], return_inverse=True)[1] for axis in (0, 1))
     groups = collections.defaultdict(list)

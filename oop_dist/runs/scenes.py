@@ -34,6 +34,7 @@ def search_scenes(workers: Workers, output: Output, method: Method, scenes: Sequ
     unfinished: collections.Counter[Scene] = collections.Counter()
 
     def follow(part: Part, following: list[Part]) -> list[Part]:
+        """Queue a step's parts; when the last of them is finished, queue the task that finds the next step's."""
         if not part.name:
             unfinished[part.scene] = len(following)
             return following

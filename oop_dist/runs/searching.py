@@ -39,7 +39,7 @@ class Searcher:
 
         Raises:
             ImageError: if the image cannot be decoded.
-            UsageError: before it is decoded, if the settings mean absurd work for it.
+            UsageError: before it is decoded, if the settings would take too much work for an image of its size.
         """
         method, proposer = self._method, self._proposer
         with exit_after(method.timeout):

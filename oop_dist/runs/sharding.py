@@ -21,7 +21,7 @@ def default_shard_size(images: int, tiled: bool) -> int:
 
 
 def cut(output: Output, items: Iterable[Item], shard_size: int | None, images: int) -> Iterator[list[Item]]:
-    """Runs of `shard_size` items. By default the size suits a dataset of `images`, and large files make short runs."""
+    """Cut items into shards of `shard_size`. By default it suits a dataset of `images`, and shrinks for large files."""
     run: list[Item] = []
     size, weight = shard_size or default_shard_size(images, bool(output.settings["tile"])), 0
     for item in items:
@@ -73,12 +73,13 @@ class ListWriter:
             self._flush()
 
     def revise(self, shard: Shard, old: list[Item], new: list[Item]) -> None:
-        """Store a shard's new list if it differs. Its results stand if images have only vanished or been left out."""
+        """Store a shard's new list if it differs. Its digest is kept if images are only gone or left out."""
         if new != old:
-            # Format 1 could commit an old result for an image that changed and then vanished.
+            # The digest is renewed when a gone image returns, because format 1 could commit an old result for an
+            # image that changed and then vanished.
             has_returned = sum(item.gone for item in new) < shard.gone
-            stands = self._digest(new) == self._digest(old) and not has_returned
-            self.add(new, shard.number, shard.digest if stands else None)
+            keeps_digest = self._digest(new) == self._digest(old) and not has_returned
+            self.add(new, shard.number, shard.digest if keeps_digest else None)
 
     def _digest(self, items: list[Item]) -> str:
         work = "\0".join([f"{item.image_id}\0{item.revision}\0{urls.bare(item.url)}" for item in items])

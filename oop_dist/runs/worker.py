@@ -31,7 +31,7 @@ from oop_kernels.proposals import Proposals
 
 
 class _Draft:
-    """A shard's next files: the earlier results that still stand, and the images that must be read."""
+    """A shard's next files: the earlier results that are still valid, and the images that must be read."""
 
     def __init__(self, output: Output, work: Work, has_files: bool) -> None:
         self.shard, self.computed = work.shard, 0
@@ -44,7 +44,7 @@ class _Draft:
         for item in output.items(work.shard):
             if stored := earlier.pop(item.image_id, None):
                 self.found[item.image_id] = stored
-            # A member's revision is its checksum. A file's is only its size and time, which prove nothing elsewhere.
+            # A member's revision is its checksum. A file's is only its size and time, so its URL must match too.
             if stored and stored.revision == item.revision and (item.place or item.gone or _has_stayed(item, stored)):
                 self.found[item.image_id] = _carried_over(stored, item, stored.checksum)
             elif cause := GONE if item.gone else NOT_NAMED if item.left_out else work.part.held.get(item.image_id):
@@ -56,7 +56,7 @@ class _Draft:
         self._has_weak = any(checksums.is_weak(stored.checksum) for stored in earlier.values())
 
     def reusable(self, item: Item, content: Content, checksum: str) -> Stored | None:
-        """An earlier result for this very content, which was downloaded again, moved or renamed."""
+        """An earlier result for the same content, if the file was only downloaded again, moved or renamed."""
         own = self.found.get(item.image_id)
         same = [checksum]
         if self._has_weak or (own and checksums.is_weak(own.checksum)):
@@ -83,7 +83,7 @@ class ShardWorker:
         self._search = Isolated(functools.partial(Searcher, method))
 
     def process(self, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
-        """Each shard's commit, and the scenes that it met with their shards' numbers.
+        """Search and publish a batch. Returns the commits by shard number, and the shard number of each scene found.
 
         One stream of reads runs ahead through the whole batch, and writes follow behind.
         """
@@ -102,11 +102,11 @@ class ShardWorker:
                             draft.pending[item.image_id] = cause_of(error, item.url)
                     scenes |= dict.fromkeys(draft.scenes, draft.shard.number)
                     writes[draft.shard.number] = threads.submit(self._publish, draft)
-                next(contents, None)  # lets it keep its place in an archive
+                next(contents, None)  # `fetch` keeps its archive open for the next task only if it runs to its end
         return {number: write.result() for number, write in writes.items()}, scenes
 
     def _process_image(self, draft: _Draft, item: Item, content: Content | ImageError | OneFileError) -> Stored:
-        """Raises `OneFileError` for an image that must stay pending."""
+        """Reuse an earlier result, or else search the image. Raises `OneFileError` if it must stay pending."""
         if isinstance(content, OneFileError):
             raise content
         checksum = ""
@@ -147,6 +147,7 @@ def _source(item: Item) -> str:
 
 
 def _has_stayed(item: Item, stored: Stored) -> bool:
+    """Whether the item is at the URL from which the stored result was made."""
     source = stored.result[0].source
     return _source(item) == (urls.without_secrets(source) if urls.is_web(source) else source)
 

@@ -11,7 +11,7 @@ from oop_dist.storage import File, Storage, urls
 
 
 def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Selection | None = None) -> list[Item]:
-    """Every image, with the id that a first run would give it. All in this process, so for modest datasets."""
+    """Every image, with the id that a first run would give it. It uses no workers, so it suits small datasets."""
     selection = selection or Selection()
     listing = list_inputs(inputs, storage, selection)
     roots = ids.extend_roots((), listing.folders)

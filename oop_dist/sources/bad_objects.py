@@ -12,8 +12,8 @@ T = TypeVar("T")
 class ObjectReads:
     """Runs reads of inputs. A failure is a `OneFileError` if the store still answers, and else a `StorageError`.
 
-    Once a read has used up its patience, those from the same host or bucket get none until one succeeds. So many bad
-    objects cost one wait, not one each.
+    Once a read has failed despite its retries, later reads from that host or bucket get only one quick retry, until one
+    succeeds. That way many bad objects cost one wait, not one each.
     """
 
     def __init__(self, storage: Storage) -> None:

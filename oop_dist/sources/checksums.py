@@ -1,4 +1,4 @@
-"""Checksums by which an image is recognised under another name, and a changed one under its own."""
+"""Checksums of images' content, to recognise a file that was renamed and to notice one that has changed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from oop_dist.sources.archives import version_of
 if TYPE_CHECKING:
     from oop_dist.decoding import Content
 
-WEAK = "-"  # found only in a weak checksum
+WEAK = "-"  # only weak checksums contain it, so `like=WEAK` asks for a weak one
 _DIGITS = 32
 _SAMPLED = "~"
 _SAMPLES, _SAMPLE_BYTES = 32, 2**16
@@ -37,7 +37,7 @@ def checksum_of(content: Content, like: str = "") -> str:
 
 
 def is_weak(checksum: str) -> bool:
-    """Whether this is the size and CRC-32 that format 1 stored, which many files among a million share."""
+    """Whether this is the size and CRC-32 that format 1 stored. Among a million files, many of these collide."""
     return WEAK in checksum
 
 

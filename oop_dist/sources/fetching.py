@@ -26,7 +26,11 @@ _kept = threading.local()
 
 
 def fetch(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, Fetched], None, None]:
-    """Each item with its content, its fault, or why it cannot be read just now; in order. An outage is raised."""
+    """Yield each item in order, with its bytes, an `ImageError`, or a `OneFileError` if it cannot be read just now.
+
+    Raises:
+        StorageError: if the storage itself is down.
+    """
     source = _Source(storage, getattr(_kept, "archive", None), _SMALL_BLOCK if len(items) == 1 else None)
     _kept.archive = None
     waiting = collections.deque(items)
@@ -56,6 +60,8 @@ def fetch(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, Fetc
 
 
 class _Source:
+    """Reads items' bytes, and keeps the last archive open. `archive` is one that an earlier `fetch` left open."""
+
     def __init__(self, storage: Storage, archive: tuple[str, Reader] | None, block: int | None) -> None:
         self._reads, self._block = ObjectReads(storage), block
         self._bad_archives: dict[str, OneFileError] = {}
@@ -105,7 +111,10 @@ class _Source:
             raise OneFileError(f"{item.url} has changed since it was listed.") from None
 
     def _is_still_indexed(self, storage: Storage, item: Item) -> bool:
-        """Only a zip can list a member that it cannot deliver: the others are read in full when they are indexed."""
+        """Whether the archive still lists this unreadable member, which is then corrupt and not merely changed.
+
+        That can happen only in a zip: the other formats are read in full when they are indexed.
+        """
         if file_kinds.archive_format(item.url) != "zip":
             return False
         try:

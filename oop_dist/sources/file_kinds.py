@@ -51,6 +51,7 @@ def skipped_ending(name: str) -> str | None:
 
 
 def is_clutter(relative_path: str) -> bool:
+    """Whether a path is hidden, or lies in a hidden or system folder such as `__MACOSX`."""
     folder, _, name = relative_path.rpartition("/")
     return name.startswith(".") or _is_clutter_folder(folder)
 
@@ -90,7 +91,7 @@ class Selection:
         return is_included and not _matches(path, self.exclude)
 
     def names_member(self, archive: str, name: str) -> bool:
-        """Whether `include` asks for this very member, and not just for its archive."""
+        """Whether `include` asks for this member itself, and not just for its archive."""
         if _matches(archive, self.include):
             return _matches(name, self.include)
         return _matches(f"{archive}/{name}", self.include)

@@ -8,7 +8,7 @@ from oop_kernels.errors import UsageError
 
 
 def extend_roots(roots: Iterable[str], folders: Iterable[str]) -> tuple[str, ...]:
-    """Add roots for new inputs. Roots are only appended, and the first that holds a file names it, so no id changes."""
+    """Add roots for new inputs. They are appended, and an id comes from the first root that fits, so none changes."""
     roots = tuple(roots)
     outside: dict[str, list[str]] = {}
     for folder in sorted(folders):
@@ -36,7 +36,7 @@ def unusual_ids(
     """Ids for those of the new files whose `id_of` is taken or shared, by URL.
 
     Args:
-        known: given sorted ids, the URLs of those that a run already has.
+        known: takes sorted ids, and returns the URL of each one that the run already has, by id.
 
     Raises:
         UsageError: if files would have the same id and nothing shows whether they are meant to be the same image.

@@ -16,7 +16,7 @@ class Item(NamedTuple):
     sample_key: str | None = None
     place: tuple[Any, ...] = ()  # where in the archive, in its format's own terms; empty for a plain file
     gone: bool = False  # it was absent when its input was last listed
-    attempt: int = 0  # raised to have a failed image tried again
+    attempt: int = 0  # incremented to have a failed image tried again
     left_out: bool = False  # a member that --include or --exclude dropped when its archive was last indexed
     list_id: str = ""  # identifies the list file that named it, if any
     checksum: str = ""  # if set, other content is refused when the image is fetched

@@ -32,7 +32,7 @@ class Listing:
     scope: Scope
     images: dict[str, File] = field(default_factory=dict)
     archives: dict[str, File] = field(default_factory=dict)
-    archive_paths: dict[str, str] = field(default_factory=dict)  # below their inputs, as a selection sees them
+    archive_paths: dict[str, str] = field(default_factory=dict)  # by URL, the path that globs are matched against
     list_ids: dict[str, str] = field(default_factory=dict)  # of the list file that named each file, if one did
     unreadable: dict[str, str] = field(default_factory=dict)  # why storage would not describe a named file
     skipped: collections.Counter[str] = field(default_factory=collections.Counter)  # other files, by ending
@@ -83,10 +83,10 @@ class _Lister:
     ) -> None:
         self._storage, self._selection, self._may_be_absent = storage, selection, may_be_absent
         self._output = (f"{output}/",) if output else ()
-        # A file that is given up on here only stays pending, and a list may name thousands of dead hosts.
+        # Retry only briefly: a list may name thousands of dead hosts, and a file that fails here just stays pending.
         self._reads = ObjectReads(storage.impatient(0.1))
         self._list_id = ""
-        self._sidecars: dict[str, File] = {}  # those that a walk passed
+        self._sidecars: dict[str, File] = {}  # those seen while walking folders
         self._named_rasters: list[str] = []
         self.listing = Listing(Scope(selection))
 
@@ -105,7 +105,7 @@ class _Lister:
         elif glob.has_magic(url):
             self._add_glob(url)
         else:
-            next(self._storage.walk(url), None)  # names a missing bucket
+            next(self._storage.walk(url), None)  # raises a clearer error if the bucket does not exist
             if not self._may_be_absent:
                 raise no_such_input(url)
             self.listing.scope.absent_inputs[url] = False
@@ -143,13 +143,13 @@ class _Lister:
             self._add_file(file)
 
     def _add_file(self, file: File) -> None:
-        """A file that was named. Its ending still counts, because a shell's `*` brings side files along."""
+        """Add a file that was named directly. Its ending still counts, since a shell's `*` names other files too."""
         name = urls.name(file.url)
         self.listing.folders.add(urls.parent(file.url))
         if not name.startswith("._"):
             path = urls.bare(file.url)
             is_image = file_kinds.is_image(name) or "." not in name or urls.is_web(path)
-            self._sort(file, path, is_image=is_image and not file_kinds.archive_format(name))
+            self._classify(file, path, is_image=is_image and not file_kinds.archive_format(name))
             if not self._selection.admits(path):
                 self.listing.scope.deselected.add(file.url)
             if file_kinds.is_raster(path) and not urls.is_web(path) and file.version not in (MISSING, UNKNOWN):
@@ -164,7 +164,7 @@ class _Lister:
         def is_skipped(subfolder: str) -> bool:
             return file_kinds.is_clutter(subfolder) or f"{folder}/{subfolder}".startswith(own.folders)
 
-        # A record may come after the files that it covers, so they are taken out again at the end.
+        # The walk may meet our own files before the record that marks them as ours, so they are removed at the end.
         before = len(self.listing.images), len(self.listing.archives)
         for file in self._storage.walk(folder, is_skipped):
             path = file.url[start:]
@@ -175,7 +175,7 @@ class _Lister:
             if (not matches or matches(path)) and not file.url.startswith(own.folders):
                 has_matched = True
                 if not file_kinds.is_clutter(path) and not file.url.startswith(self._output):
-                    self._sort(file, path, is_image=file_kinds.is_image(path))
+                    self._classify(file, path, is_image=file_kinds.is_image(path))
         if own.folders or own.sizes:
             for found, count in zip((self.listing.images, self.listing.archives), before, strict=True):
                 added = itertools.islice(found.values(), count, None)
@@ -185,7 +185,8 @@ class _Lister:
         self.listing.scope.add_walk(folder, matches, own)
         return has_matched
 
-    def _sort(self, file: File, path: str, *, is_image: bool) -> None:
+    def _classify(self, file: File, path: str, *, is_image: bool) -> None:
+        """Record a file as an image or an archive if the selection admits it, or count it as a skipped kind."""
         if is_image:
             if self._selection.admits(path):
                 self.listing.images[file.url] = file
@@ -242,6 +243,7 @@ class _Lister:
         self._list_id = outer
 
     def _stat_all(self, wanted: list[str]) -> dict[str, File]:
+        """Look up many files, and return them by URL. Those that do not exist are left out."""
         found: dict[str, File] = {}
         remote: dict[str, set[str]] = {}
         for url in wanted:

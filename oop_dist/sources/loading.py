@@ -39,7 +39,7 @@ def fetch_images(
             else:
                 size = item.size if content is None else len(content)
                 yield item, _verified(item, RasterFile(storage, item.url, size, content))
-        next(contents, None)  # lets it keep its place in an archive
+        next(contents, None)  # `fetch` keeps its archive open for the next call only if it runs to its end
 
 
 def _verified(item: Item, content: Content) -> Content | OneFileError:

@@ -18,7 +18,7 @@ class Written(NamedTuple):
 
     @classmethod
     def load(cls, storage: Storage, url: str) -> "Written":
-        """An absent or damaged record claims nothing."""
+        """Read a record. One that is absent or damaged reads as empty."""
         try:
             record = json.loads(storage.read_if_present(url) or b"")
             return cls(record["whole_folder"], {path: (size, crc) for path, (size, crc) in record["files"].items()})
@@ -34,12 +34,15 @@ def folder_record(folder: str) -> str:
 
 
 def file_record(url: str) -> str:
-    """A single file has a record of its own, so that commands can write into one folder at once."""
+    """The URL of a single file's record. Each has its own, so that commands can write into one folder at once."""
     return f"{urls.parent(url)}/{RECORD_PREFIX}.{urls.name(url)[-200:]}.json"
 
 
 class OwnFiles:
-    """Collects the records that a walk through `root` passes. `root` itself was named, so it is never skipped."""
+    """The folders and files below `root` that our commands wrote, going by the records that a walk finds there.
+
+    `root` itself is never among the folders, since the user named it as an input.
+    """
 
     def __init__(self, storage: Storage, root: str) -> None:
         self._storage, self._root = storage, root
@@ -47,6 +50,7 @@ class OwnFiles:
         self.sizes: dict[str, int] = {}  # of single files
 
     def notice(self, url: str) -> None:
+        """If this file is one of our records, add the folder or the files that it covers."""
         folder, name = urls.parent(url), urls.name(url)
         if url.endswith(f"/{RUN_RECORD}"):
             self._add_folder(urls.parent(folder))

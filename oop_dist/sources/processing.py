@@ -1,4 +1,4 @@
-"""Work on each image's pixels in workers, such that one image that hangs or crashes costs only itself."""
+"""Running a function on each image's pixels in workers. An image that hangs or crashes fails alone."""
 
 import contextlib
 import functools

@@ -37,6 +37,7 @@ class Scope:
         self._walks.setdefault(folder, []).append(_Walk(folder, matches, own))
 
     def absence(self, url: str, list_id: str = "") -> Absence:
+        """Why a known file was not listed. If it was in an input that does not exist, `absent_inputs` notes that."""
         if url in self.deselected:
             return Absence.DESELECTED
         for absent in self.absent_inputs:
@@ -56,6 +57,7 @@ class Scope:
         return found
 
     def _above(self, folder: str) -> list[_Walk]:
+        """The walks of this folder and of its ancestors."""
         if folder not in self._walks_above:
             outer = [] if folder == urls.origin(folder) else self._above(urls.parent(folder))
             self._walks_above[folder] = [*self._walks.get(folder, ()), *outer]

@@ -40,7 +40,7 @@ class Storage:
         return type(self), (options, self._patience)
 
     def impatient(self, share: float = 0) -> "Storage":
-        """The same storage with this share of its patience. With none, it still makes one quick retry."""
+        """A copy that retries for only this fraction of the usual time. At 0, it still makes one quick retry."""
         other = copy.copy(self)
         other._patience, other._backends = self._patience * share, self._backends
         return other
@@ -98,7 +98,7 @@ class Storage:
         return self._do("list", url, lambda backend: backend.is_folder(url))
 
     def walk(self, url: str, skip: Callable[[str], bool] | None = None) -> Iterator[File]:
-        """Every file below a folder, in any order. Where there are real folders, those that `skip` picks stay shut."""
+        """Every file below a folder, in any order. Subfolders that `skip` picks are not entered, except on S3."""
         cursors = [""]
         while cursors:
             page = self._do("list", url, lambda backend: backend.page(url, cursors[-1]))
@@ -132,13 +132,15 @@ class Storage:
         return self._backends[origin]
 
     def _do(self, verb: str, url: str, operation: Callable[[Backend], T]) -> T:
+        """Run an operation with retries, and turn its failure into a `StorageError` that holds no secret."""
+
         def is_missing(error: BaseException) -> bool:
             return verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError)
 
         def is_refusal(error: BaseException) -> bool:
             return urls.is_local(url) or isinstance(error, PermissionError) or _lacks_credentials(error)
 
-        def may_pass(error: BaseException) -> bool:
+        def is_retryable(error: BaseException) -> bool:
             lasting = OopError | TypeError | NotImplementedError | IsADirectoryError | NotADirectoryError
             return isinstance(error, Exception) and not isinstance(error, lasting) and not is_missing(error)
 
@@ -147,18 +149,18 @@ class Storage:
                 return operation(self._backend(url))
             except Exception as error:
                 if _lacks_credentials(error):
-                    self._backend(url, afresh=True)  # A client that once found none never looks again.
+                    self._backend(url, afresh=True)  # A client that found no credentials never looks again.
                 raise
 
         try:
             try:
                 return attempt()
             except Exception as error:
-                if not may_pass(error):
+                if not is_retryable(error):
                     raise
-                # Refusals seldom pass, and someone is usually waiting to hear of them.
+                # A refusal is seldom temporary, and the user should hear of it soon.
                 patience = self._patience / (10 if is_refusal(error) else 1)
-            return _retrying(patience, may_pass)(attempt)
+            return _retrying(patience, is_retryable)(attempt)
         except OopError:
             raise
         except Exception as error:
@@ -174,11 +176,11 @@ def _lacks_credentials(error: BaseException) -> bool:
     return "Credential" in type(error).__name__
 
 
-def _retrying(patience: float, may_pass: Callable[[BaseException], bool]) -> Any:
+def _retrying(patience: float, is_retryable: Callable[[BaseException], bool]) -> Any:
     import tenacity
 
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(may_pass),
+        retry=tenacity.retry_if_exception(is_retryable),
         wait=tenacity.wait_random_exponential(multiplier=patience / 100, max=patience / 3),
         stop=tenacity.stop_after_delay(patience),
         reraise=True,

@@ -17,7 +17,7 @@ class File(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Part of a listing, small enough to hold and to repeat."""
+    """Part of a listing, small enough to hold in memory and to request again after a failure."""
 
     files: list[File]
     following: list[str]  # cursors of further pages
@@ -36,7 +36,7 @@ class Backend(Protocol):
 
 
 def temporary_beside(url: str) -> str:
-    """A name that no Parquet reader picks up."""
+    """A new temporary URL in the same folder, with a hidden name that Parquet readers ignore."""
     return f"{urls.parent(url)}/.oop-{secrets.token_hex(8)}.tmp"
 
 

@@ -68,7 +68,7 @@ class LocalBackend:
 def write_in_bulk(root: str, files: Iterable[tuple[str, bytes]]) -> None:
     """Write many small files below `root`, and flush them all at the end, which is far quicker than one by one.
 
-    An interruption can leave a short file, so nothing may vouch for them before this returns.
+    An interruption can leave a short file, so do not record them as written until this returns.
     """
     folder = ""
     for url, content in files:
@@ -92,6 +92,7 @@ def _file(url: str, found: os.stat_result) -> File:
 
 
 def _links_back(folder: os.DirEntry[str]) -> bool:
+    """Whether this is a symlink to one of its own ancestors, which would make a walk endless."""
     return folder.is_symlink() and any(above.samefile(folder) for above in Path(folder).parents)
 
 

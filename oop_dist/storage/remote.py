@@ -12,7 +12,7 @@ from oop_dist.storage import urls
 from oop_dist.storage.backend import File, Page, temporary_beside
 from oop_kernels.errors import UsageError
 
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"}  # an upload appears whole
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"}  # uploads are atomic
 _UPLOAD_STREAMS = 10
 _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "sha256", "blob_id", "mtime", "modify", "last_modified", "created")
 
@@ -41,7 +41,7 @@ class FsspecBackend:
         return _file(url, self.fs.info(url)).version
 
     def create(self, url: str, data: bytes) -> None:
-        # Some servers ignore the condition, so look first too.
+        # Some servers ignore `mode="create"` and overwrite, so check first too.
         if self.stat(url):
             raise FileExistsError(url)
         if self._uploads_whole:
@@ -153,7 +153,7 @@ class S3Backend(FsspecBackend):
         if isinstance(data, Path):
             self.fs.put_file(str(data), url, max_concurrency=_UPLOAD_STREAMS)
             return _file(url, self.fs.info(url)).version
-        reply = self.fs.pipe_file(url, data, max_concurrency=_UPLOAD_STREAMS)  # A multipart upload has none.
+        reply = self.fs.pipe_file(url, data, max_concurrency=_UPLOAD_STREAMS)  # None for a multipart upload
         return _file(url, (reply or self.fs.info(url)) | {"size": len(data)}).version
 
     def stat(self, url: str) -> File | None:
@@ -170,11 +170,11 @@ class S3Backend(FsspecBackend):
         return file
 
     def _is_absent(self, url: str) -> bool:
-        """Whether a refusal means that there is no such key, which is how AWS answers under a policy for one prefix."""
+        """Whether a refused key does not exist. Under a policy for one prefix, AWS reports a missing key as denied."""
         key = url[len(self._origin) + 1 :]
         with contextlib.suppress(PermissionError):
             return all(entry["Key"] != key for entry in self._list_keys(key, MaxKeys=1).get("Contents", []))
-        # A policy for `photos/*` forbids every question about the key `photos`, and so marks it as a folder's name.
+        # A policy for `photos/*` denies every request for the key `photos`. If `photos/` can be listed, it is a folder.
         with contextlib.suppress(PermissionError):
             self._list(url, MaxKeys=1)
             return True

@@ -13,7 +13,7 @@ Location = str | os.PathLike[str]
 
 _PROTOCOL = re.compile(r"([A-Za-z][\w+.-]+)://")
 _CHAINED = re.compile(r"[\w+.-]+(://[^?]*)?::[^?]*://")
-# A password may hold slashes, as half of AWS's secret keys do; a port before a path is none.
+# A password may hold slashes, as half of AWS's secret keys do. But in `host:9000/a@b`, 9000 is a port.
 _PASSWORD = re.compile(r"^[^/]*//[^/@[]*:(?:[^/@]*|(?!\d+/)[^@]*)@")
 _WEB = re.compile(r"(https?://)([^/?#]*@)?([^?#]*)(?:\?([^#]*))?", re.IGNORECASE)
 
@@ -29,7 +29,7 @@ class PrivateUrl(str):
 
 
 def absolute(location: Location) -> str:
-    """The one spelling of a path or URL that is stored and compared."""
+    """The canonical form of a path or URL, in which it is stored and compared."""
     if isinstance(location, PrivateUrl):
         return location
     text = os.fspath(location)

@@ -35,7 +35,12 @@ def index(
     path: str,
     known: Iterable[Entry] = (),
 ) -> Index:
-    """The images in an archive. `path` is the archive's own, as `selection` sees it. See `tars` for `known`."""
+    """List the images in an archive.
+
+    Args:
+        path: the archive's path, against which the globs of `selection` are matched.
+        known: entries of a tar that `tars.entries_between` has already read.
+    """
     kind, members, damage = file_kinds.archive_format(file.url), list[Member](), ""
     options = (known,) if kind == "tar" else (selection.column,) if kind == "parquet" else ()
     try:
@@ -53,7 +58,7 @@ def index(
     side_names = _side_images(images) if kind == "tar" else set()
     items, left_out, side_images = dict[str, Item](), set[str](), 0
     for name, size, checksum, place, sample_key in images:
-        # Ids are used as relative paths, so they must not climb.
+        # Ids are used as relative paths, so they must not contain `..`.
         image_id = archive_id + urls.printable(posixpath.normpath("/" + name.lstrip("/")))
         if not selection.admits_member(path, name):
             left_out.add(image_id)

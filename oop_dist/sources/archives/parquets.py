@@ -116,7 +116,7 @@ def _summaries(cell: Any) -> list[tuple[int | None, int, int, str | None]]:
 
 
 def _choose_column(table: pq.ParquetFile, wanted: str | None) -> str | None:
-    """Names decide where they can, so that all files of a dataset agree. Otherwise the first rows do."""
+    """The column of images, chosen by name if possible so that all files of a dataset agree, else by its first rows."""
     columns = _byte_columns(table.schema_arrow)
     if wanted and columns and wanted not in columns:
         raise UsageError(f"--column {wanted} is not a column of images; the file has {', '.join(columns)}.")
@@ -124,12 +124,12 @@ def _choose_column(table: pq.ParquetFile, wanted: str | None) -> str | None:
         return wanted if columns else None
     if named := [column for name in _PHOTO_NAMES for column in columns if column.lower() == name]:
         return named[0]
-    likeness = {column: _likeness(table, column) for column in columns if not _DERIVED.search(column.lower())}
-    return max(filter(likeness.get, likeness), key=likeness.__getitem__, default=None)
+    scores = {column: _photo_score(table, column) for column in columns if not _DERIVED.search(column.lower())}
+    return max(filter(scores.get, scores), key=scores.__getitem__, default=None)
 
 
-def _likeness(table: pq.ParquetFile, column: str) -> int:
-    """How much a column looks like photos: 0 if its first values are not images, and 1 if they could be masks."""
+def _photo_score(table: pq.ParquetFile, column: str) -> int:
+    """Rate a column by its first values: 3 for JPEGs, 1 for PNGs that may be masks, 2 for other images, else 0."""
     cells = _cells(table, column, range(table.num_row_groups))
     contents = filter(None, (_content(entry) for cell in cells for entry in _entries(cell)))
     best = 0

@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 
 def members(file: BinaryIO, known: Iterable[Entry] = ()) -> Iterator[Member]:
-    """Every member, in order. What `entries_between` has made `known` is not read again."""
+    """Every member, in order. The `known` entries, from `entries_between`, are not read again."""
     images: dict[str, Member] = {}
     for entry in _chain(file, {entry.start: entry for entry in known}):
         folder, slash, base = entry.name.rpartition("/")
@@ -52,8 +52,8 @@ def members(file: BinaryIO, known: Iterable[Entry] = ()) -> Iterator[Member]:
 def entries_between(file: BinaryIO, start: int, stop: int) -> list[Entry]:
     """The entries that seem to start in this range of whole blocks; none if the tar is compressed.
 
-    Content can look like a header, as in a tar inside the tar. That is harmless, since `members` believes an entry only
-    if it starts where a true one ends. For the same reason damage is left for `members` to find.
+    Content can look like a header, as in a tar inside the tar. That is harmless, since `members` uses an entry only
+    if it starts where a real one ends. For the same reason damage is left for `members` to find.
     """
     entries: list[Entry] = []
     if _uncompressed(file) is not file:
@@ -88,7 +88,7 @@ def _uncompressed(file: BinaryIO) -> BinaryIO:
 
 
 class _Watched:
-    """Remembers its last read, because stepping back in a compressed stream would start it again."""
+    """A stream that keeps its last read, because seeking back in a compressed one decompresses it from the start."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream, self.seek, self.tell, self.last = stream, stream.seek, stream.tell, b""
@@ -128,7 +128,7 @@ def _entries(stream: BinaryIO, start: int) -> Iterator[Entry]:
 def _headers(stream: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
     """Each header, and where its content ends.
 
-    `tarfile` alone takes a cut or bad header for the end, and stops early in joined tars.
+    `tarfile` alone takes a truncated or bad header for the end, and stops early in concatenated tars.
     """
     watched: Any = _Watched(stream)
     while True:

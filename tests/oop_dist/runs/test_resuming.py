@@ -43,7 +43,7 @@ def test_finished_run_is_recognised_without_opening_a_shard(folder, out, monkeyp
     before, opened, read = snapshot(out), [], LocalBackend.read
     monkeypatch.setattr(LocalBackend, "read", lambda self, url, *span: opened.append(url) or read(self, url, *span))
     outcome = run(folder, out)
-    assert (outcome.computed, outcome.state.done, snapshot(out)) == (0, 7, before)
+    assert (outcome.computed, outcome.state.done_or_failed, snapshot(out)) == (0, 7, before)
     assert opened and all("/_run/" in url for url in opened)
 
 
@@ -212,7 +212,7 @@ def test_status_after_many_additions_takes_few_requests(folder, out, monkeypatch
     requests, read = [], LocalBackend.read
     monkeypatch.setattr(LocalBackend, "read", lambda self, url, *span: requests.append(url) or read(self, url, *span))
     state = Output.open(out).state()
-    assert (state.done, len(requests) <= 12) == (37, True)
+    assert (state.done_or_failed, len(requests) <= 12) == (37, True)
     (out / "_run/snapshot.json").unlink()
     assert replace(Output.open(out).state().manifest, since_snapshot=0) == replace(state.manifest, since_snapshot=0)
 

@@ -147,7 +147,7 @@ def test_a_part_that_kills_its_worker_fails_only_its_scene(tmp_path, sparse_scen
     Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
     request = driver.Request([sparse_scene[0], tmp_path / "a.png"], str(tmp_path / "out"), Crashing(Settings()))
     state = driver.run(request, Execution("local", 1)).state
-    assert (state.complete, state.done, state.failed_by_cause) == (True, 2, {"crash": 1})
+    assert (state.complete, state.done_or_failed, state.failed_by_cause) == (True, 2, {"crash": 1})
 
 
 def test_absurd_tiles_are_refused_before_decoding(tmp_path):

@@ -164,7 +164,8 @@ def test_cut_archive_is_incomplete_until_it_is_replaced(tmp_path, name, cut, int
     folder = write(tmp_path / "in", {name: whole[:cut]})
     for _ in range(2):
         state = run(folder, tmp_path / "out").state
-        assert (state.complete, state.done, list(state.damaged_archives)) == (False, intact, [str(folder / name)])
+        assert (state.complete, state.done_or_failed) == (False, intact)
+        assert list(state.damaged_archives) == [str(folder / name)]
     outcome = run(write(folder, {name: whole}), tmp_path / "out")
     assert (outcome.state.complete, outcome.computed) == (True, 6 - intact)
     assert found(tmp_path / "out") == expected(6, prefix=f"{name}/")

@@ -81,7 +81,7 @@ class ProposalReader(Mapping[str, Proposals]):
 
     def __init__(self, output: Output, state: State, best: Best, images: Iterable[str] | None = None) -> None:
         self._opened, self._process, self._shards, self._best = output, os.getpid(), state.finished, best
-        self._count = state.done
+        self._count = state.done_or_failed
         self._chosen = None if images is None else set(images)
         if self._chosen is not None:
             self._narrow_to(self._chosen)

@@ -229,7 +229,7 @@ def _of_run(
 ) -> _Subject:
     state = output.state()
     if lack := unfinished(output, state):
-        if not state.done:
+        if not state.done_or_failed:
             raise OopError(lack)
         _log.warning(lack)
     chosen, shards, missing = list[str](), [], set(named)
@@ -252,7 +252,7 @@ def _of_run(
     with Workers(Execution("inline")) as workers:
         places = locate(output, state, inputs, workers) if inputs else {}
     overlays = functools.partial(stored_overlays, output, shards, set(chosen), best, places)
-    return _Subject(chosen, overlays, everything, state.done, functools.partial(_proposer_of, output, files))
+    return _Subject(chosen, overlays, everything, state.done_or_failed, functools.partial(_proposer_of, output, files))
 
 
 def _proposer_of(output: Output, files: dict[str, Any]) -> Proposer | None:
