@@ -43,7 +43,7 @@ AVX2_ONLY = {
 # keep the processor's caches as warm as they are in a run.
 _PHOTOS_A_TURN = 10
 # The network is compiled for each shape that has come often, so it reaches a long run's speed only after these.
-_UNTIMED_PHOTOS = 500
+_UNTIMED_PHOTOS = 1000
 
 
 class TimedPreset(peers.Peer):

@@ -29,15 +29,16 @@ def diversify(
     are marked down to `least` or lower are left out.
     """
     scores, table = np.array(scores, np.float32), box_table(boxes, np.float32)
-    heap, factors = score_heap.build(scores), _factors(discounts)
+    # Boxes that were taken stay in the heap, with a score of zero.
+    heap, factors, floor = score_heap.build(scores), _factors(discounts), f32(max(least, 0))
     taken, overlaps = np.empty(min(top_k, len(scores)), np.int64), np.full(len(scores), int(discounts[0][0] * _STEPS))
     if len(scores) >= _INDEXED_FROM:
         index = build_index(geometry.hull(boxes))
         rows, leaves = table.T[index.order].copy(), np.argsort(index.order)
-        taken = taken[: _take_indexed(index, rows, leaves, scores, heap, factors, overlaps, taken, f32(least))]
+        taken = taken[: _take_indexed(index, rows, leaves, scores, heap, factors, overlaps, taken, floor)]
         overlaps = overlaps[leaves]
     else:
-        taken = taken[: _take(table, scores, heap, factors, overlaps, taken, f32(least))]
+        taken = taken[: _take(table, scores, heap, factors, overlaps, taken, floor)]
     return taken, scores[taken] * factors[overlaps[taken]]
 
 

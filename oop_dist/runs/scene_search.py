@@ -26,7 +26,7 @@ from oop_dist.output import Output
 from oop_dist.output.rounding import rounded
 from oop_dist.runs.method import Method
 from oop_dist.runs.scene_parts import RESULT, SURVEY, SceneParts, pack, unpack
-from oop_dist.runs.scenes import Part, Scene
+from oop_dist.runs.scenes import Scene, ScenePart
 from oop_dist.runs.searching import time_allowed
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
@@ -44,7 +44,7 @@ class SceneWorker:
         self._output = output
         self._do = Isolated(functools.partial(_Steps, output, method))
 
-    def __call__(self, part: Part) -> list[Part]:
+    def __call__(self, part: ScenePart) -> list[ScenePart]:
         """Run a part, and return the parts to run next."""
         saved = SceneParts(self._output, part.scene.key)
         if self._output.storage.stat(saved.url(RESULT)):
@@ -63,7 +63,7 @@ class _Steps:
     def __init__(self, output: Output, method: Method) -> None:
         self._output, self._method, self._proposer = output, method, method.build()
 
-    def __call__(self, part: Part) -> list[Part]:
+    def __call__(self, part: ScenePart) -> list[ScenePart]:
         saved = SceneParts(self._output, part.scene.key)
         try:
             if not part.name:
@@ -75,13 +75,13 @@ class _Steps:
                 raise
         return []
 
-    def _advance(self, scene: Scene, saved: SceneParts) -> list[Part]:
+    def _advance(self, scene: Scene, saved: SceneParts) -> list[ScenePart]:
         """The missing parts of the first unfinished step. When there are none, saves the result."""
         if SURVEY not in (names := saved.names()):
             self._survey(scene, saved)
         survey, _ = saved.load(SURVEY)
         size = tuple(survey["size"])
-        previews = [Part(scene, _preview_name(place), place=tuple(place)) for place in survey["preview"]]
+        previews = [ScenePart(scene, _preview_name(place), place=tuple(place)) for place in survey["preview"]]
         if missing := [part for part in previews if part.name not in names]:
             return missing
 
@@ -91,7 +91,7 @@ class _Steps:
         while plans := self._proposer.plan(size, results):
             groups = {f"views-{len(results) + group[0]}": group for group in _group(plans, survey["is_striped"])}
             if missing := [
-                Part(scene, name, tuple(plans[i] for i in groups[name])) for name in groups if name not in names
+                ScenePart(scene, name, tuple(plans[i] for i in groups[name])) for name in groups if name not in names
             ]:
                 return missing
             level = [ViewResult(plan, Proposals.empty()) for plan in plans]
@@ -121,7 +121,7 @@ class _Steps:
             note |= {"rendering": rendering, "preview": Windows(raster, rendering).preview_places()}
         saved.save(SURVEY, note | {"seconds": time.perf_counter() - began})
 
-    def _reduce(self, part: Part, saved: SceneParts) -> None:
+    def _reduce(self, part: ScenePart, saved: SceneParts) -> None:
         """Compute and save one block of the scene's reduced copy."""
         rendering = _rendering(saved.load(SURVEY)[0])
         with self._open(part.scene) as raster, exit_after(time_allowed(self._method.timeout, 2**26)):
@@ -130,7 +130,7 @@ class _Steps:
         is_flat = (pixels == pixels[0, 0]).all()
         saved.save(part.name, pixels.shape, {"pixels": pixels[:1, :1] if is_flat else pixels})
 
-    def _search(self, part: Part, saved: SceneParts) -> None:
+    def _search(self, part: ScenePart, saved: SceneParts) -> None:
         def preview(place: Place) -> np.ndarray:
             shape, arrays = saved.load(_preview_name(place))
             return np.ascontiguousarray(np.broadcast_to(arrays["pixels"], shape))

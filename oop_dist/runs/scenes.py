@@ -20,7 +20,7 @@ class Scene(NamedTuple):
         return cls(manifest.digest([output.run_id, output.fingerprint, item.image_id, item.revision]), item.url, size)
 
 
-class Part(NamedTuple):
+class ScenePart(NamedTuple):
     """A task: some views to search, or else a block of the reduced copy. One without a name finds the next parts."""
 
     scene: Scene
@@ -33,15 +33,15 @@ def search_scenes(workers: Workers, output: Output, method: Method, scenes: Sequ
     """Leave each scene's result, or its fault, among its parts. Raises `IncompleteError` as `Workers.map` does."""
     unfinished: collections.Counter[Scene] = collections.Counter()
 
-    def follow(part: Part, following: list[Part]) -> list[Part]:
+    def follow(part: ScenePart, following: list[ScenePart]) -> list[ScenePart]:
         """Queue a step's parts; when the last of them is finished, queue the task that finds the next step's."""
         if not part.name:
             unfinished[part.scene] = len(following)
             return following
         unfinished[part.scene] -= 1
-        return [] if unfinished[part.scene] else [Part(part.scene)]
+        return [] if unfinished[part.scene] else [ScenePart(part.scene)]
 
-    first = [Part(scene) for scene in scenes]
+    first = [ScenePart(scene) for scene in scenes]
     options: dict[str, Any] = {"setup": _start_worker, "follow": follow, "label": "Views of scenes", "size": _size}
     collections.deque(workers.map(_do, first, (output, method), **options), maxlen=0)
 
@@ -54,7 +54,7 @@ def remove_parts(output: Output, state: State, shard_numbers: dict[Scene, int]) 
     output.storage.remove_all(done, output.url)
 
 
-def _size(part: Part) -> int:
+def _size(part: ScenePart) -> int:
     return len(part.views) or bool(part.name)
 
 
@@ -64,5 +64,5 @@ def _start_worker(shared: tuple[Output, Method]) -> Any:
     return SceneWorker(*shared)
 
 
-def _do(worker: Any, part: Part) -> list[Part]:
+def _do(worker: Any, part: ScenePart) -> list[ScenePart]:
     return worker(part)

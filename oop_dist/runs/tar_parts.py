@@ -4,6 +4,7 @@ import collections
 import contextlib
 import gzip
 import json
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -35,15 +36,17 @@ def read_parts(workers: Workers, output: Output, archives: Iterable[File]) -> No
 
 def stored_entries(output: Output, file: File) -> Iterator[tars.Entry]:
     for part in _parts(output, file):
-        if content := output.storage.read_if_present(part.url):
-            yield from map(tars.Entry._make, json.loads(gzip.decompress(content)))
+        # What a missing or damaged part holds is read from the tar itself.
+        with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+            content = gzip.decompress(output.storage.read_if_present(part.url) or b"")
+            yield from map(tars.Entry._make, json.loads(content))
 
 
 def _parts(output: Output, file: File) -> list[_Part]:
     if file.size < 2 * PART_BYTES or not urls.bare(file.url).lower().endswith(".tar"):
         return []
     prefix, starts = f"{output.layout.tar_parts}/{manifest.digest(file)}", range(0, file.size, PART_BYTES)
-    return [_Part(file, start, start + PART_BYTES, f"{prefix}-{start}.json.gz") for start in starts]
+    return [_Part(file, start, start + PART_BYTES, f"{prefix}-{start}-{PART_BYTES}.json.gz") for start in starts]
 
 
 def _read_part(state: tuple[Output, ObjectReads], part: _Part) -> None:

@@ -43,9 +43,9 @@ class MapNetwork:
 
     def _run(self, rgb: np.ndarray, shape: Shape, *, fixed: bool) -> list[np.ndarray]:
         below, right = shape[0] - rgb.shape[0], shape[1] - rgb.shape[1]
+        padded = cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, value=layout.PADDING_COLOUR)
         with self._graph.request({"rgb": (1, *shape, 3)}, fixed=fixed) as request:
-            padded = request.inputs["rgb"][0]
-            cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, padded, layout.PADDING_COLOUR)
+            np.copyto(request.inputs["rgb"][0], padded)
             return [aligned_copy(output[0]) for output in request.run()]
 
 

@@ -54,7 +54,7 @@ class Graph:
 
     def __init__(self, content: bytes, bfloat16: bool, reduced: Iterable[str | int] = ()) -> None:
         try:
-            self._model = _core().read_model(content)
+            self._model = _core(bfloat16).read_model(content)
         except RuntimeError:
             raise UsageError(DAMAGED_MODEL) from None
         # Widened once here, the weights are shared by every shape that is compiled.
@@ -63,7 +63,8 @@ class Graph:
         manager.run_passes(self._model)
         self.output_names = {name for output in self._model.outputs for name in output.names}
         # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
-        self._bfloat16 = bfloat16 and _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
+        preferred = _core(bfloat16).get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+        self._bfloat16 = bfloat16 and preferred == "bf16"
         steps = _openvino().preprocess.PrePostProcessor(self._model)
         for port in reduced if self._bfloat16 else ():
             end = steps.input(port) if isinstance(port, str) else steps.output(port)
@@ -105,14 +106,15 @@ def _dtype(kind: Any) -> Any:
 
 
 @functools.cache
-def _core(bfloat16: bool = False) -> Any:
+def _core(bfloat16: bool) -> Any:
+    # Keeps the layers' code for about 15 shapes of image. By default it grows by some 10 MB for each of 50.
+    properties: dict[str, Any] = {"CPU_RUNTIME_CACHE_CAPACITY": 1500}
+    if not bfloat16:  # In float32, a fixed shape's fused code would round unlike the code for any shape.
+        properties["SNIPPETS_MODE"] = "DISABLE"
     core = _openvino().Core()
-    # These two properties are not public, and nothing but memory and speed depends on them.
-    with contextlib.suppress(RuntimeError):
-        # Keeps the layers' code for about 15 shapes of image. By default it grows by some 10 MB for each of 50.
-        core.set_property("CPU", {"CPU_RUNTIME_CACHE_CAPACITY": 1500})
-        if not bfloat16:  # In float32, a fixed shape's fused code would round unlike the code for any shape.
-            core.set_property("CPU", {"SNIPPETS_MODE": "DISABLE"})
+    for name, value in properties.items():
+        with contextlib.suppress(RuntimeError):  # Neither is public, and we can do without both.
+            core.set_property("CPU", {name: value})
     return core
 
 

@@ -46,6 +46,7 @@ def test_equal_scores_keep_their_order_and_those_not_above_the_least_are_left_ou
     boxes = np.float32([[10 * place, 5, 4, 2, 0] for place in range(7)])
     scores = np.float32([0.5, np.nan, 0.7, 0.5, -1, 0.1, 0.5])
     assert diversify(boxes, scores, 10, DISCOUNTS, least=0.1)[0].tolist() == [2, 0, 3, 6]
+    assert diversify(boxes, scores, 10, DISCOUNTS, least=-5)[0].tolist() == [2, 0, 3, 6, 5]
 
 
 def test_the_spatial_index_gives_what_comparing_all_gives(monkeypatch):

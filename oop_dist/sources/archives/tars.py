@@ -18,6 +18,8 @@ _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"
 _FAULTS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
 _END = bytes(tarfile.BLOCKSIZE)
 _MAGIC = slice(257, 262)  # of a header
+# Beyond this the range lies in a large member, which may be no image and then need not be read at all.
+_LONGEST_HEADER_SEARCH = 2**24
 _CHUNK = 2**20
 
 
@@ -59,7 +61,7 @@ def entries_between(file: BinaryIO, start: int, stop: int) -> list[Entry]:
     if _uncompressed(file) is not file:
         return entries
     file.seek(start)
-    blocks = range(start, stop, tarfile.BLOCKSIZE)
+    blocks = range(start, min(stop, start + _LONGEST_HEADER_SEARCH), tarfile.BLOCKSIZE)
     if (first := next((at for at in blocks if file.read(tarfile.BLOCKSIZE)[_MAGIC] == b"ustar"), None)) is not None:
         with contextlib.suppress(DamagedError):
             for entry in _entries(file, first):

@@ -71,6 +71,8 @@ def test_a_frequent_shape_gets_its_own_code_and_the_same_maps(model, bfloat16, c
     for later in (network(THUMBNAIL), network(THUMBNAIL)):
         assert all(map(np.array_equal, first, later))
     assert compiled_shapes == [{}, {"rgb": (1, 96, 128, 3)}]
+    # We have compared the two codes in bfloat16 on only one kind of CPU.
+    assert bfloat16 or network._specialised == {(96, 128): True}
 
 
 def test_code_that_rounds_differently_is_not_used(monkeypatch):

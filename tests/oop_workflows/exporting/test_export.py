@@ -13,6 +13,7 @@ from pycocotools.cocoeval import COCOeval
 
 from oop_kernels import OopError
 from oop_workflows import export, read_truth
+from oop_workflows.exporting.export_formats import FORMATS
 from oop_workflows.exporting.to_csv import _cell
 from oop_workflows.exporting.to_pickles import _strictly_falling
 
@@ -175,10 +176,8 @@ def test_neither_the_run_nor_the_labels_can_be_written_over(bars, oop):
     assert oop("export", bars.output, "-o", bars.coco, "--format", "coco", "--gt", bars.coco)[0] == 2
 
 
-@pytest.mark.parametrize(
-    "format",
-    ["detectron2", "mmdet", "coco", "dota", "csv", "mat", "cvat", "label-studio", "coco-dataset", "geoparquet"],
-)
+# GeoJSON is left out, since it needs images with map coordinates.
+@pytest.mark.parametrize("format", [name for name in FORMATS if FORMATS[name].write and name != "geojson"])
 def test_only_an_earlier_export_is_replaced_unasked(bars, tmp_path, format):
     extension = {"dota": "txt", "cvat": "xml", "geoparquet": "parquet"}.get(format, "json")
     target, labels = tmp_path / f"labels.{extension}", b"image_id,class,x1,y1,x2,y2\n"
@@ -191,7 +190,10 @@ def test_only_an_earlier_export_is_replaced_unasked(bars, tmp_path, format):
         export(bars.output, target, format, ids="stem", **options)
 
 
-@pytest.mark.parametrize(("format", "name"), [("csv", "a.csv"), ("cvat", "a.xml"), ("coco-dataset", "a.json")])
+DATA_SETS = [(name, format.file_name) for name, format in FORMATS.items() if format.images and format.file_name]
+
+
+@pytest.mark.parametrize(("format", "name"), [("csv", "a.csv"), *DATA_SETS])
 def test_an_export_that_was_corrected_in_place_is_kept(bars, tmp_path, format, name):
     export(bars.output, target := tmp_path / name, format, top_k=20)
     start, _, end = target.read_bytes().rpartition(b"1")

@@ -99,6 +99,16 @@ def test_several_systems_become_longitude_and_latitude(run_on, tmp_path, format)
         assert 0 <= row.heading < 180 and abs(np.sin(np.radians(row.heading) - np.arctan2(*long))) < 1e-3
 
 
+def test_labels_on_the_map_or_in_another_json_can_name_an_exports_images(run_on, tmp_path):
+    output = run_on("utm", "degrees")
+    for name, format, options in [
+        ("a.geojson", "geojson", {}),
+        ("a.json", "label-studio", {"gt_format": "label-studio"}),
+    ]:
+        export(output, tmp_path / name, format)
+        assert export(output, tmp_path / f"{format}.pkl", "detectron2", gt=tmp_path / name, **options).images == 2
+
+
 def test_sizes_and_heading_in_a_north_up_scene(run_on, tmp_path):
     export(output := run_on("utm"), tmp_path / "b.geojson", "geojson")
     found, rows = gpd.read_file(tmp_path / "b.geojson"), pd.read_parquet(output)

@@ -1,6 +1,5 @@
 """`evaluate`: read the labels, pair them with each run's images, and add up the tallies."""
 
-import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -13,7 +12,7 @@ import numpy as np
 from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.output import Output
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location, absolute, common_folder, parent
+from oop_dist.storage.urls import Location, absolute, common_folder, parent, several
 from oop_kernels.errors import UsageError
 from oop_workflows.destinations import file_destination
 from oop_workflows.evaluation.eval_result import Evaluation, RunResult
@@ -68,7 +67,7 @@ def evaluate(
         UsageError: For a wrong option, or if a run or the labels cannot be found.
         OopError: If the labels are malformed, or cannot be paired with the images.
     """
-    urls = [absolute(one) for one in ([output] if isinstance(output, str | os.PathLike) else output)]
+    urls = [absolute(one) for one in several(output)]
     if not urls:
         raise UsageError("Name at least one run to evaluate.")
     if report is not None and suffix(absolute(report)) not in ("html", "htm"):

@@ -12,6 +12,7 @@ from oop_dist.storage import urls
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.proposals import Proposals
+from oop_workflows.labelled.georeference import geo_images_of_runs
 from oop_workflows.selection import Best
 from oop_workflows.truth import GroundTruth, pair_some, read_truth
 from oop_workflows.truth.builder import TruthBuilder
@@ -105,8 +106,8 @@ class Dataset(NamedTuple):
 
 def read_dataset(url: str, output: Output, **options: Any) -> Dataset:
     """Read a data set's images and ids from a COCO JSON, annotated or not. With other labels, the ids are the stems."""
-    if not url.lower().endswith(".json"):
-        truth = read_truth(url, **options)
+    if not url.lower().endswith(".json") or options["format"] not in (None, "coco"):
+        truth = read_truth(url, **options, geo_images=geo_images_of_runs([output]))
         return Dataset(truth, list(map(stem_of, truth.names)), 1)
     if options["image_list"]:
         raise UsageError("A COCO JSON lists its own images, so --image-list does not apply.")

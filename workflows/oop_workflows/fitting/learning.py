@@ -52,8 +52,8 @@ class Learner:
 
     def __init__(self, passes: Passes, training: Examples, form: Geometry, settings: Settings) -> None:
         self._passes, self._form, self._settings = passes, form, settings
-        self.images = _sample(training, _MOST_IMAGES)
-        self._trial_images = _sample(self.images, _TRIAL_IMAGES)
+        self.images = training.sample(_MOST_IMAGES)
+        self._trial_images = self.images.sample(_TRIAL_IMAGES)
         self._tried: dict[bytes, float] = {}
         self.notes: list[str] = []
 
@@ -121,7 +121,7 @@ class Learner:
         """Fit the curve from raw to final scores anew, as the model's own is for its unchanged ranker."""
         raw = with_fit(self._settings, replace(fit, extras=fit.extras | {"calibration": _RAW_SCORES}))
         sums = self._passes.add_up(
-            measures.scores_and_hits, _sample(self.images, _CALIBRATION_IMAGES), raw, "Calibrating scores"
+            measures.scores_and_hits, self.images.sample(_CALIBRATION_IMAGES), raw, "Calibrating scores"
         )
         scores, hits = (np.concatenate(sums.get(name, [[]])) for name in ("scores", "hits"))
         if hits.sum() < LEAST_HITS:
@@ -147,9 +147,3 @@ def _with_ranker(fit: Fit, data: Sums) -> Fit:
     if fit.scale and data["sides"]:
         extras["seed_sides"] = fit_seed_sides(data["sides"])
     return replace(fit, extras=extras)
-
-
-def _sample(examples: Examples, most: int) -> Examples:
-    """Up to `most` images with objects, spread evenly."""
-    rows = np.flatnonzero(examples.truth.counts)
-    return examples.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), most), dtype=int)])

@@ -4,15 +4,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from oop_kernels.geometry import mean_sides
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer, ViewResult
 from oop_kernels.views import ImageSource, View, ViewPlan
 from oop_workflows.fitting.passes import LabelledImage, Sums, add_to
 from oop_workflows.fitting.regression import Regions, cue_sums
-from oop_workflows.labelled.calibration import first_covers
+from oop_workflows.labelled.calibration import hits_of
 from oop_workflows.labelled.recall_tables import recall_of
 from oop_workflows.truth import Geometry, Objects
 
@@ -81,18 +79,10 @@ def training_data(most_boxes: int, proposer: Proposer, image: LabelledImage) -> 
 
 def scores_and_hits(proposer: Proposer, image: LabelledImage) -> Sums:
     """Each proposal's score, and whether it is the highest to cover some object."""
-    from oop_kernels.learned.ranker_fitting import label_overlaps
-
     if image.source is None:
         return {}
-    found, objects = proposer.search_image(image.source)[0], image.objects
-    hits, covered = [np.zeros(0, bool)], np.zeros(len(objects), bool)
-    # In blocks, as a scene's proposals times its objects would not fit in memory.
-    for start in range(0, len(found), 1000):
-        overlaps = label_overlaps(found[start : start + 1000], objects.boxes, objects.upright, objects.oriented)
-        hits.append(first_covers(overlaps[:, ~covered]))
-        covered |= (overlaps >= 0.5).any(0)
-    return {"scores": [found.scores], "hits": hits}
+    found = proposer.search_image(image.source)[0]
+    return {"scores": [found.scores], "hits": [hits_of(found, image.objects)]}
 
 
 def _searched_views(proposer: Proposer, source: ImageSource) -> list[ViewPlan]:

@@ -3,14 +3,32 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from oop_kernels.proposals import Proposals
+from oop_workflows.truth import Objects
+
 LEAST_HITS = 100  # Fewer found objects give too rough a curve.
 _HITS_A_BIN = 25
+_PROPOSALS_A_BLOCK = 1000
 
 
 def first_covers(overlaps: np.ndarray) -> np.ndarray:
     """Given (ranked proposals, objects) IoUs, return whether each proposal is the highest to cover some object."""
     covers = overlaps >= 0.5
     return (covers & (covers.cumsum(0) == 1)).any(1)
+
+
+def hits_of(found: Proposals, objects: Objects) -> np.ndarray:
+    """Whether each proposal is the highest to cover some object."""
+    from oop_kernels.learned.ranker_fitting import label_overlaps  # Slow to import.
+
+    hits, covered = [np.zeros(0, bool)], np.zeros(len(objects), bool)
+    # In blocks, as a scene's proposals times its objects would not fit in memory.
+    for start in range(0, len(found), _PROPOSALS_A_BLOCK):
+        block = found[start : start + _PROPOSALS_A_BLOCK]
+        overlaps = label_overlaps(block, objects.boxes, objects.upright, objects.oriented)
+        hits.append(first_covers(overlaps[:, ~covered]))
+        covered |= (overlaps >= 0.5).any(0)
+    return np.concatenate(hits)
 
 
 def calibrate(raw_scores: np.ndarray, hits: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Images paired with their labels, for learning from."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ import numpy as np
 from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location
+from oop_dist.storage.urls import Location, several
 from oop_kernels.errors import UsageError
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.truth import GroundTruth, pair
@@ -32,12 +31,17 @@ class Examples:
     def select(self, rows: np.ndarray) -> "Examples":
         return Examples([self.items[row] for row in rows], self.truth.select(rows))
 
+    def sample(self, most: int) -> "Examples":
+        """Up to `most` images with objects, spread evenly."""
+        rows = np.flatnonzero(self.truth.counts)
+        return self.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), most), dtype=int)])
+
 
 def find_examples(
     inputs: Location | Sequence[Location], truth: GroundTruth, storage: Storage
 ) -> tuple[Examples, Coverage]:
     """The labelled images among the inputs, and counts of the images and labels that could not be paired."""
-    return pair_examples(list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage), truth)
+    return pair_examples(list_images(several(inputs), storage), truth)
 
 
 def pair_examples(items: list[Item], truth: GroundTruth) -> tuple[Examples, Coverage]:

@@ -3,7 +3,6 @@
 These are generators, so nothing is read unless the labels turn out to be in map coordinates.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
@@ -15,7 +14,7 @@ from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location
+from oop_dist.storage.urls import Location, several
 from oop_workflows.truth import GeoImage
 
 
@@ -35,7 +34,7 @@ def geo_images_of_inputs(
     inputs: Location | Sequence[Location], storage: Storage, ignore_exif: bool
 ) -> Iterator[GeoImage]:
     """The georeferenced images among these inputs."""
-    items = list_images([inputs] if isinstance(inputs, str | os.PathLike) else inputs, storage)
+    items = list_images(several(inputs), storage)
     yield from geo_images_of_items(items, storage, ignore_exif)
 
 

@@ -49,8 +49,7 @@ def require_matching_labels(
     randomly placed boxes do. Low recall alone is not enough, since raising it is what learning is for. Without
     `workers`, this process does the work. `decoding` takes `ignore_exif` and `bands`.
     """
-    rows = np.flatnonzero(examples.truth.counts)
-    sample = examples.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_IMAGES), dtype=int)])
+    sample = examples.sample(_SAMPLED_IMAGES)
     labels = [sample.truth.select(np.array([row])) for row in range(len(sample))]
 
     def measure(build: Callable[[], Any]) -> list[Any]:

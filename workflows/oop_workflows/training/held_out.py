@@ -9,11 +9,10 @@ import numpy as np
 from oop_dist.executors.jobs import Workers
 from oop_dist.executors.warmup import warm_proposer
 from oop_dist.sources.processing import SourceWork
-from oop_kernels.learned.ranker_fitting import label_overlaps
 from oop_kernels.matching import RecallStats
 from oop_kernels.settings import Settings
 from oop_kernels.views import ImageSource
-from oop_workflows.labelled.calibration import first_covers
+from oop_workflows.labelled.calibration import hits_of
 from oop_workflows.labelled.recall_tables import recall_of
 from oop_workflows.training.set_loading import LoadedSet
 from oop_workflows.truth import GroundTruth
@@ -57,6 +56,5 @@ class _Comparing(SourceWork[Comparison]):
     def __call__(self, labels: GroundTruth, image: ImageSource) -> Comparison:
         objects = labels.objects_of(0, image.size)
         old, new = (proposer.search_image(image)[0] for proposer in self._proposers)
-        hits = first_covers(label_overlaps(new, objects.boxes, objects.upright, objects.oriented))
         before, after = (recall_of(found, objects, labels.geometry) for found in (old, new))
-        return Comparison(before, after, new.scores, hits)
+        return Comparison(before, after, new.scores, hits_of(new, objects))

@@ -1,7 +1,6 @@
 """`train`: prepare the photos, train the network, calibrate it on held-out images and write the model file."""
 
 import importlib.util
-import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import IO, Any
 
 from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location
+from oop_dist.storage.urls import Location, several
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.settings import Settings
@@ -150,9 +149,9 @@ def _image_sets(
         return read_sets(sets, storage, holdout=holdout, **decoding)
     if not (inputs and gt):
         raise UsageError("Name the images and their labels (--gt), or a file of several sets (--sets).")
-    images = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    images = several(inputs)
     labelled = ImageSet("labelled images", images, gt, holdout=holdout, **decoding, **labelling)
-    return [labelled, ImageSet("unlabelled images", unlabelled, **decoding)] if unlabelled else [labelled]
+    return [labelled, ImageSet("unlabelled images", several(unlabelled), **decoding)] if unlabelled else [labelled]
 
 
 def _scratch_file(folder: Path) -> IO[bytes]:
