@@ -21,7 +21,7 @@ _RANKER_MAPS = range(1, 5)
 
 class MapNetwork:
     def __init__(self, content: bytes, bfloat16: bool) -> None:
-        self._graph = Graph(content, bfloat16, reduced=_RANKER_MAPS)
+        self._graph = Graph(content, bfloat16, reduced=_RANKER_MAPS, fused=False)
         self.predicts_density = "density" in self._graph.output_names
         self._runs: collections.Counter[Shape] = collections.Counter()
         self._specialised: dict[Shape, bool] = {}  # whether the code that was compiled for a shape may be used

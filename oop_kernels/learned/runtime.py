@@ -50,11 +50,13 @@ class Graph:
         bfloat16: use that type for convolutions, on CPUs that have instructions for it. What follows the last
             convolution, such as the seeds' coordinates, stays in float32.
         reduced: the inputs, by name, and the outputs, by number, that are then passed in that type too.
+        fused: let code for fixed shapes fuse its small steps in float32 too. It is faster, but then rounds unlike the
+            code for any shape.
     """
 
-    def __init__(self, content: bytes, bfloat16: bool, reduced: Iterable[str | int] = ()) -> None:
+    def __init__(self, content: bytes, bfloat16: bool, reduced: Iterable[str | int], *, fused: bool) -> None:
         try:
-            self._model = _core(bfloat16).read_model(content)
+            self._model = _core(True).read_model(content)
         except RuntimeError:
             raise UsageError(DAMAGED_MODEL) from None
         # Widened once here, the weights are shared by every shape that is compiled.
@@ -63,8 +65,9 @@ class Graph:
         manager.run_passes(self._model)
         self.output_names = {name for output in self._model.outputs for name in output.names}
         # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
-        preferred = _core(bfloat16).get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+        preferred = _core(True).get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         self._bfloat16 = bfloat16 and preferred == "bf16"
+        self._core = _core(fused or self._bfloat16)
         steps = _openvino().preprocess.PrePostProcessor(self._model)
         for port in reduced if self._bfloat16 else ():
             end = steps.input(port) if isinstance(port, str) else steps.output(port)
@@ -98,7 +101,7 @@ class Graph:
             "INFERENCE_NUM_THREADS": 1,
             "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
         }
-        return Request(_core(self._bfloat16).compile_model(model, "CPU", options))
+        return Request(self._core.compile_model(model, "CPU", options))
 
 
 def _dtype(kind: Any) -> Any:
@@ -106,10 +109,10 @@ def _dtype(kind: Any) -> Any:
 
 
 @functools.cache
-def _core(bfloat16: bool) -> Any:
+def _core(fused: bool) -> Any:
     # Keeps the layers' code for about 15 shapes of image. By default it grows by some 10 MB for each of 50.
     properties: dict[str, Any] = {"CPU_RUNTIME_CACHE_CAPACITY": 1500}
-    if not bfloat16:  # In float32, a fixed shape's fused code would round unlike the code for any shape.
+    if not fused:
         properties["SNIPPETS_MODE"] = "DISABLE"
     core = _openvino().Core()
     for name, value in properties.items():

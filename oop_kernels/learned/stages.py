@@ -22,6 +22,7 @@ from oop_kernels.weights import Fit
 from oop_kernels.zoom import Hints
 
 _MOST_SEEDS, _SEEDS_IN_A_CLOSER_VIEW, _SEEDS_ON_A_SLIVER = 10_000, 300, 16
+_CELLS_A_SEED_IN_A_CLOSER_VIEW = 3  # With fewer, the faint objects of a crowd get no seed.
 
 
 class LearnedStages:
@@ -56,7 +57,8 @@ class LearnedStages:
             count = _SEEDS_IN_A_CLOSER_VIEW
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
-        return choose_seeds(maps, count, tuning, self.extras.seed_sides)
+        cells = count * (_CELLS_A_SEED_IN_A_CLOSER_VIEW if closer else tuning.cells_a_seed)
+        return choose_seeds(maps, count, cells, tuning.seed_unlabelled, self.extras.seed_sides)
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""
