@@ -7,7 +7,6 @@ a folder of photos, those of scikit-image are used, so that the command needs no
 """
 
 import argparse
-import itertools
 import os
 import platform
 import subprocess
@@ -43,7 +42,7 @@ AVX2_ONLY = {
 # keep the processor's caches as warm as they are in a run.
 _PHOTOS_A_TURN = 10
 # The network is compiled for each shape that has come often, so it reaches a long run's speed only after these.
-_UNTIMED_PHOTOS = 1000
+_UNTIMED_PASSES = 10
 
 
 class TimedPreset(peers.Peer):
@@ -119,9 +118,7 @@ def main() -> None:
     if options.against:
         methods["The other version's default"] = peers.OtherVersion(options.against)
     for name, method in methods.items():
-        for rgb in itertools.islice(
-            itertools.cycle(photos), _UNTIMED_PHOTOS if name == "`learned`" else _PHOTOS_A_TURN
-        ):
+        for rgb in photos * _UNTIMED_PASSES if name == "`learned`" else photos[:_PHOTOS_A_TURN]:
             method.timed(rgb)
         getattr(method, "profile", {}).clear()
     reference = methods["Edge Boxes' box stage"] = peers.EdgeBoxes()
