@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+from fsspec import asyn
 
 from oop_dist.errors import OneFileError
 from oop_dist.storage import urls
@@ -20,6 +21,9 @@ _VERSION_FIELDS = ("ETag", "etag", "md5Hash", "sha256", "blob_id", "mtime", "mod
 class FsspecBackend:
     def __init__(self, origin: str, options: dict[str, Any]) -> None:
         protocol = urls.protocol(origin)
+        # After a fork, older versions of fsspec would wait for ever on the event loop of the parent process.
+        if (thread := asyn.iothread[0]) and not thread.is_alive():
+            asyn.loop[0] = None
         try:
             self.fs, _ = fsspec.url_to_fs(origin + "/", **{"use_listings_cache": False} | options)
         except (ImportError, ValueError, TypeError) as error:

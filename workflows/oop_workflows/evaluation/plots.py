@@ -75,5 +75,5 @@ def _axes(**properties: Any) -> Axes:
 def _svg(axes: Axes) -> bytes:
     buffer = io.BytesIO()
     with rc_context({"svg.hashsalt": "oop"}):
-        axes.get_figure(root=True).savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
+        axes.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
     return buffer.getvalue()

@@ -66,8 +66,8 @@ class Photo:
 
     def rgb(self, reduction: int = 1) -> np.ndarray:
         """Decode the pixels, smaller by a factor of 1, 2, 4 or 8."""
-        flags = cv2.IMREAD_COLOR_RGB | _REDUCED[reduction]
-        return np.asarray(cv2.imdecode(np.frombuffer(self.encoded, np.uint8), flags))
+        bgr = cv2.imdecode(np.frombuffer(self.encoded, np.uint8), cv2.IMREAD_COLOR | _REDUCED[reduction])
+        return cv2.cvtColor(np.asarray(bgr), cv2.COLOR_BGR2RGB)
 
 
 class _Level(NamedTuple):
