@@ -36,7 +36,7 @@ def album(bars, tmp_path_factory):
     def outlines(stem, upright=False):
         own = rows[stems == stem]
         if upright:
-            return shapely.box(own.x1, own.y1, own.x2, own.y2).tolist()
+            return shapely.box(*own[["x1", "y1", "x2", "y2"]].to_numpy().T).tolist()
         return [
             shapely.affinity.rotate(shapely.box(x - w / 2, y - h / 2, x + w / 2, y + h / 2), angle, use_radians=True)
             for x, y, w, h, angle in own[["cx", "cy", "w", "h", "angle"]].to_numpy(float)
