@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-_MEMORY_PER_WORKER = 2**30  # with the network compiled for every common shape
+_MEMORY_PER_WORKER = 2**30  # with the network compiled for several shapes of image
 
 
 def memory() -> int:
