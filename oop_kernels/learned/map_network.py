@@ -12,8 +12,8 @@ from oop_kernels.learned.runtime import Graph
 
 Shape = tuple[int, int]  # a padded image's height and width
 
-# Code for one shape saves a quarter of each run, but costs about 30 runs and 30 MB. So the first shape must have come
-# this often, the second twice as often, and so on; a short job then compiles nothing more.
+# Code for one shape saves a quarter of each run, but takes 35 MB, and as long to compile as 40 runs. So the first shape
+# must have come this often, the second twice as often, and so on; a short job then compiles nothing more.
 RUNS_BEFORE_SPECIALISING, _MOST_SPECIALISED = 12, 6
 # The textures and the context come straight from convolutions, so widening them to float32 would add nothing.
 _RANKER_MAPS = range(1, 5)
