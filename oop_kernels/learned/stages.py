@@ -42,11 +42,10 @@ class LearnedStages:
         self._network = open_network(model.network, self.tuning.bfloat16)
         head = self.extras.adjust_head(model.head)
         self._ranker = Ranker(open_ranker_graph(model.ranker, self.tuning.bfloat16), head)
-        self.predicts_density = self._network.predicts_density
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
         (height, width), outputs = rgb.shape[:2], self._network(rgb)
-        density = outputs.pop() if self.predicts_density else None
+        density = outputs.pop() if self._network.predicts_density else None
         fine, *textures, context, seeds = outputs
         return LearnedMaps(fine, tuple(textures), context, seeds, density, (width, height), self.weights)
 

@@ -106,8 +106,10 @@ def _chain(file: BinaryIO, known: dict[int, Entry]) -> Iterator[Entry]:
     while True:
         if entry := known.pop(position, None):
             unread = None
-        elif not (entry := next(unread := unread or _entries(stream, position), None)):
-            return
+        else:
+            unread = unread or _entries(stream, position)
+            if not (entry := next(unread, None)):
+                return
         yield entry
         position = entry.end
 
