@@ -43,19 +43,23 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def wait_for_listener(port, is_starting=lambda: True):
+    deadline = time.monotonic() + 120
+    while True:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        assert is_starting() and time.monotonic() < deadline, f"No server started on port {port}"
+        time.sleep(0.1)
+
+
 @contextlib.contextmanager
 def serving(command, port, **environment):
     """Run a server until the block ends, and give its URL once it listens."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env=os.environ | environment, **quiet) as server:
         try:
-            deadline = time.monotonic() + 120
-            while True:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                assert server.poll() is None and time.monotonic() < deadline, f"{command[0]} did not start"
-                time.sleep(0.1)
+            wait_for_listener(port, lambda: server.poll() is None)
             yield f"http://127.0.0.1:{port}"
         finally:
             server.kill()

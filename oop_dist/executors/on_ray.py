@@ -12,11 +12,14 @@ from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
 
+import tenacity
+
 from oop_dist.executors import embedded_ray, machine, ray_is_up, task
 from oop_dist.storage import urls
 from oop_kernels.errors import OopError, UsageError
 
 _ATTEMPTS_TO_JOIN = 4
+_SECONDS_TO_ANSWER = 10  # A head opens its ray:// port a moment after `ray start` returns.
 
 
 class RayExecutor:
@@ -97,15 +100,14 @@ def _joined(address: str) -> Iterator[None]:
         yield
 
 
+# The server that a head forks for a ray:// client sometimes dies as it starts (Ray issue 63202).
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(ConnectionAbortedError),
+    stop=tenacity.stop_after_attempt(_ATTEMPTS_TO_JOIN),
+    reraise=True,
+)
 def _init(ray: Any, address: str) -> None:
-    """`ray.init` with retries: the server that a head forks for a ray:// client sometimes dies (Ray issue 63202)."""
-    for attempts_left in reversed(range(_ATTEMPTS_TO_JOIN)):
-        try:
-            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-            return
-        except ConnectionAbortedError:
-            if not attempts_left:
-                raise
+    ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def _require_node_here(address: str) -> None:
@@ -126,13 +128,19 @@ def _require_node_here(address: str) -> None:
 
 
 def _require_listener(address: str) -> None:
-    """Raise if nothing listens at the address, which Ray itself would go on trying for minutes."""
+    """Raise unless something soon listens at the address, which Ray itself would go on trying for minutes."""
     parts, port = urlsplit(address if "://" in address else f"//{address}"), None
     with contextlib.suppress(ValueError):
         port = parts.port
     if not parts.hostname or not port:
         raise UsageError(f"A Ray address is host:port, ray://host:port or auto, not {address!r}.")
+    patiently = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(ConnectionRefusedError),
+        wait=tenacity.wait_fixed(0.2),
+        stop=tenacity.stop_after_delay(_SECONDS_TO_ANSWER),
+        reraise=True,
+    )
     try:
-        socket.create_connection((parts.hostname, port), timeout=10).close()
+        patiently(socket.create_connection, (parts.hostname, port), timeout=_SECONDS_TO_ANSWER).close()
     except OSError as error:
         raise OopError(f"No Ray cluster answers at {address}: {error.strerror or error}.") from None

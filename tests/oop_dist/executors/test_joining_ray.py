@@ -2,18 +2,21 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
+from oop_dist.executors import on_ray
 from oop_dist.executors.embedded_ray import loopback_only
 from oop_workflows import run
 from tests import kit
-from tests.conftest import free_port
+from tests.conftest import free_port, wait_for_listener
 
 pytestmark = pytest.mark.cluster
 
@@ -42,6 +45,7 @@ def head(tmp_path):
     with loopback_only():
         os.environ.update(PYTHONPATH=str(tmp_path), RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S="20")
         with one_node(include_dashboard=False, ray_client_server_port=(port := free_port())) as node:
+            wait_for_listener(port)
             yield node, port
 
 
@@ -78,6 +82,14 @@ def call(*words):
 def test_a_client_address_though_the_first_attempt_fails(head, command, tmp_path):
     assert_same_as_inline(call(*command, f"--address=ray://127.0.0.1:{head[1]}"), tmp_path)
     assert (tmp_path / "sitecustomize.py.died").exists()
+
+
+def test_a_head_that_is_still_opening_its_port_is_waited_for():
+    with socket.socket() as late:
+        late.bind(("127.0.0.1", 0))
+        threading.Timer(0.5, late.listen).start()
+        on_ray._require_listener(f"ray://127.0.0.1:{late.getsockname()[1]}")
+        assert late.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
 
 
 def test_the_job_server(job_server, command, tmp_path):

@@ -154,7 +154,8 @@ def test_summary_and_status(photos, out, capsys):
         ("frobnicate", 2, "frobnicate"),
     ],
 )
-def test_errors_are_one_line(line, exit_status, message, photos, out, tmp_path, s3, capsys):
+def test_errors_are_one_line(line, exit_status, message, photos, out, tmp_path, s3, capsys, monkeypatch):
+    monkeypatch.setattr("oop_dist.executors.on_ray._SECONDS_TO_ANSWER", 0.5)
     line = line.format(photos=photos, out=out, new=tmp_path / "new", port=free_port(), s3=" ".join(s3.flags))
     assert invoke(line.split()) == exit_status
     (error,) = capsys.readouterr().err.splitlines()
