@@ -25,6 +25,8 @@ COPY --from=build /opt/oop /opt/oop
 # `ray up` mounts the cluster's token under the HOME that is set here, else under /root.
 # The search is compiled for the CPU that runs them, once on each node.
 ENV HOME=/home/oop PATH=/opt/oop/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba RAY_USAGE_STATS_ENABLED=0
+# gRPC's fork handlers sometimes abort the server that a head starts for a ray:// client.
+ENV GRPC_ENABLE_FORK_SUPPORT=0
 USER 1000
 WORKDIR /home/oop
 CMD ["oop", "--help"]

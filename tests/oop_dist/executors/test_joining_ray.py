@@ -44,6 +44,7 @@ def head(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(DIE_ONCE)
     with loopback_only():
         os.environ.update(PYTHONPATH=str(tmp_path), RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S="20")
+        os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # As in our image. Without it, later servers die too, by chance.
         with one_node(include_dashboard=False, ray_client_server_port=(port := free_port())) as node:
             wait_for_listener(port)
             yield node, port
