@@ -9,12 +9,18 @@ from collections.abc import Callable, Iterator
 from oop_dist.executors import task
 
 _BACKSTOP = 600  # seconds past a supervised limit, in case the supervisor is gone
+_PIXELS_PER_TIMEOUT, _VIEWS_PER_TIMEOUT = 16_000_000, 64
 
 _deadlines: dict[int, float] = {}  # by thread: a Dask worker may run several tasks
 _lock = threading.Lock()
 
 # Set in a supervised process: sends the parent each time limit, and None when the timed block ends.
 supervisor: Callable[[float | None], None] | None = None
+
+
+def time_allowed(timeout: float | None, pixels: float = 0, views: float = 0) -> float | None:
+    """The timeout, raised for many pixels to decode or many views to search."""
+    return timeout and timeout * max(1, pixels / _PIXELS_PER_TIMEOUT, views / _VIEWS_PER_TIMEOUT)
 
 
 @contextlib.contextmanager

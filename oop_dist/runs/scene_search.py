@@ -21,13 +21,12 @@ from oop_dist.decoding.windows import PREVIEW_LEVEL, Place, Rendering, Windows
 from oop_dist.errors import ImageError, NotFoundError, OneFileError
 from oop_dist.executors import budget
 from oop_dist.executors.isolation import Isolated
-from oop_dist.executors.watchdog import exit_after
+from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output import Output
 from oop_dist.output.rounding import rounded
 from oop_dist.runs.method import Method
 from oop_dist.runs.scene_parts import RESULT, SURVEY, SceneParts, pack, unpack
 from oop_dist.runs.scenes import Scene, ScenePart
-from oop_dist.runs.searching import time_allowed
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import ViewResult

@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 from oop_dist.decoding import Content, Facts, RasterFile, open_image
 from oop_dist.executors import budget
-from oop_dist.executors.watchdog import exit_after
+from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output.rounding import rounded
 from oop_dist.runs.method import Method
-from oop_dist.sources.processing import PIXELS_PER_TIMEOUT
 from oop_kernels.proposals import Proposals
-
-_VIEWS_PER_TIMEOUT = 64
 
 
 class Found(NamedTuple):
@@ -52,8 +49,3 @@ class Searcher:
             with budget.PIXELS.reserve(image.memory + cost.memory), exit_after(allowed):
                 proposals, views = proposer.search_image(image.source(proposer.first_size(*image.size)))
                 return Found(*image.size, rounded(proposals, *image.size), image.facts, views)
-
-
-def time_allowed(timeout: float | None, pixels: float = 0, views: float = 0) -> float | None:
-    """The timeout, raised for many pixels to decode or many views to search."""
-    return timeout and timeout * max(1, pixels / PIXELS_PER_TIMEOUT, views / _VIEWS_PER_TIMEOUT)

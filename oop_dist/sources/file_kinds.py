@@ -12,7 +12,8 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".avif", ".heic", ".heif", ".hif"),
     *RASTER_SUFFIXES,
 )
-_SIDECAR_SUFFIXES = (".tfw", ".j2w", ".aux.xml", ".ovr")
+METADATA_SUFFIXES = (".tfw", ".j2w", ".aux.xml")  # the sidecars that change a raster's results
+_SIDECAR_SUFFIXES = (*METADATA_SUFFIXES, ".ovr")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _ARCHIVES = {
     "tar": (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"),

@@ -170,7 +170,7 @@ class _Lister:
             path = file.url[start:]
             if path.endswith(".json"):
                 own.notice(file.url)
-            elif path.lower().endswith(sidecars.ENDINGS):
+            elif path.lower().endswith(file_kinds.METADATA_SUFFIXES):
                 self._sidecars[file.url] = file
             if (not matches or matches(path)) and not file.url.startswith(own.folders):
                 has_matched = True

@@ -12,7 +12,7 @@ from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors import budget
 from oop_dist.executors.isolation import Isolated
 from oop_dist.executors.jobs import Workers
-from oop_dist.executors.watchdog import exit_after
+from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import Storage
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 R = TypeVar("R", covariant=True)
 
 TIMEOUT = 60.0
-PIXELS_PER_TIMEOUT = 16_000_000
 _TIMEOUTS_FOR_WORK = 10
 _LEAST_BATCH, _MOST_BATCH, _BATCHES = 4, 64, 32
 
@@ -120,12 +119,13 @@ def _process(work: ImageWork[R], timeout: float, decoding: dict[str, Any], conte
 
     with exit_after(timeout):
         image = open_image(content, functools.partial(work.working_size, extra), **decoding)
-    allowed = timeout * max(1, image.size[0] * image.size[1] / PIXELS_PER_TIMEOUT)
+    pixels = image.size[0] * image.size[1]
+    to_decode, to_work = time_allowed(timeout, pixels), time_allowed(_TIMEOUTS_FOR_WORK * timeout, pixels)
     with budget.PIXELS.reserve(image.memory):
         if isinstance(work, SourceWork) and not isinstance(image, Photo) and image.is_scene:
-            with contextlib.closing(image), exit_after(_TIMEOUTS_FOR_WORK * allowed):
+            with contextlib.closing(image), exit_after(to_work):
                 return work(extra, Windows(image))
-        with contextlib.closing(image), exit_after(allowed):
+        with contextlib.closing(image), exit_after(to_decode):
             picture = image.decode()
-        with exit_after(_TIMEOUTS_FOR_WORK * allowed):
+        with exit_after(to_work):
             return work(extra, ArraySource(*picture)) if isinstance(work, SourceWork) else work(extra, picture)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from oop_dist.decoding.files import sidecar_urls
 from oop_dist.storage import File
 
-ENDINGS = (".tfw", ".j2w", ".aux.xml")
 _MARK = "|sidecars:"
 
 

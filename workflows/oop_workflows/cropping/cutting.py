@@ -16,9 +16,9 @@ import numpy as np
 from oop_dist.decoding import Picture, ScenePicture
 from oop_dist.errors import ImageError, NotFoundError, OneFileError
 from oop_dist.executors.isolation import Isolated
-from oop_dist.executors.watchdog import exit_after
+from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output import tables
-from oop_dist.sources.processing import PIXELS_PER_TIMEOUT, TIMEOUT, ImageProcessor
+from oop_dist.sources.processing import TIMEOUT, ImageProcessor
 from oop_kernels import geometry
 from oop_kernels.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
@@ -168,7 +168,7 @@ def _crop_of_scene(picture: Picture, framing: Framing, frame: np.ndarray) -> np.
     start = np.clip((np.floor(corners.min(axis=0)) - 2) * reduction, 0, np.subtract(picture.size, 1)).astype(int)
     end = np.clip((np.ceil(corners.max(axis=0)) + 2) * reduction, start + 1, picture.size).astype(int)
     (x, y), (width, height) = start.tolist(), (end - start).tolist()
-    with exit_after(TIMEOUT * max(1, width * height / PIXELS_PER_TIMEOUT)):
+    with exit_after(time_allowed(TIMEOUT, width * height)):
         rgb = picture.window(x, y, width, height, (math.ceil(width / reduction), math.ceil(height / reduction)))
     return Cropper(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), framing, (width, height))(frame - (x, y, 0, 0, 0))
 
