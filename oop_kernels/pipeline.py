@@ -59,6 +59,10 @@ class Stages(Protocol):
     def least_score(self) -> float:
         """The marked-down raw score at which the list of a zoomed image ends."""
 
+    @property
+    def compilations(self) -> int:
+        """How often a network has been compiled for a shape of input. Each takes as long as many views."""
+
     def maps(self, rgb: np.ndarray, /) -> Maps: ...
 
     def seeds(self, maps: Any, closer: bool = False, /) -> Kernels:

@@ -21,8 +21,8 @@ _RANKER_MAPS = range(1, 5)
 
 class MapNetwork:
     def __init__(self, content: bytes, bfloat16: bool) -> None:
-        self._graph = Graph(content, bfloat16, reduced=_RANKER_MAPS, fused=False)
-        self.predicts_density = "density" in self._graph.output_names
+        self.graph = Graph(content, bfloat16, reduced=_RANKER_MAPS, fused=False)
+        self.predicts_density = "density" in self.graph.output_names
         self._runs: collections.Counter[Shape] = collections.Counter()
         self._specialised: dict[Shape, bool] = {}  # whether the code that was compiled for a shape may be used
 
@@ -44,7 +44,7 @@ class MapNetwork:
     def _run(self, rgb: np.ndarray, shape: Shape, *, fixed: bool) -> list[np.ndarray]:
         below, right = shape[0] - rgb.shape[0], shape[1] - rgb.shape[1]
         padded = cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, value=layout.PADDING_COLOUR)
-        with self._graph.request({"rgb": (1, *shape, 3)}, fixed=fixed) as request:
+        with self.graph.request({"rgb": (1, *shape, 3)}, fixed=fixed) as request:
             np.copyto(request.inputs["rgb"][0], padded)
             return [aligned_copy(output[0]) for output in request.run()]
 

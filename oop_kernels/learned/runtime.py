@@ -74,6 +74,7 @@ class Graph:
             end.tensor().set_element_type(_openvino().Type.bf16)
         self._model = steps.build()
         self._idle: dict[Any, queue.SimpleQueue[Request]] = collections.defaultdict(queue.SimpleQueue)
+        self.compilations = 0
 
     @contextlib.contextmanager
     def request(self, shapes: Shapes, *, fixed: bool, outputs: int | None = None) -> Iterator[Request]:
@@ -93,6 +94,7 @@ class Graph:
         idle.put(request)
 
     def _compile(self, shapes: Shapes, outputs: int | None) -> Request:
+        self.compilations += 1
         whole = self._model.clone()
         model = _openvino().Model(whole.get_results()[:outputs], whole.get_parameters())
         model.reshape(shapes)

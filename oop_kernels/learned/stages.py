@@ -90,6 +90,10 @@ class LearnedStages:
     def discounts(self) -> Discounts:
         return self.tuning.discounts
 
+    @property
+    def compilations(self) -> int:
+        return self._network.graph.compilations + self._ranker.graph.compilations
+
     def calibrate(self, scores: np.ndarray) -> np.ndarray:
         return np.interp(scores, *self.calibration)
 

@@ -15,6 +15,7 @@ from oop_workflows.labelled.recall_tables import recall_of
 from oop_workflows.truth import Geometry, Objects
 
 _MOST_VIEWS = 500  # of one image, to learn from
+_MOST_VIEWS_TO_TIME_AGAIN = 200  # Beside more, one compilation is too small a share of the time to matter.
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ def recall(form: Geometry, proposer: Proposer, image: LabelledImage) -> Sums:
     """Search the image as a run would, for its recall and cost."""
     if image.source is None:
         return {"recall": recall_of(Proposals.empty(), image.objects, form), "cost": SearchCost()}
-    start = time.thread_time()
+    compilations, start = proposer.stages.compilations, time.thread_time()
     found, views = proposer.search_image(image.source)
     cost = SearchCost(1, views, time.thread_time() - start)
+    if proposer.stages.compilations > compilations and views <= _MOST_VIEWS_TO_TIME_AGAIN:
+        return recall(form, proposer, image)
     return {"recall": recall_of(found, image.objects, form), "cost": cost}
 
 
