@@ -42,6 +42,11 @@ class Shard(NamedTuple):
     end: int
     left_out: int = 0  # members of the archive that the latest selection dropped
 
+    @property
+    def present(self) -> int:
+        """The images that are neither gone nor left out."""
+        return self.size - self.gone - self.left_out
+
 
 class Archive(NamedTuple):
     """What is known of a tar, zip or Parquet file among the inputs."""

@@ -164,7 +164,7 @@ def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]])
     for number, others in unnamed.items():
         if not (shard := state.manifest.shards.get(number)):
             continue
-        count, record = shard.size - shard.gone - shard.left_out - len(others), state.record(shard)
+        count, record = shard.present - len(others), state.record(shard)
         if count <= 0:
             continue
         images[batch := state.manifest.batches[number]] += count

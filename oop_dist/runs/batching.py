@@ -56,4 +56,4 @@ def _tapered(pending: Batch, slots: int) -> list[Batch]:
 
 def size(batch: Batch) -> int:
     """How many of the batch's images the command names, without those that are gone or left out."""
-    return sum(shard.size - shard.gone - shard.left_out - len(part.unnamed) for shard, _, part in batch)
+    return sum(shard.present - len(part.unnamed) for shard, _, part in batch)

@@ -198,7 +198,7 @@ def _plan(
     if request.retry_failed:
         planner.retry_failed()
     shards = (shard for number, shard in state.manifest.shards.items() if number in planner.parts)
-    has_images = any(shard.size > shard.gone + shard.left_out for shard in shards)
+    has_images = any(shard.present for shard in shards)
     has_faults = listing.archives.keys() & (state.damaged_archives | state.unread_archives)
     if not (has_images or has_faults or (request.prune and state.manifest.shards)):
         raise no_images(request.inputs, listing)
