@@ -18,7 +18,7 @@ import tarfile
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -156,19 +156,26 @@ def steady_rate(inputs: str, output: str, preset: str, execution: Execution, rea
     return outcome.computed / (time.time() - statistics.mean(float(file.read_text()) for file in ready.iterdir()))
 
 
-def bare_rate(folder: Path, preset: str) -> float:
+@functools.cache
+def bare_search(folder: Path, preset: str) -> tuple[Any, list[Any]]:
+    """A proposer at a long run's speed, and a tenth of the photos, decoded."""
     from oop_dist.decoding import decode
     from oop_dist.executors.warmup import warm_proposer
 
     configure_worker()
-    proposer, seconds, paths = warm_proposer(Settings(preset)), 0.0, sorted(folder.iterdir())[::10]
-    for path in paths * 2:  # The network is compiled for each shape of photo that has come often.
-        proposer(*decode(path.read_bytes(), proposer.working_size)[:2])
-    for path in paths:
-        picture, began = decode(path.read_bytes(), proposer.working_size), time.perf_counter()
-        proposer(*picture[:2])
-        seconds += time.perf_counter() - began
-    return len(paths) / seconds
+    proposer = warm_proposer(Settings(preset))
+    pictures = [decode(path.read_bytes(), proposer.working_size)[:2] for path in sorted(folder.iterdir())[::10]]
+    for picture in pictures * 3:  # The network is compiled for each shape of photo that has come often.
+        proposer(*picture)
+    return proposer, pictures
+
+
+def bare_rate(folder: Path, preset: str) -> float:
+    proposer, pictures = bare_search(folder, preset)
+    began = time.perf_counter()
+    for picture in pictures:
+        proposer(*picture)
+    return len(pictures) / (time.perf_counter() - began)
 
 
 @contextlib.contextmanager
@@ -186,33 +193,45 @@ def sampling(sample: Callable[[], None]) -> Iterator[None]:
         thread.join()
 
 
-def ray(options: argparse.Namespace, scratch: Path) -> None:
+def executor_rate(executor: str, folder: Path, preset: str) -> tuple[float, int]:
+    """Images a second with two workers, and a worker's peak memory in bytes."""
     from oop_dist.executors import embedded_ray, on_dask
 
-    folder, rows = linked_photos(options.photos, scratch / "photos", options.ray_photos), []
-    bare = bare_rate(folder, options.preset)
-    # Two cores share caches and memory, so this is the most that any executor could reach.
+    memory = [0]
+
+    def sample() -> None:
+        with contextlib.suppress(psutil.Error):
+            memory.extend(psutil.Process(int(file.name)).memory_info().rss for file in Path(scratch).glob("ready/*"))
+
+    # Clusters are started here, so that their stopping is not timed either.
+    start: Any = {"ray": embedded_ray.running, "dask": on_dask.local_cluster}.get(executor, contextlib.nullcontext)
+    with tempfile.TemporaryDirectory() as scratch, start(2) as cluster, sampling(sample):
+        execution = Execution(executor, 2, cluster.scheduler_address if executor == "dask" else None)
+        rate = steady_rate(str(folder), f"{scratch}/out", preset, execution, Path(scratch, "ready"), Storage())
+    return rate, max(memory)
+
+
+def ray(options: argparse.Namespace, scratch: Path) -> None:
+    """A machine's speed drifts, so each run is compared with the bare search just before and just after it."""
+    folder, preset = linked_photos(options.photos, scratch / "photos", options.ray_photos), options.preset
+    results, before = defaultdict(list), bare_rate(folder, preset)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pair:
-        both = sum(pair.map(bare_rate, [folder] * 2, [options.preset] * 2))
-    rows.append(["two bare searches at once", f"{both:.1f}", f"{both / (2 * bare):.0%}", ""])
-    for executor in ("ray", "local", "dask"):
-        ready, memory = scratch / f"ready-{executor}", list[int]()
-
-        def sample(ready: Path = ready, memory: list[int] = memory) -> None:
-            with contextlib.suppress(psutil.Error, ValueError):
-                memory.append(max(psutil.Process(int(file.name)).memory_info().rss for file in ready.glob("*")))
-
-        # Clusters are started here, so that their stopping is not timed either.
-        start: Any = {"ray": embedded_ray.running, "dask": on_dask.local_cluster}.get(executor, contextlib.nullcontext)
-        with start(2) as cluster, sampling(sample):
-            execution = Execution(executor, 2, cluster.scheduler_address if executor == "dask" else None)
-            rate = steady_rate(str(folder), str(scratch / executor), options.preset, execution, ready, Storage())
-        quarters = " / ".join(str(max(part, default=0) // MEGABYTE) for part in np.array_split(memory, 4))
-        rows.append([executor, f"{rate:.1f}", f"{rate / (2 * bare):.0%}", quarters])
-    header = ["Executor", "Images/s", "Of twice the bare search", "Worker's memory in each quarter, MB"]
-    title = (
-        f"Two workers on {options.ray_photos:,} photos, `{options.preset}`; the bare search does {bare:.1f} images/s"
-    )
+        # Two cores share caches and memory, so two bare searches give the most that any executor could reach.
+        for name in ("two bare searches at once", "ray", "local", "dask") * options.rounds:
+            if name.startswith("two"):
+                rate, memory = sum(pair.map(bare_rate, [folder] * 2, [preset] * 2)), 0
+            else:
+                rate, memory = executor_rate(name, folder, preset)
+            after = bare_rate(folder, preset)
+            results[name].append((rate, rate / (before + after), memory // MEGABYTE))
+            before = after
+    rows = []
+    for name, rounds in results.items():
+        rates, shares, peaks = zip(*rounds, strict=True)
+        spread = f"{min(shares):.0%} to {max(shares):.0%}"
+        rows.append([name, f"{np.median(rates):.1f}", f"{np.median(shares):.0%}", spread, max(peaks) or ""])
+    header = ["Executor", "Images/s", "Of twice the bare search", "Its range", "Worker's peak, MB"]
+    title = f"Two workers on {options.ray_photos:,} photos, `{preset}`; medians of {options.rounds} rounds"
     print_table(title, header, rows)
 
 
@@ -282,6 +301,7 @@ def main() -> None:
     parser.add_argument("--images", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the plain datasets")
     parser.add_argument("--members", nargs="+", type=int, default=[100_000, 500_000], help="sizes of the tar datasets")
     parser.add_argument("--ray-photos", type=int, default=3000)
+    parser.add_argument("--rounds", type=int, default=3, help="of the `ray` part")
     parser.add_argument("--s3-photos", type=int, default=2000)
     options = parser.parse_args()
     for name in options.only:
