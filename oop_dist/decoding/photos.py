@@ -11,14 +11,23 @@ import simplejpeg
 from PIL import Image
 
 from oop_dist.decoding import orientation
-from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, require_bands, require_whole_size
+from oop_dist.decoding.picture import (
+    MAX_PIXELS,
+    TOO_MANY_PIXELS,
+    Bands,
+    Facts,
+    Picture,
+    WorkingSize,
+    require_bands,
+    require_whole_size,
+)
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
 from oop_kernels.pixels import render
 from oop_kernels.views import ArraySource, ImageSource, Region, Size, View, zoomed_size
 from oop_kernels.visibility import visible_under
 
-# Called directly: `Image.open` applies the process's own pixel limit, and HEIC would have to be registered with it.
+# Called directly, because HEIC would have to be registered with `Image.open` for the whole process.
 _OPENERS = {
     "JPEG": ("PIL.JpegImagePlugin", "jpeg_factory"),
     "PNG": ("PIL.PngImagePlugin", "PngImageFile"),
@@ -88,7 +97,14 @@ class Photo:
 
     def _open(self) -> Any:
         module, name = _OPENERS[self._kind]
-        return getattr(importlib.import_module(module), name)(io.BytesIO(self._data))
+        opener = getattr(importlib.import_module(module), name)
+        with no_library_warnings():
+            # Pillow has no limit for one call, so ours stands in for the process's while the header is read.
+            theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            try:
+                return opener(io.BytesIO(self._data))
+            finally:
+                Image.MAX_IMAGE_PIXELS = theirs
 
     def _by_turbojpeg(self) -> np.ndarray | None:
         """Decode a JPEG to the same pixels as Pillow, in half the time. Returns None if Pillow must do it instead.
@@ -119,8 +135,7 @@ class Photo:
         """
 
         def unpacked_as(layout: str) -> np.ndarray:
-            with no_library_warnings():
-                image = self._open()
+            image = self._open()
             image.tile = [image.tile[0]._replace(args=layout)]
             return np.atleast_3d(np.asarray(image))
 
@@ -177,7 +192,7 @@ def _as_image_error(kind: str) -> Iterator[None]:
     except (ImageError, MemoryError, ImportError):
         raise
     except Image.DecompressionBombError:
-        raise ImageError("too large", f"more pixels than Pillow allows a {kind} file") from None
+        raise ImageError("too large", TOO_MANY_PIXELS) from None
     except Exception as error:  # decoders raise nearly anything on bad data, and give the reason only in words
         detail = " ".join(str(error).split()) or type(error).__name__
         if any(words in detail.lower() for words in ("unsupported", "cannot handle", "no decoding plugin")):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from oop_dist.decoding.windows import Windows
 
 MAX_PIXELS = 500_000_000  # of an image that is decoded whole
+TOO_MANY_PIXELS = f"more than {MAX_PIXELS:,} pixels; only TIFF and JPEG 2000 may be larger"
 
 WorkingSize = Callable[[int, int], tuple[int, int]]
 
@@ -62,7 +63,7 @@ class Facts(NamedTuple):
 def require_whole_size(width: int, height: int) -> None:
     """Refuse an image that is too large to be decoded whole."""
     if width * height > MAX_PIXELS:
-        raise ImageError("too large", f"more than {MAX_PIXELS:,} pixels; only TIFF and JPEG 2000 may be larger")
+        raise ImageError("too large", TOO_MANY_PIXELS)
 
 
 def require_bands(bands: Bands, count: int) -> None:

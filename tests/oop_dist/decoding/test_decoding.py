@@ -187,3 +187,18 @@ def test_a_jpeg_is_decoded_larger_only_for_a_closer_view():
     source = open_image(data).source((400, 200))
     assert source.view((0, 0, 1600, 800), 0.25).rgb.shape == source.rgb.shape == (200, 400, 3)
     assert np.array_equal(source.view((100, 100, 300, 200), 1).rgb, decode(data).rgb[100:200, 100:300])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WebP", "GIF", "BMP"])
+def test_our_pixel_limit_holds_in_place_of_pillows(kind, monkeypatch):
+    Image.new("RGB", (64, 48), "red").save(file := io.BytesIO(), kind)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert decode(file.getvalue()).rgb.shape == (48, 64, 3)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_a_jpeg_of_200_megapixels_is_read():
+    Image.new("L", (16_320, 12_240), 90).save(file := io.BytesIO(), "JPEG")
+    picture = decode(file.getvalue(), lambda *_: (448, 336))
+    assert picture.size == (16_320, 12_240)
+    assert (picture.rgb == 90).all()
