@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from oop_kernels import geometry
-from oop_kernels.matching import RecallStats, match
+from oop_kernels.metrics.matching import RecallStats, match
 from oop_kernels.proposals import Proposals
 from oop_workflows.truth import Objects, pair, read_truth
 

@@ -36,7 +36,7 @@ from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_kernels import Proposals, Proposer, Settings, propose
 from oop_kernels.settings import PRESETS
-from oop_kernels.views import ImageSource
+from oop_kernels.zoom.views import ImageSource
 
 DISTINCT_PHOTOS = 20
 # A child's peak memory starts from its parent's, so a small process stands between us and the command.

@@ -23,7 +23,7 @@ import rasterio
 from benchmarks import datasets
 from benchmarks.datasets import Sample
 from oop_kernels import propose
-from oop_kernels.matching import match
+from oop_kernels.metrics.matching import match
 from oop_workflows import read_proposals
 
 LAYOUTS: dict[str, dict[str, Any]] = {"tiled": {"tiled": True}, "striped": {}, "overviews": {"tiled": True}}

@@ -17,8 +17,8 @@ from benchmarks.datasets import Method, Sample
 from oop_dist.executors.worker_settings import configure_worker
 from oop_kernels import Proposals, Proposer, Settings
 from oop_kernels.learned.model import in_float32
-from oop_kernels.matching import ALL
-from oop_kernels.views import ArraySource
+from oop_kernels.metrics.matching import ALL
+from oop_kernels.zoom.views import ArraySource
 
 BUDGETS = (10, 100, 1000)
 SETS: dict[str, Callable[..., list[Sample]]] = {

@@ -28,8 +28,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import datasets, peers
 from oop_kernels import Proposals, crop, geometry, propose
+from oop_kernels.boxes.nms import survivors
 from oop_kernels.settings import PRESETS
-from oop_kernels.suppress import survivors
 
 CLASSES = ("motorbike", "bicycle", "car", "horse")
 REALIGNED, UPRIGHT, EDGE_BOXES = FEEDS = ("Ours, realigned", "Ours, upright", "Edge Boxes")
@@ -160,7 +160,7 @@ def detect(templates: Templates, feed: Feed, photo: Photo, name: str) -> Iterato
     scores = (feed.features @ templates[:, :-1].T + templates[:, -1]).max(axis=1)
     ious = geometry.upright_iou_matrix(feed.upright, photo.upright) * (photo.classes == name)
     taken = set()
-    for row in survivors(geometry.from_upright(feed.upright), scores, len(scores), max_iou=0.3):
+    for row in survivors(geometry.from_upright(feed.upright), scores, 0.3):
         label = ious[row].argmax()
         if ious[row, label] < 0.5:
             yield scores[row], False

@@ -9,7 +9,7 @@ from transformers import Sam2Model
 
 from benchmarks.peers import MOST_BOXES, Peer
 from oop_kernels import geometry
-from oop_kernels.suppress import survivors
+from oop_kernels.boxes.nms import survivors
 from oop_workflows.training.teacher import TEACHER, embed
 
 _GRID, _POINTS_A_BATCH, _SIDE, _MAX_IOU = 32, 64, 1024, 0.9
@@ -44,5 +44,5 @@ class AutomaticMasks(Peer):
         boxes = geometry.from_upright(upright)
         if self.oriented:
             boxes = geometry.min_area_boxes(outlines) + np.float32([0.5, 0.5, 1, 1, 0])
-        kept = survivors(boxes, np.float32(scores), MOST_BOXES, _MAX_IOU)
+        kept = survivors(boxes, np.float32(scores), _MAX_IOU, MOST_BOXES)
         return (boxes if self.oriented else upright)[kept], time.process_time() - start

@@ -25,7 +25,7 @@ from oop_kernels import Proposer, Settings
 from oop_kernels.learned.model import in_float32
 from oop_kernels.pipeline import Profile
 from oop_kernels.settings import PRESETS
-from oop_kernels.views import ArraySource
+from oop_kernels.zoom.views import ArraySource
 
 STAGES = ("resize", "maps", "seeds", "search", "rank", "suppress")
 # Each library reads its own switch when it loads.

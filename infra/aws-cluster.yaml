@@ -16,7 +16,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/oop:0.2.0
+  image: REGISTRY/oop:0.3.0
   container_name: oop
   pull_before_run: true
   run_options: [--ulimit nofile=65536:65536]

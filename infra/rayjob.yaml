@@ -33,7 +33,7 @@ spec:
             runAsUser: 1000
           containers:
             - name: ray-head
-              image: REGISTRY/oop:0.2.0
+              image: REGISTRY/oop:0.3.0
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}
@@ -51,7 +51,7 @@ spec:
               runAsUser: 1000
             containers:
               - name: ray-worker
-                image: REGISTRY/oop:0.2.0
+                image: REGISTRY/oop:0.3.0
                 resources:
                   requests: {cpu: "8", memory: 12Gi}
                   limits: {cpu: "8", memory: 12Gi}

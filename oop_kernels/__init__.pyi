@@ -1,6 +1,6 @@
 from . import geometry as geometry
 from . import overlap as overlap
-from .cropping import crop as crop
+from .boxes.cropping import crop as crop
 from .errors import OopError as OopError
 from .errors import UsageError as UsageError
 from .proposals import Proposals as Proposals

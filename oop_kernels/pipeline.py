@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from oop_kernels.diversify import Discounts, diversify
+from oop_kernels.boxes.diversify import Discounts, diversify
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
-from oop_kernels.views import View
-from oop_kernels.zoom import Hints
+from oop_kernels.zoom.closer import Hints
+from oop_kernels.zoom.views import View
 
 Kernels = np.ndarray  # (N, 5) cx cy cxx cxy cyy in working pixels; a preset may add columns of its own
 Profile = dict[str, float]  # CPU seconds by stage, added up over calls
@@ -122,7 +123,7 @@ def suppress(stages: Stages, candidates: Proposals, top_k: int, least: float = 0
     """The best and most varied boxes whose raw scores stay above `least`, best first, with their final scores."""
     candidates = stages.widen(candidates)
     taken, scores = diversify(candidates.boxes, candidates.scores, top_k, stages.discounts, least)
-    return Proposals(candidates.boxes[taken], candidates.upright[taken], stages.calibrate(scores))
+    return replace(candidates[taken], scores=stages.calibrate(scores))
 
 
 def timed(profile: Profile | None, stage: str, function: Callable[..., Result], *arguments: Any) -> Result:

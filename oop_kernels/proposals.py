@@ -19,6 +19,7 @@ class Proposals:
         boxes: (N, 5) `cx cy w h angle`; radians clockwise on screen, in [-π/2, π/2), with `w >= h`.
         upright: (N, 4) `x1 y1 x2 y2` of the object itself, which is tighter than the oriented box's hull.
         scores: (N,), higher is better.
+        classes: (N,) class names, as `str` objects; None unless the weights or the model have learned classes.
 
     Raises:
         UsageError: if the arrays have other shapes, or differ in length.
@@ -27,6 +28,7 @@ class Proposals:
     boxes: np.ndarray
     upright: np.ndarray
     scores: np.ndarray
+    classes: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "boxes", geometry.as_rows(self.boxes, 5))
@@ -34,12 +36,17 @@ class Proposals:
         object.__setattr__(self, "scores", np.ascontiguousarray(self.scores, np.float32).reshape(-1))
         if not len(self.boxes) == len(self.upright) == len(self.scores):
             raise UsageError("Proposals need as many boxes and upright boxes as scores.")
+        if self.classes is not None:
+            object.__setattr__(self, "classes", np.asarray(self.classes, object).reshape(-1))
+            if len(self.classes) != len(self.scores):
+                raise UsageError("Proposals need as many classes as scores.")
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: int | slice | list[int] | np.ndarray) -> Proposals:
-        return Proposals(self.boxes[rows], self.upright[rows], self.scores[rows])
+        classes = None if self.classes is None else self.classes[rows]
+        return Proposals(self.boxes[rows], self.upright[rows], self.scores[rows], classes)
 
     @classmethod
     def empty(cls) -> Proposals:
@@ -54,8 +61,11 @@ class Proposals:
     @classmethod
     def concatenate(cls, parts: Iterable[Proposals]) -> Proposals:
         """Join the rows of several in the order given, without ranking them."""
-        fields = zip(*((part.boxes, part.upright, part.scores) for part in [cls.empty(), *parts]), strict=True)
-        return cls(*map(np.concatenate, fields))
+        parts = [cls.empty(), *parts]
+        boxes, upright, scores = zip(*((part.boxes, part.upright, part.scores) for part in parts), strict=True)
+        named = [part.classes for part in parts if part.classes is not None]
+        classes = np.concatenate(named) if named else None
+        return cls(np.concatenate(boxes), np.concatenate(upright), np.concatenate(scores), classes)
 
     def ranked(self) -> Proposals:
         """A copy sorted by falling score; ties keep their order."""

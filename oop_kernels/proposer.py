@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oop_kernels import zoom as zooming
-from oop_kernels.diversify import diversify
+from oop_kernels.boxes.diversify import diversify
 from oop_kernels.errors import UsageError
-from oop_kernels.merging import likely_objects, merge_levels, rescore_for_view
+from oop_kernels.imaging.pixels import as_visible_rgb
 from oop_kernels.pipeline import Profile, build_stages, find_candidates, suppress, timed
-from oop_kernels.pixels import as_visible_rgb
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import MAX_WORKING_SIDE, USUAL_TOP_K, Settings
 from oop_kernels.shipped_models import MODEL_NAMES
-from oop_kernels.tiling import count_tiles, merge_tiles, tile_regions
-from oop_kernels.views import ArraySource, ImageSource, Size, View, ViewPlan, zoomed_size
+from oop_kernels.zoom import closer as zooming
+from oop_kernels.zoom.merging import likely_objects, merge_levels, rescore_for_view
+from oop_kernels.zoom.tiling import count_tiles, merge_tiles, tile_regions
+from oop_kernels.zoom.views import ArraySource, ImageSource, Size, View, ViewPlan, zoomed_size
 
 File = bytes | str | os.PathLike[str]
 
@@ -153,7 +153,7 @@ class Proposer:
         """The image's ranked list, from all its results in the order in which they were planned."""
         parts = [one.proposals for one in results]
         if not any(one.counts is not None for one in results):
-            return parts[0] if len(parts) == 1 else merge_tiles([one.plan.region for one in results], parts)
+            return parts[0] if len(parts) == 1 else merge_tiles(parts)
         candidates = merge_levels(parts[0], parts[1:])
         top_k, least = self.settings.top_k, self.stages.least_score
         if not top_k and (is_likely := candidates.scores > least).sum() > USUAL_TOP_K:

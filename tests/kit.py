@@ -59,7 +59,7 @@ def crash_on_size(monkeypatch, size, log):
     """Make `map_images` kill the worker process that opens an image of this size. `log` gets a line each time."""
 
     def processor(storage, build, **options):
-        from oop_dist.sources import processing
+        from oop_dist import processing
 
         def build_crashing():
             open_image = processing.open_image
@@ -76,7 +76,7 @@ def crash_on_size(monkeypatch, size, log):
 
         return processing.ImageProcessor(storage, build_crashing, **options)
 
-    monkeypatch.setattr("oop_dist.sources.processing.ImageProcessor", processor)
+    monkeypatch.setattr("oop_dist.processing.ImageProcessor", processor)
 
 
 def encoded(image, format, **options):

@@ -6,8 +6,8 @@ import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 
 from oop_dist.decoding.picture import Bands, require_bands
-from oop_kernels.pixels import visible_pixels
-from oop_kernels.visibility import visible_under
+from oop_kernels.imaging.pixels import visible_pixels
+from oop_kernels.imaging.visibility import visible_under
 
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)

@@ -23,9 +23,9 @@ from oop_dist.decoding.picture import (
 )
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
-from oop_kernels.pixels import render
-from oop_kernels.views import ArraySource, ImageSource, Region, Size, View, zoomed_size
-from oop_kernels.visibility import visible_under
+from oop_kernels.imaging.pixels import render
+from oop_kernels.imaging.visibility import visible_under
+from oop_kernels.zoom.views import ArraySource, ImageSource, Region, Size, View, zoomed_size
 
 # Called directly, because HEIC would have to be registered with `Image.open` for the whole process.
 _OPENERS = {

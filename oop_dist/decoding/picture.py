@@ -8,8 +8,8 @@ import numpy as np
 
 from oop_dist.decoding.band_choice import Bands
 from oop_dist.errors import ImageError
-from oop_kernels.pixels import resize
-from oop_kernels.views import ArraySource, ImageSource
+from oop_kernels.imaging.pixels import resize
+from oop_kernels.zoom.views import ArraySource, ImageSource
 
 if TYPE_CHECKING:
     from oop_dist.decoding.windows import Windows

@@ -19,10 +19,10 @@ from oop_dist.decoding.orientation import Orientation
 from oop_dist.decoding.picture import Bands, Facts, Picture, ScenePicture, WorkingSize, require_whole_size
 from oop_dist.decoding.windows import Rendering, Windows
 from oop_dist.errors import ImageError
-from oop_kernels.pixels import render
-from oop_kernels.stretch import EIGHT_BITS, Stretch, fit_stretch
-from oop_kernels.views import ImageSource, Size, zoomed_size
-from oop_kernels.visibility import is_alpha, opaque_value, visible_under
+from oop_kernels.imaging.pixels import render
+from oop_kernels.imaging.stretch import EIGHT_BITS, Stretch, fit_stretch
+from oop_kernels.imaging.visibility import is_alpha, opaque_value, visible_under
+from oop_kernels.zoom.views import ImageSource, Size, zoomed_size
 
 SCENE_PIXELS = 25_000_000  # a raster with more is read in windows
 MAX_SCENE_PIXELS, MAX_SCENE_SIDE = 100_000_000_000, 1_000_000

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import cv2
 import numpy as np
 
-from oop_kernels.pixels import resize, three_channels
-from oop_kernels.stretch import Stretch
-from oop_kernels.views import Region, View, zoomed_size
-from oop_kernels.visibility import fill_hidden
+from oop_kernels.imaging.pixels import resize, three_channels
+from oop_kernels.imaging.stretch import Stretch
+from oop_kernels.imaging.visibility import fill_hidden
+from oop_kernels.zoom.views import Region, View, zoomed_size
 
 if TYPE_CHECKING:
     from oop_dist.decoding.rasters import Raster

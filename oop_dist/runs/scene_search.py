@@ -28,10 +28,10 @@ from oop_dist.runs.method import Method
 from oop_dist.runs.scene_parts import RESULT, SURVEY, SceneParts, pack, unpack
 from oop_dist.runs.scenes import Scene, ScenePart
 from oop_kernels.errors import UsageError
+from oop_kernels.imaging.stretch import Stretch
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import ViewResult
-from oop_kernels.stretch import Stretch
-from oop_kernels.views import ViewPlan
+from oop_kernels.zoom.views import ViewPlan
 
 _MOST_VIEWS, _LEAST_PARTS = 36, 12  # views in a part; parts in a zoom level that has enough views
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Cost
-from oop_kernels.views import Size
+from oop_kernels.zoom.views import Size
 
 
 class StandIn:

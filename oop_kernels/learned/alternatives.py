@@ -1,9 +1,11 @@
 """Further boxes for the best objects, where people who label them would disagree with the network."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from oop_kernels import geometry
-from oop_kernels.diversify import diversify
+from oop_kernels.boxes.diversify import diversify
 from oop_kernels.proposals import Proposals
 
 _DISTINCT = ((0.3, 1), (0.5, 0.4), (0.7, 0))
@@ -23,7 +25,7 @@ def with_alternatives(candidates: Proposals, count: int) -> Proposals:
     if len(pool) > _POOL:
         pool = pool[np.sort(np.argpartition(-pool.scores, _POOL)[:_POOL])]
     taken, scores = diversify(pool.boxes, pool.scores, count, _DISTINCT)
-    best = Proposals(pool.boxes[taken], pool.upright[taken], scores)
+    best = replace(pool[taken], scores=scores)
     lines = _lines(best[scores > _LEAST_JOINED])
     return Proposals.concatenate([candidates, lines, _with_other_margins(Proposals.concatenate([best, lines]))])
 

@@ -13,7 +13,7 @@ from oop_kernels.learned.ranker import Ranked
 from oop_kernels.learned.stages import LearnedStages
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposals import Proposals
-from oop_kernels.views import View
+from oop_kernels.zoom.views import View
 
 _NEWTON_STEPS = 12
 # How hard the last layer is pulled towards the model's own, in boxes' worth of evidence.

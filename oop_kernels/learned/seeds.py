@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oop_kernels.diversify import diversify
+from oop_kernels.boxes.diversify import diversify
 from oop_kernels.geometry import SPREAD, boxes_from_kernels
 from oop_kernels.learned import layout
 from oop_kernels.learned.maps import LearnedMaps

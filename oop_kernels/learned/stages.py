@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from oop_kernels import geometry
-from oop_kernels.diversify import Discounts, diversify
+from oop_kernels.boxes.diversify import Discounts, diversify
 from oop_kernels.learned import layout
 from oop_kernels.learned.alternatives import with_alternatives
 from oop_kernels.learned.fit_extras import FitExtras
@@ -19,7 +19,7 @@ from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import USUAL_TOP_K, Settings
 from oop_kernels.weights import Fit
-from oop_kernels.zoom import Hints
+from oop_kernels.zoom.closer import Hints
 
 _MOST_SEEDS, _SEEDS_IN_A_CLOSER_VIEW, _SEEDS_ON_A_SLIVER = 10_000, 300, 16
 _CELLS_A_SEED_IN_A_CLOSER_VIEW = 3  # With fewer, the faint objects of a crowd get no seed.

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from oop_kernels import search
+from oop_kernels.boxes.nms import PAPER_OVERLAP
 from oop_kernels.paper.channels import STRIDE, to_cells
 from oop_kernels.paper.colours import Palette, background_prior, quantise
 from oop_kernels.paper.contours import MIN_EDGE, find_contours
@@ -16,9 +17,8 @@ from oop_kernels.paper.ranking import rank
 from oop_kernels.paper.seeds import grid_seeds
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
-from oop_kernels.suppress import PAPER_OVERLAP
 from oop_kernels.weights import Fit
-from oop_kernels.zoom import Hints
+from oop_kernels.zoom.closer import Hints
 
 PAPER_WEIGHTS = (0.46, 0.33, 0.21)
 SCHEDULE = search.Schedule(rounds=12, points=48, tolerance=0.05, keep=(1, 3, 6), novelty=0.2)

@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from oop_kernels import Proposals, UsageError, geometry
+from oop_kernels.boxes.nms import survivors
 from oop_kernels.overlap import box_table, iou_bound, iou_matrix
-from oop_kernels.suppress import suppress
 
 seeded = settings(derandomize=True, deadline=None, max_examples=400, database=None)
 # Small whole numbers and right angles make edges touch and coincide.
@@ -115,5 +115,5 @@ def test_suppression_is_plain_greedy_nms(top_k, max_iou):
     for row in range(300):
         if len(kept) < top_k and (ious[row, kept] <= max_iou).all():
             kept.append(row)
-    assert np.array_equal(suppress(proposals, top_k, max_iou).boxes, ranked.boxes[kept])
-    assert len(suppress(Proposals.empty(), top_k)) == 0
+    assert np.array_equal(crowd[survivors(crowd, proposals.scores, max_iou, top_k)], ranked.boxes[kept])
+    assert len(survivors(crowd[:0], proposals.scores[:0], max_iou, top_k)) == 0

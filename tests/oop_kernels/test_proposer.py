@@ -11,11 +11,11 @@ import skimage.data
 from PIL import Image
 
 from oop_kernels import Proposals, Proposer, Settings, UsageError, geometry, propose
+from oop_kernels.imaging.pixels import as_rgb, resize
 from oop_kernels.overlap import iou_matrix
-from oop_kernels.pixels import as_rgb, resize
 from oop_kernels.settings import PRESETS
-from oop_kernels.tiling import TILE_OVERLAP, merge_tiles, tile_regions
 from oop_kernels.weights import Fit
+from oop_kernels.zoom.tiling import TILE_OVERLAP, merge_tiles, tile_regions
 
 PHOTO = skimage.data.coffee()[::2, ::2].copy()
 GREY = PHOTO[:, :, 1].copy()
@@ -133,7 +133,7 @@ def test_merging_keeps_the_better_of_two_views_of_an_object():
         seen([90, 50, 9, 8, 0, 0.5], [30, 30, 20, 9, 0, 0.2]),
         seen([90, 50, 9, 9, 0, 0.7]),
     ]
-    merged = merge_tiles([(0, 0, 180, 100), *tile_regions(180, 100, 100)], parts)
+    merged = merge_tiles(parts)
     assert merged.scores.tolist() == pytest.approx([0.7, 0.2])
 
 

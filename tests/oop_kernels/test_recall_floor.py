@@ -6,7 +6,7 @@ import skimage.data
 from skimage import filters, measure, morphology, segmentation
 
 from oop_kernels import propose
-from oop_kernels.matching import RecallStats, match
+from oop_kernels.metrics.matching import RecallStats, match
 
 OBJECTS = {
     "astronaut": [[20, 15, 365, 512], [278, 343, 505, 512], [354, 0, 470, 290]],  # person, helmet, shuttle

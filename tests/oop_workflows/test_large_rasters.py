@@ -16,7 +16,7 @@ from PIL import Image
 import oop_workflows
 from oop_dist.decoding import RasterFile, decode
 from oop_dist.storage import Storage
-from oop_kernels.cropping import crop
+from oop_kernels.boxes.cropping import crop
 from tests.kit import photo
 
 SIDE, LEFT, TOP = 5200, 3000, 2000

@@ -53,9 +53,9 @@ class Best:
         ranks = np.flatnonzero(is_kept)
         if self.nms is None:
             return ranks[: self.top_k]
-        from oop_kernels.sparse_nms import sparse_nms  # Numba is slow to import.
+        from oop_kernels.boxes.nms import nms  # Numba is slow to import.
 
-        return ranks[sparse_nms(proposals.boxes[ranks], self.nms, self.top_k)]
+        return ranks[nms(proposals.boxes[ranks], self.nms, self.top_k)]
 
     def of(self, proposals: Proposals) -> Proposals:
         """The chosen proposals, copied so that keeping them does not keep their whole shard in memory."""

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from oop_dist.decoding import MAX_PIXELS, decode, open_image
 from oop_dist.errors import ImageError
-from oop_kernels.pixels import as_rgb
+from oop_kernels.imaging.pixels import as_rgb
 from tests.kit import encoded, photo
 
 PHOTO = photo()

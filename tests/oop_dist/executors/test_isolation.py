@@ -8,8 +8,8 @@ import pytest
 
 from oop_dist.errors import ImageError
 from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.processing import map_images
 from oop_dist.sources import list_images
-from oop_dist.sources.processing import map_images
 from oop_dist.storage import Storage
 from tests import kit
 from tests.kit import found, png, run, shades, write

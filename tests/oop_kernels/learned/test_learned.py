@@ -18,8 +18,8 @@ from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposer import Proposer
 from oop_kernels.search import Schedule, search
 from oop_kernels.settings import Settings
-from oop_kernels.views import View
 from oop_kernels.weights import Fit
+from oop_kernels.zoom.views import View
 
 
 def scene(boxes, size=(448, 336)):

@@ -5,7 +5,7 @@ import numpy as np
 
 from oop_kernels import Proposer, Settings
 from oop_kernels.learned.map_network import RUNS_BEFORE_SPECIALISING, open_network
-from oop_kernels.views import ArraySource
+from oop_kernels.zoom.views import ArraySource
 from oop_workflows.fitting import measures
 from oop_workflows.fitting.passes import LabelledImage
 from oop_workflows.truth.builder import TruthBuilder

@@ -9,7 +9,7 @@ from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.settings import Settings
-from oop_kernels.views import ArraySource
+from oop_kernels.zoom.views import ArraySource
 from oop_workflows.training.image_sets import ImageSet
 from oop_workflows.training.labelling import PhotoLabeller, ask_teacher, cached
 from oop_workflows.training.object_outlines import Kind, Outline, inside_box, trace, upright_boxes

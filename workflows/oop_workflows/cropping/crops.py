@@ -13,7 +13,7 @@ from oop_dist.runs.locating import locate, located
 from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
 from oop_dist.storage import File, Storage, urls
-from oop_kernels.cropping import Align, Framing
+from oop_kernels.boxes.cropping import Align, Framing
 from oop_kernels.errors import UsageError
 from oop_workflows.cropping.crop_batches import Batch, ProposalBatch, label_batches
 from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder

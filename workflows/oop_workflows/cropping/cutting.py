@@ -18,9 +18,9 @@ from oop_dist.errors import ImageError, NotFoundError, OneFileError
 from oop_dist.executors.isolation import Isolated
 from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output import tables
-from oop_dist.sources.processing import TIMEOUT, ImageProcessor
+from oop_dist.processing import TIMEOUT, ImageProcessor
 from oop_kernels import geometry
-from oop_kernels.cropping import Cropper, Framing
+from oop_kernels.boxes.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
 from oop_workflows.cropping.crop_batches import Batch, Boxes, Subject
 from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder, Index, Row

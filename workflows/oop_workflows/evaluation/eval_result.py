@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from oop_kernels.matching import ALL, BUDGETS, THRESHOLDS, RecallStats
-from oop_kernels.precision import OperatingPoint, PrecisionStats
+from oop_kernels.metrics.matching import ALL, BUDGETS, THRESHOLDS, RecallStats
+from oop_kernels.metrics.precision import OperatingPoint, PrecisionStats
 from oop_workflows.evaluation.tally import SIZES, SPLITS, TILTS, UNKNOWN, Tally
 from oop_workflows.labelled.coverage import Coverage
 from oop_workflows.labelled.label_match import mismatch_notes

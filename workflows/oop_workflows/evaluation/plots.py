@@ -7,8 +7,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oop_kernels.matching import BUDGETS, THRESHOLDS, RecallStats
-from oop_kernels.precision import PrecisionStats
+from oop_kernels.metrics.matching import BUDGETS, THRESHOLDS, RecallStats
+from oop_kernels.metrics.precision import PrecisionStats
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oop_kernels.matching import Overlaps, RecallStats, match_scored
-from oop_kernels.precision import PrecisionStats
+from oop_kernels.metrics.matching import Overlaps, RecallStats, match_scored
+from oop_kernels.metrics.precision import PrecisionStats
 from oop_workflows.truth import Geometry, GroundTruth, Objects
 
 MISSES_KEPT = 12

@@ -16,7 +16,7 @@ from oop_workflows.labelled.georeference import geo_images_of_runs
 from oop_workflows.selection import Best
 from oop_workflows.truth import GroundTruth, pair_some, read_truth
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.coco import add_images, parse_coco
+from oop_workflows.truth.formats.coco import add_images, parse_coco
 from oop_workflows.truth.names import normalise, stem_of
 
 _BLOCK_ROWS = 2**15

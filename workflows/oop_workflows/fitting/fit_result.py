@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from oop_kernels.matching import RecallStats
+from oop_kernels.metrics.matching import RecallStats
 from oop_kernels.weights import Fit
 from oop_workflows.fitting.measures import SearchCost
 from oop_workflows.labelled.coverage import Coverage

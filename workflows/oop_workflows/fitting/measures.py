@@ -7,7 +7,7 @@ from typing import Any
 from oop_kernels.geometry import mean_sides
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer, ViewResult
-from oop_kernels.views import ImageSource, View, ViewPlan
+from oop_kernels.zoom.views import ImageSource, View, ViewPlan
 from oop_workflows.fitting.passes import LabelledImage, Sums, add_to
 from oop_workflows.fitting.regression import Regions, cue_sums
 from oop_workflows.labelled.calibration import hits_of

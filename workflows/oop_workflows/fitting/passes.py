@@ -10,11 +10,11 @@ import numpy as np
 from oop_dist.errors import ImageError
 from oop_dist.executors.jobs import Workers
 from oop_dist.executors.warmup import warm_proposer
-from oop_dist.sources.processing import SourceWork, map_images
+from oop_dist.processing import SourceWork, map_images
 from oop_dist.storage import Storage
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
-from oop_kernels.views import ImageSource
+from oop_kernels.zoom.views import ImageSource
 from oop_workflows.labelled.examples import Examples
 from oop_workflows.truth import GroundTruth, Objects
 

@@ -5,7 +5,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from oop_kernels import geometry
-from oop_kernels.views import View
+from oop_kernels.zoom.views import View
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Polygons, Runs
 

@@ -12,11 +12,11 @@ from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
 from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.executors.warmup import warm_proposer
-from oop_dist.sources.processing import map_images
+from oop_dist.processing import map_images
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
-from oop_kernels.matching import ALL, RecallStats, match
+from oop_kernels.metrics.matching import ALL, RecallStats, match
 from oop_kernels.settings import Settings
 from oop_workflows.labelled.examples import Examples
 from oop_workflows.truth import GroundTruth

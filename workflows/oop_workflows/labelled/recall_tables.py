@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from oop_kernels.matching import ALL, RecallStats, match
+from oop_kernels.metrics.matching import ALL, RecallStats, match
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 from oop_workflows.labelled.text_tables import Table

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from oop_dist.decoding import Picture
 from oop_kernels import geometry
-from oop_kernels.pixels import resize
+from oop_kernels.imaging.pixels import resize
 from oop_kernels.proposals import Proposals
 from oop_workflows.showing.overlays import Labels
 

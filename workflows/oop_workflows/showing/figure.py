@@ -7,13 +7,13 @@ import numpy as np
 
 from oop_dist.decoding import Picture
 from oop_kernels import geometry
+from oop_kernels.boxes.nms import survivors
+from oop_kernels.imaging.pixels import resize
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.pipeline import Maps, Stages, find_candidates
-from oop_kernels.pixels import resize
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
-from oop_kernels.suppress import suppress
-from oop_kernels.views import View
+from oop_kernels.zoom.views import View
 from oop_workflows.showing.drawing import Canvas, rank_colour, text_strip
 from oop_workflows.showing.overlays import Labels
 
@@ -64,7 +64,8 @@ def _heat(layer: np.ndarray, maps: Maps, view: View, size: tuple[int, int]) -> n
 
 def _draw_paths(canvas: Canvas, stages: Stages, maps: Maps, view: View) -> None:
     """Draw the search's path to each of a few good proposals, choosing Gaussian kernels that start far from them."""
-    goals = view.to_full_size(suppress(find_candidates(stages, view)[0], _PATHS, max_iou=0.1))
+    candidates, _ = find_candidates(stages, view)
+    goals = view.to_full_size(candidates[survivors(candidates.boxes, candidates.scores, 0.1, _PATHS)])
     if not len(goals):
         return
     paths = stages.paths(maps, stages.seeds(maps))[:, :, :5]

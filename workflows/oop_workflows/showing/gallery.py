@@ -12,7 +12,7 @@ import numpy as np
 from oop_dist.decoding import Picture
 from oop_dist.storage import Storage, urls
 from oop_kernels import geometry
-from oop_kernels.pixels import resize
+from oop_kernels.imaging.pixels import resize
 from oop_workflows.destinations import file_destination, streamed
 from oop_workflows.showing.details import TILE, Tile, detail_tiles
 from oop_workflows.showing.drawing import LABEL_COLOUR, RANK_COLOURS, encode, shown_size

@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from oop_kernels.geometry import corners
+from oop_kernels.imaging.pixels import resize
 from oop_kernels.learned import layout
-from oop_kernels.pixels import resize
 from oop_workflows.training.object_outlines import Outline, clip_polygon, visible_part
 from oop_workflows.training.synthetic_shapes import paste_shapes
 from oop_workflows.training.training_photos import Photo

@@ -8,10 +8,10 @@ import numpy as np
 
 from oop_dist.executors.jobs import Workers
 from oop_dist.executors.warmup import warm_proposer
-from oop_dist.sources.processing import SourceWork
-from oop_kernels.matching import RecallStats
+from oop_dist.processing import SourceWork
+from oop_kernels.metrics.matching import RecallStats
 from oop_kernels.settings import Settings
-from oop_kernels.views import ImageSource
+from oop_kernels.zoom.views import ImageSource
 from oop_workflows.labelled.calibration import hits_of
 from oop_workflows.labelled.recall_tables import recall_of
 from oop_workflows.training.set_loading import LoadedSet

@@ -10,7 +10,7 @@ import numpy as np
 
 from oop_dist.storage import Storage
 from oop_kernels import geometry
-from oop_kernels.pixels import resize
+from oop_kernels.imaging.pixels import resize
 from oop_kernels.proposer import Proposer
 from oop_kernels.settings import Settings
 from oop_workflows.training.image_sets import ImageSet, Labels

@@ -9,13 +9,13 @@ import numpy as np
 
 from oop_dist.errors import ImageError
 from oop_dist.executors.jobs import Workers
+from oop_dist.processing import SourceWork, map_images
 from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
-from oop_dist.sources.processing import SourceWork, map_images
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError
 from oop_kernels.settings import Settings
-from oop_kernels.views import ImageSource
+from oop_kernels.zoom.views import ImageSource
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.labelled.examples import Examples, pair_examples, split
 from oop_workflows.labelled.georeference import geo_images_of_items

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from oop_kernels.pixels import resize
+from oop_kernels.imaging.pixels import resize
 from oop_workflows.training.object_outlines import Kind, Outline
 from oop_workflows.truth.outlines import Polygons
 

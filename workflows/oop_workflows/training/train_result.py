@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from oop_kernels.matching import RecallStats
+from oop_kernels.metrics.matching import RecallStats
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.labelled.recall_tables import HEADLINE, mean_ar, recall_table
 from oop_workflows.labelled.text_tables import Table, render

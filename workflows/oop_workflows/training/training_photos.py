@@ -10,8 +10,8 @@ import numpy as np
 from oop_kernels import geometry
 from oop_kernels.learned import layout
 from oop_kernels.settings import MAX_WORKING_SIDE
-from oop_kernels.tiling import tile_regions
-from oop_kernels.views import ImageSource, Region
+from oop_kernels.zoom.tiling import tile_regions
+from oop_kernels.zoom.views import ImageSource, Region
 from oop_workflows.training.object_outlines import Outline, centres_and_sides, trace, upright_boxes, visible_part
 from oop_workflows.truth import Objects
 from oop_workflows.truth.outlines import Polygons, Runs

@@ -10,9 +10,9 @@ from oop_dist.storage.urls import name as base_name
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.box_table import has_box_columns, parquet_schema
+from oop_workflows.truth.formats.text_labels import text_format
 from oop_workflows.truth.label_files import LabelFiles, suffix
 from oop_workflows.truth.label_formats import Format
-from oop_workflows.truth.text_labels import text_format
 
 _SUFFIXES = {
     Format.XML: ("xml",),

@@ -10,22 +10,22 @@ from oop_dist.storage import Storage
 from oop_dist.storage.urls import absolute
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.coco import read_coco
-from oop_workflows.truth.cvat_xml import read_cvat
 from oop_workflows.truth.discovery import Found, discover
+from oop_workflows.truth.formats.coco import read_coco
+from oop_workflows.truth.formats.cvat_xml import read_cvat
+from oop_workflows.truth.formats.label_studio_json import read_label_studio
+from oop_workflows.truth.formats.labelme_json import read_labelme
+from oop_workflows.truth.formats.matlab_boxes import read_mat
+from oop_workflows.truth.formats.table_labels import read_table
+from oop_workflows.truth.formats.text_labels import read_dota, read_yolo
+from oop_workflows.truth.formats.voc_masks import read_masks
+from oop_workflows.truth.formats.xml_labels import read_xml
+from oop_workflows.truth.formats.yolo_classes import find_classes
 from oop_workflows.truth.label_files import decode_text
 from oop_workflows.truth.label_formats import AngleConvention, Format, GeoImage, choose
-from oop_workflows.truth.label_studio_json import read_label_studio
-from oop_workflows.truth.labelme_json import read_labelme
-from oop_workflows.truth.matlab_boxes import read_mat
 from oop_workflows.truth.names import stem_of
 from oop_workflows.truth.pairing import pair
 from oop_workflows.truth.table import GroundTruth
-from oop_workflows.truth.table_labels import read_table
-from oop_workflows.truth.text_labels import read_dota, read_yolo
-from oop_workflows.truth.voc_masks import read_masks
-from oop_workflows.truth.xml_labels import read_xml
-from oop_workflows.truth.yolo_classes import find_classes
 
 # VOC's lists for one class follow each id with 1, 0 or -1.
 _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")
@@ -117,7 +117,9 @@ def _read(found: Found, angle: AngleConvention | None, outlines: bool, geo_image
         case Format.MAT:
             return read_mat(files, builder)
         case Format.GEOJSON | Format.GEOPARQUET:
-            from oop_workflows.truth.map_polygons import read_map_polygons  # Shapely and PROJ are slow to import.
+            from oop_workflows.truth.formats.map_polygons import (
+                read_map_polygons,  # Shapely and PROJ are slow to import.
+            )
 
             return read_map_polygons(files, builder, found.format, geo_images)
 

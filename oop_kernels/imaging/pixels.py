@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from oop_kernels.errors import UsageError
-from oop_kernels.stretch import EIGHT_BITS, Stretch, fit_stretch
-from oop_kernels.visibility import fill_hidden, is_alpha, shapes_on_ground, visible_under
+from oop_kernels.imaging.stretch import EIGHT_BITS, Stretch, fit_stretch
+from oop_kernels.imaging.visibility import fill_hidden, is_alpha, shapes_on_ground, visible_under
 
 
 class Rendered(NamedTuple):

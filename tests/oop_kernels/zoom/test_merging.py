@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from oop_kernels import Proposals, geometry
-from oop_kernels.merging import merge_levels, rescore_for_view
-from oop_kernels.views import ViewPlan
+from oop_kernels.zoom.merging import merge_levels, rescore_for_view
+from oop_kernels.zoom.views import ViewPlan
 
 
 def found(*rows):

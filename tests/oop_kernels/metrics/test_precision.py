@@ -3,9 +3,10 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from oop_kernels import geometry, matching
-from oop_kernels.matching import match_scored
-from oop_kernels.precision import PrecisionStats
+from oop_kernels import geometry
+from oop_kernels.metrics import matching
+from oop_kernels.metrics.matching import match_scored
+from oop_kernels.metrics.precision import PrecisionStats
 
 IMAGES, OBJECTS, PROPOSALS = 12, 15, 60
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from oop_kernels.boxes.nms import nms
 from oop_kernels.geometry import mean_sides
 from oop_kernels.proposals import Proposals
-from oop_kernels.sparse_nms import sparse_nms
-from oop_kernels.views import ViewPlan
+from oop_kernels.zoom.views import ViewPlan
 
 # Mean sides in working pixels, and the share of its score that a box keeps at each. A large box in a closer view was
 # seen with more context one level up, and is often a patch of ground that happens to fit the view.
@@ -46,7 +46,7 @@ def rescore_for_view(candidates: Proposals, plan: ViewPlan) -> Proposals:
 def likely_objects(candidates: Proposals) -> Proposals:
     """One box for each thing that may be an object, scored by the share of an object that it counts for."""
     likely = candidates[candidates.scores > _BELIEVED_SCORES[0]].ranked()
-    distinct = likely[sparse_nms(likely.boxes, _DISTINCT_IOU)]
+    distinct = likely[nms(likely.boxes, _DISTINCT_IOU)]
     return replace(distinct, scores=np.interp(distinct.scores, _BELIEVED_SCORES, (0, 1)))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oop_kernels.pixels import as_rgb, as_visible_rgb
+from oop_kernels.imaging.pixels import as_rgb, as_visible_rgb
 from tests.kit import photo
 
 RGB = np.asarray(photo(320, 240))

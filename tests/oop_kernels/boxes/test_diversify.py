@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oop_kernels.diversify import diversify
+from oop_kernels.boxes.diversify import diversify
 from oop_kernels.overlap import iou_matrix
 
 DISCOUNTS = ((0.3, 1), (0.5, 0.5), (0.9, 0))
@@ -55,7 +55,7 @@ def test_the_spatial_index_gives_what_comparing_all_gives(monkeypatch):
     boxes[:, 2:4] = np.exp(boxes[:, 2:4])
     scores = rng.random(len(boxes), np.float32)
     expected = diversify(boxes, scores, 2500, DISCOUNTS)
-    monkeypatch.setattr("oop_kernels.diversify._INDEXED_FROM", 1)
+    monkeypatch.setattr("oop_kernels.boxes.diversify._INDEXED_FROM", 1)
     taken, marked_down = diversify(boxes, scores, 2500, DISCOUNTS)
     assert taken.tolist() == expected[0].tolist()
     np.testing.assert_allclose(marked_down, expected[1], rtol=1e-5)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from oop_workflows.truth.builder import TruthBuilder
+from oop_workflows.truth.formats.voc_masks import decode_mask
 from oop_workflows.truth.label_files import MALFORMED, LabelFiles, parse_json, unreadable
 from oop_workflows.truth.outlines import Polygons, Runs
 from oop_workflows.truth.table import GroundTruth
-from oop_workflows.truth.voc_masks import decode_mask
 
 _FOUR_CORNERS = ("rotation", "oriented_rectangle", "quadrilateral")
 _NOT_OBJECTS = ("point", "points", "line", "linestrip", "cuboid")

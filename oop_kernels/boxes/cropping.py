@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from oop_kernels import geometry
 from oop_kernels.errors import UsageError
-from oop_kernels.pixels import as_rgb, resize
+from oop_kernels.imaging.pixels import as_rgb, resize
 from oop_kernels.proposals import Proposals
 
 Align = Literal["nearest", "long"]

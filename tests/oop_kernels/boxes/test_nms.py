@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from oop_kernels import geometry
-from oop_kernels.sparse_nms import sparse_nms
+from oop_kernels.boxes.nms import nms
 
 
 def scattered(count, side=300):
@@ -22,12 +22,12 @@ def test_it_keeps_what_shapely_keeps(count, max_iou):
         shared = shapely.area(shapely.intersection(outline, outlines[expected]))
         if not (shared / (outline.area + shapely.area(outlines[expected]) - shared) > max_iou).any():
             expected.append(position)
-    assert sparse_nms(boxes, max_iou).tolist() == expected
-    assert sparse_nms(boxes, max_iou, top_k=5).tolist() == expected[:5]
+    assert nms(boxes, max_iou).tolist() == expected
+    assert nms(boxes, max_iou, top_k=5).tolist() == expected[:5]
 
 
 def test_a_scene_of_doubled_boxes_keeps_the_first_of_each_pair():
     centres = 20 * np.random.default_rng(0).permutation(np.mgrid[:300, :300].reshape(2, -1).T)
     boxes = np.column_stack([centres, np.tile([12, 5, 0.7], (len(centres), 1))])
     shifted = boxes + np.array([1, 1, 0, 0, 0])
-    assert np.array_equal(sparse_nms(np.vstack([boxes, shifted]), 0.5), np.arange(len(boxes)))
+    assert np.array_equal(nms(np.vstack([boxes, shifted]), 0.5), np.arange(len(boxes)))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 
 from oop_kernels import geometry
-from oop_kernels.pixels import is_blank, resize
+from oop_kernels.imaging.pixels import is_blank, resize
 from oop_kernels.proposals import Proposals
 
 Region = tuple[float, float, float, float]  # x1 y1 x2 y2 in pixels of the full-size image
@@ -116,7 +116,7 @@ class View:
         boxes = geometry.scale_boxes(proposals.boxes, 1 / x_zoom, 1 / y_zoom)
         boxes[:, :2] += origin
         upright = proposals.upright / (self.zoom * 2) + origin * 2
-        return Proposals(boxes, geometry.clip_upright(upright, *self.size), proposals.scores)
+        return replace(proposals, boxes=boxes, upright=geometry.clip_upright(upright, *self.size))
 
     def admits(self, proposals: Proposals) -> np.ndarray:
         """Which of this view's proposals are finite, reach into it, are not cut by a seam, and can be seen."""

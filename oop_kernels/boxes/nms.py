@@ -1,20 +1,20 @@
 """Greedy non-maximum suppression for any number of boxes, up to the millions of a satellite scene.
 
-`suppress` compares each box with every kept one, which is quickest for one window's candidates. Here a spatial index
-limits the comparisons to neighbours, so time grows with the number of boxes and not with its square.
+A spatial index limits the comparisons to neighbours, so time grows with the number of boxes and not with its square.
 """
 
 import numpy as np
 
 from oop_kernels import geometry
-from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
+from oop_kernels.boxes.box_index import BoxIndex, build_index, find_overlapping
 from oop_kernels.jit import compiled
 from oop_kernels.overlap import box_table, iou, iou_bound
 
+PAPER_OVERLAP = 0.8
 _BOUND_SLACK = 1e-3
 
 
-def sparse_nms(boxes: np.ndarray, max_iou: float, top_k: int | None = None) -> np.ndarray:
+def nms(boxes: np.ndarray, max_iou: float, top_k: int | None = None) -> np.ndarray:
     """The positions of the first `top_k` boxes that overlap no earlier kept box by more than `max_iou`.
 
     Args:
@@ -31,6 +31,12 @@ def sparse_nms(boxes: np.ndarray, max_iou: float, top_k: int | None = None) -> n
     leaves = np.empty_like(index.order)
     leaves[index.order] = np.arange(len(boxes))
     return index.order[kept[: _keep_unsuppressed(index, rows, leaves, float(max_iou), kept)]]
+
+
+def survivors(boxes: np.ndarray, scores: np.ndarray, max_iou: float, top_k: int | None = None) -> np.ndarray:
+    """As `nms`, for boxes in any order. Equal scores are taken in the order given."""
+    order = np.argsort(-scores, kind="stable")
+    return order[nms(boxes[order], max_iou, top_k)]
 
 
 @compiled

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import skimage.data
 
-from oop_kernels import Proposer, Settings, UsageError, geometry, propose, zoom
+from oop_kernels import Proposer, Settings, UsageError, geometry, propose
 from oop_kernels.overlap import iou_matrix
-from oop_kernels.views import ArraySource, ViewPlan
 from oop_kernels.weights import Fit
+from oop_kernels.zoom import closer as zoom
+from oop_kernels.zoom.views import ArraySource, ViewPlan
 from tests.oop_kernels.drawn import car_park
 
 CARS, BOXES = car_park(1700, 1200)

@@ -4,7 +4,7 @@ from scipy.integrate import trapezoid
 from shapely import Polygon
 
 from oop_kernels import geometry
-from oop_kernels.matching import ALL, BUDGETS, THRESHOLDS, RecallStats, match
+from oop_kernels.metrics.matching import ALL, BUDGETS, THRESHOLDS, RecallStats, match
 
 
 def crowded_boxes(random, count, oriented):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oop_kernels import geometry
-from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
+from oop_kernels.boxes.box_index import BoxIndex, build_index, find_overlapping
 from oop_kernels.errors import UsageError
 from oop_kernels.jit import compiled
 from oop_kernels.overlap import box_table, iou

@@ -10,10 +10,10 @@ from oop_dist.storage.urls import name as base_name
 from oop_dist.storage.urls import parent
 from oop_kernels.errors import OopError
 from oop_workflows.truth.builder import TruthBuilder
+from oop_workflows.truth.formats.xml_labels import class_name
 from oop_workflows.truth.label_files import LabelFiles, parse_xml
 from oop_workflows.truth.outlines import Runs
 from oop_workflows.truth.table import GroundTruth
-from oop_workflows.truth.xml_labels import class_name
 
 _VOID, _VOID_COLOUR = 255, 0xE0E0C0
 _MOST_COLOURS = 1000

@@ -5,8 +5,9 @@ import functools
 import numpy as np
 from numpy import float32 as f32
 
-from oop_kernels import geometry, score_heap
-from oop_kernels.box_index import BoxIndex, build_index, find_overlapping
+from oop_kernels import geometry
+from oop_kernels.boxes import score_heap
+from oop_kernels.boxes.box_index import BoxIndex, build_index, find_overlapping
 from oop_kernels.jit import compiled
 from oop_kernels.overlap import box_table, iou, iou_bound
 

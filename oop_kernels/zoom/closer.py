@@ -13,7 +13,7 @@ import numpy as np
 
 from oop_kernels.geometry import mean_sides
 from oop_kernels.proposals import Proposals
-from oop_kernels.views import MIN_WORKING_SIDE, Size, View, ViewPlan
+from oop_kernels.zoom.views import MIN_WORKING_SIDE, Size, View, ViewPlan
 
 # A closer view is a cell of its level's grid with a margin all round, in working pixels. An object that is small at
 # one level is under 64 pixels at the next, so it lies whole in the view of the cell that holds its centre.

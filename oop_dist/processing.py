@@ -18,7 +18,7 @@ from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import Storage
 
 if TYPE_CHECKING:
-    from oop_kernels.views import ImageSource
+    from oop_kernels.zoom.views import ImageSource
 
 R = TypeVar("R", covariant=True)
 
@@ -115,7 +115,7 @@ def _map_batch(processor: ImageProcessor[R], batch: tuple[int, Sequence[Item], S
 def _process(work: ImageWork[R], timeout: float, decoding: dict[str, Any], content: Content, extra: Any) -> R:
     # These load OpenCV and Numba, which only a worker needs.
     from oop_dist.decoding.windows import Windows
-    from oop_kernels.views import ArraySource
+    from oop_kernels.zoom.views import ArraySource
 
     with exit_after(timeout):
         image = open_image(content, functools.partial(work.working_size, extra), **decoding)

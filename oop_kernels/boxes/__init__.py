@@ -1,0 +1,1 @@
+"""Working on many boxes: a spatial index, suppression and cropping."""

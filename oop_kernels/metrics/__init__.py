@@ -1,0 +1,1 @@
+"""Recall and precision against labelled boxes."""

@@ -1,0 +1,1 @@
+"""The views of an image: which are searched, and how their boxes are merged."""
