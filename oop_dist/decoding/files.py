@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oop_dist.decoding.sidecars import Sidecars
 from oop_dist.errors import OneFileError, RefusedError, StorageError
 from oop_dist.storage import Storage, urls
 
@@ -30,6 +31,7 @@ class RasterFile(NamedTuple):
     url: str
     size: int
     content: bytes | None = None  # if it was small enough to be fetched whole
+    sidecars: Sidecars | None = None  # None if no listing has shown what lies beside it
 
     def read(self, start: int, end: int) -> bytes:
         if self.content is not None:
