@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import io
 import itertools
 import os
@@ -12,6 +13,7 @@ import threading
 import time
 import warnings
 import zipfile
+from types import SimpleNamespace
 from unittest import mock
 
 import cloudpickle
@@ -29,16 +31,43 @@ from oop_kernels.settings import Settings
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # a cluster's workers cannot import the tests
 
 CRASH, HANG, RAISE, SLOW, NOTHING = 251, 252, 253, 254, 255
+DETECTOR = {"classes": ["even", "odd"], "threshold": 0.5, "upright": False}
 
 
-class ByShade:
-    """Three boxes whose score is the image's shade, so a row shows which content it came from."""
+class StandIn:
+    """What a run needs of a proposer, around a subclass's `__call__(rgb, size)`."""
 
     def __init__(self, settings):
         pass
 
     def working_size(self, width, height):
         return width, height
+
+    first_size = working_size
+
+    def cost(self, size):
+        return SimpleNamespace(work=1, memory=0)
+
+    def search_image(self, source):
+        return self(source.rgb, source.size), 1
+
+
+@dataclasses.dataclass(frozen=True)
+class StandInMethod(Method):
+    """Searches with `stand_in(settings)`. With `detector`, the run's settings say that it gives classes."""
+
+    stand_in: type = StandIn
+    detector: dict | None = None
+
+    def describe(self):
+        return super().describe() | ({"detector": self.detector} if self.detector else {})
+
+    def build(self):
+        return self.stand_in(self.settings)
+
+
+class ByShade(StandIn):
+    """Three boxes whose score is the image's shade, so a row shows which content it came from."""
 
     def __call__(self, rgb, size):
         shade = int(rgb[0, 0, 0])
@@ -53,6 +82,15 @@ class ByShade:
         if shade == NOTHING:
             return Proposals.empty()
         return Proposals([[4, 3, 4, 2, 0.5]] * 3, [[0, 0, *size]] * 3, [shade] * 3)
+
+
+class WithClasses(ByShade):
+    """For `DETECTOR`: the class of a box says whether the image's shade plus the box's rank is even."""
+
+    def __call__(self, rgb, size):
+        boxes = super().__call__(rgb, size)
+        names = [DETECTOR["classes"][(int(score) + rank) % 2] for rank, score in enumerate(boxes.scores)]
+        return dataclasses.replace(boxes, classes=names)
 
 
 def crash_on_size(monkeypatch, size, log):
@@ -129,7 +167,8 @@ _MODEL = _tiny_model()
 def run(
     inputs, output, execution=None, *, storage=None, timeout=None, top_k=1000, shard_size=3, proposer=ByShade, **options
 ):
-    method = Method(Settings("paper", top_k, model=_MODEL), timeout=timeout, proposer=proposer)
+    settings = Settings("paper", top_k, model=_MODEL)
+    method = StandInMethod(settings, timeout=timeout, stand_in=proposer, detector=options.pop("detector", None))
     inputs = inputs if isinstance(inputs, list) else [inputs]
     storage = storage or Storage(patience=0.01)
     request = driver.Request(inputs, urls.absolute(output), method, storage, shard_size=shard_size, **options)

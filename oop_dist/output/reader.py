@@ -114,7 +114,8 @@ class Output:
         """Every image of the shard, failed and empty ones too."""
         from oop_dist.output import tables
 
-        proposals = self.proposals(shard, ["score", *tables.ORIENTED, *tables.UPRIGHT])
+        columns = tables.proposals_schema(self.settings).names
+        proposals = self.proposals(shard, [name for name in columns if name not in ("image_id", "proposal_rank")])
         rows = tables.image_rows(self.images(shard))
         for row, found in zip(rows, tables.split(proposals, (row.n_proposals for row in rows)), strict=True):
             yield row, found[:top_k]

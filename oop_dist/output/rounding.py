@@ -1,5 +1,7 @@
 """Dropping digits that carry no information, which makes the tables a third of the size."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from oop_kernels.proposals import Proposals
@@ -21,7 +23,8 @@ def rounded(proposals: Proposals, width: int, height: int) -> Proposals:
     upright = np.clip(_to_multiple(proposals.upright, step), 0, np.array([width, height, width, height], np.float32))
     fraction, exponent = np.frexp(proposals.scores)
     scores = np.ldexp(_to_multiple(fraction, 2.0**-_SCORE_BITS), exponent)
-    return Proposals(np.hstack([centres, sides, _to_multiple(boxes[:, 4:], _ANGLE_STEP)]), upright, scores)
+    angles = _to_multiple(boxes[:, 4:], _ANGLE_STEP)
+    return replace(proposals, boxes=np.hstack([centres, sides, angles]), upright=upright, scores=scores)
 
 
 def _to_multiple(values: np.ndarray, step: np.ndarray | float) -> np.ndarray:

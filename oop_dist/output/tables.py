@@ -21,6 +21,7 @@ PROPOSALS = pa.schema(
         *((name, pa.float32()) for name in ("score", *ORIENTED, *UPRIGHT)),
     ]
 )
+CLASS_NAME = "class_name"
 _ARROW_TYPES: dict[Any, pa.DataType] = {str: pa.string(), int: pa.int32(), float: pa.float32()}
 _ARROW_TYPES |= {list[int]: pa.list_(pa.int32()), list[float]: pa.list_(pa.float64())}
 IMAGES = pa.schema(
@@ -33,19 +34,24 @@ _IMAGES_PER_GROUP = 32
 Result = tuple[ImageRow, Proposals]
 
 
+def proposals_schema(settings: dict[str, Any]) -> pa.Schema:
+    """The columns of the proposals of a run with these stored settings."""
+    return PROPOSALS.append(pa.field(CLASS_NAME, pa.string())) if "detector" in settings else PROPOSALS
+
+
 def encode_images(rows: Sequence[ImageRow], footer: dict[str, str]) -> bytes:
     columns = [_column([row[position] for row in rows], kind) for position, kind in enumerate(IMAGES.types)]
     return _encode(IMAGES, [columns], footer)
 
 
-def encode_proposals(results: Sequence[Result], footer: dict[str, str]) -> bytes:
+def encode_proposals(results: Sequence[Result], schema: pa.Schema, footer: dict[str, str]) -> bytes:
     """Encode a shard's proposals as Parquet. Row groups hold whole images, so one image is one small read."""
     groups = (results[start : start + _IMAGES_PER_GROUP] for start in range(0, len(results), _IMAGES_PER_GROUP))
     return _encode(
-        PROPOSALS,
+        schema,
         map(_proposal_columns, groups),
         footer,
-        use_dictionary=["image_id", *ORIENTED, *UPRIGHT],
+        use_dictionary=["image_id", CLASS_NAME, *ORIENTED, *UPRIGHT],
         column_encoding={"proposal_rank": "DELTA_BINARY_PACKED", "score": "BYTE_STREAM_SPLIT"},
     )
 
@@ -94,14 +100,17 @@ def read_rows(file: pq.ParquetFile, start: int, count: int) -> Proposals:
         if start < (size := file.metadata.row_group(group).num_rows):
             return _as_proposals(file.read_row_group(group, use_threads=False).slice(start, count))
         start -= size
-    return Proposals.empty()
+    return _as_proposals(file.schema_arrow.empty_table())
 
 
 def _as_proposals(table: pa.Table) -> Proposals:
     def stacked(names: Sequence[str]) -> np.ndarray:
+        if not len(table):
+            return np.empty(0)
         return np.column_stack([np.from_dlpack(table[name].combine_chunks()) for name in names])
 
-    return Proposals(stacked(ORIENTED), stacked(UPRIGHT), stacked(["score"])) if len(table) else Proposals.empty()
+    classes = table[CLASS_NAME].to_numpy() if CLASS_NAME in table.column_names else None
+    return Proposals(stacked(ORIENTED), stacked(UPRIGHT), stacked(["score"]), classes)
 
 
 def _proposal_columns(results: Sequence[Result]) -> list[pa.Array]:
@@ -109,7 +118,8 @@ def _proposal_columns(results: Sequence[Result]) -> list[pa.Array]:
     ids = string_array([row.image_id for row, _ in results], counts)
     ranks = np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
     joined = Proposals.concatenate(proposals for _, proposals in results)
-    return [ids, *map(number_array, (ranks, joined.scores, *joined.boxes.T, *joined.upright.T))]
+    numbers = map(number_array, (ranks, joined.scores, *joined.boxes.T, *joined.upright.T))
+    return [ids, *numbers] if joined.classes is None else [ids, *numbers, string_array(joined.classes.tolist())]
 
 
 def _encode(schema: pa.Schema, groups: Iterable[list[pa.Array]], footer: dict[str, str], **options: Any) -> bytes:

@@ -85,7 +85,8 @@ def publish(
         commits.CONTENTS_KEY: json.dumps({"fingerprint": output.fingerprint, "images": contents}),
         commits.RECORD_KEY: json.dumps(record),
     }
-    encoded = tables.encode_proposals([result for _, _, result in ordered], metadata)
+    schema = tables.proposals_schema(output.settings)
+    encoded = tables.encode_proposals([result for _, _, result in ordered], schema, metadata)
     _require_still_wanted(output, generation, shard)
     first = output.storage.write(output.layout.proposals(shard.number), encoded)
     second = output.storage.write(output.layout.images(shard.number), tables.encode_images(rows, metadata))

@@ -74,9 +74,15 @@ def _parse(file: bytes) -> tuple[Any, Arrays]:
 def pack(proposals: Sequence[Proposals]) -> Arrays:
     joined = Proposals.concatenate(proposals)
     ends = np.cumsum([len(one) for one in proposals])
-    return {"boxes": joined.boxes, "upright": joined.upright, "scores": joined.scores, "ends": ends}
+    arrays = {"boxes": joined.boxes, "upright": joined.upright, "scores": joined.scores, "ends": ends}
+    if joined.classes is not None:
+        names, arrays["classes"] = np.unique(joined.classes, return_inverse=True)
+        arrays["class_names"] = names.astype(str)
+    return arrays
 
 
 def unpack(arrays: Arrays) -> list[Proposals]:
-    joined, ends = Proposals(arrays["boxes"], arrays["upright"], arrays["scores"]), arrays["ends"].tolist()
+    classes = arrays["class_names"].astype(object)[arrays["classes"]] if "classes" in arrays else None
+    joined = Proposals(arrays["boxes"], arrays["upright"], arrays["scores"], classes)
+    ends = arrays["ends"].tolist()
     return [joined[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from oop_dist.runs.method import Method
-from oop_dist.runs.stand_in import StandIn
 from tests import kit
 
 
@@ -14,7 +13,7 @@ from tests import kit
 def search(oop, monkeypatch, tmp_path):
     """`oop run ... -o out` in a temporary folder, with the proposer that reports each image's shade."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Method, "build", lambda self: StandIn(kit.ByShade(None)))
+    monkeypatch.setattr(Method, "build", lambda self: kit.ByShade(None))
     return lambda *words: oop("run", *words, "-o", "out", "--executor", "inline", "--shard-size", 3, "-q")
 
 
