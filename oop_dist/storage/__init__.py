@@ -123,10 +123,11 @@ class Storage:
     def _backend(self, url: str, afresh: bool = False) -> Backend:
         origin = urls.origin(url)
         if afresh or origin not in self._backends:
-            from oop_dist.storage import remote
+            from oop_dist.storage import remote, web
 
             protocol = urls.protocol(url)
-            kind = remote.BACKENDS.get(protocol, remote.FsspecBackend)
+            kinds = {"s3": remote.S3Backend, "s3a": remote.S3Backend, "http": web.WebBackend, "https": web.WebBackend}
+            kind = kinds.get(protocol, remote.FsspecBackend)
             options = credentials.options_for(protocol, self._options)
             self._backends[origin] = kind(origin, options | {"skip_instance_cache": True} if afresh else options)
         return self._backends[origin]
