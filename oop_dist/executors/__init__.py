@@ -3,7 +3,7 @@
 import os
 import sys
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from oop_dist.storage import urls
@@ -61,10 +61,24 @@ class Execution:
         """Whether an existing cluster is used. `ray job submit` gives its address in `RAY_ADDRESS`."""
         return bool(self.address or (self.executor in ("auto", "ray") and (os.getenv("RAY_ADDRESS") or ray_is_up())))
 
-    def able_to_reach(self, *locations: urls.Location) -> "Execution":
-        """This execution, with `auto` turned into `inline` for `memory://` files, which no other process can see."""
-        is_in_memory = any(urls.protocol(os.fspath(location)) == "memory" for location in locations)
-        return replace(self, executor="inline") if self.executor == "auto" and is_in_memory else self
+    def suited_to(self, *files: urls.Location, is_brief: bool = False, is_on_this_machine: bool = False) -> "Execution":
+        """The execution for one job. This alone decides whether a command that may use workers works inline.
+
+        It does if workers could not see the job's files, or if the job is brief and the user asked for no workers.
+
+        Args:
+            files: what the workers would read or write. No other process sees those at `memory://`.
+            is_brief: the job takes less time than starting workers would.
+            is_on_this_machine: the job needs temporary files, which a cluster does not see.
+        """
+        is_in_memory = any(urls.protocol(os.fspath(file)) == "memory" for file in files)
+        is_unseen = is_in_memory or (is_on_this_machine and self.joins_cluster)
+        is_default = self.executor == "auto" and not self.workers and not self.address
+        if is_unseen or (is_brief and is_default):
+            return Execution("inline", progress=self.progress and not is_brief)
+        return self
+
+    able_to_reach = suited_to
 
     def start(self) -> Executor:
         if self.kind == "ray":
