@@ -20,11 +20,12 @@ from oop_kernels.learned import LearnedStages, layout
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.seeds import raw_score
 from oop_kernels.overlap import iou_matrix
+from oop_kernels.zoom.views import View
 from oop_workflows.labelled.calibration import first_covers
 
 
 class WithoutRanker(LearnedStages):
-    def rank(self, maps: LearnedMaps, candidates: np.ndarray) -> Proposals:
+    def rank(self, maps: LearnedMaps, candidates: np.ndarray, view: View) -> Proposals:
         logits = candidates[:, 5:][:, layout.LOGITS]
         return Proposals.from_kernels(candidates[:, :5], raw_score(logits, self.tuning.unlabelled))
 

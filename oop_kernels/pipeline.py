@@ -12,7 +12,7 @@ from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 from oop_kernels.zoom.closer import Hints
-from oop_kernels.zoom.views import View
+from oop_kernels.zoom.views import Size, View
 
 Kernels = np.ndarray  # (N, 5) cx cy cxx cxy cyy in working pixels; a preset may add columns of its own
 Profile = dict[str, float]  # CPU seconds by stage, added up over calls
@@ -71,7 +71,7 @@ class Stages(Protocol):
 
     def search(self, maps: Any, seeds: Kernels, /) -> Kernels: ...
 
-    def rank(self, maps: Any, candidates: Kernels, /) -> Proposals: ...
+    def rank(self, maps: Any, candidates: Kernels, view: View, /) -> Proposals: ...
 
     def widen(self, candidates: Proposals, /) -> Proposals:
         """The candidates, and any further boxes that follow from them without a look at the image."""
@@ -80,6 +80,13 @@ class Stages(Protocol):
         """Final scores, in the same order, from raw ones that have been marked down for overlap."""
 
     def hints(self, maps: Any, /) -> Hints: ...
+
+    def zoom_limits(self, size: Size, /) -> tuple[float, float]:
+        """What a fit knows of its objects' size in an image of this size, as two zooms.
+
+        A level below the first is followed by a closer one of the whole image. A level that reaches the second is the
+        last. In between, the views decide.
+        """
 
     def paths(self, maps: Any, seeds: Kernels, /) -> np.ndarray:
         """(N, rounds + 1, 5): each seed, then its kernel after every round, for pictures."""
@@ -114,7 +121,7 @@ def find_candidates(
     candidates = timed(profile, "search", stages.search, maps, seeds)
     if not len(candidates):
         return Proposals.empty(), maps
-    scored = timed(profile, "rank", stages.rank, maps, candidates)
+    scored = timed(profile, "rank", stages.rank, maps, candidates, view)
     admitted = view.admits(scored)
     return scored if admitted.all() else scored[admitted], maps
 

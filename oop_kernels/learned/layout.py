@@ -30,6 +30,14 @@ SEED_COLUMNS = 7 + LANES
 # Affinity rises smoothly from 0 to 1 as the logit goes from minus this to this.
 AFFINITY_REACH = 4.0
 
+# The inner maps, which only a fitted head reads: for each stride, tensors of the network's graph, one after another.
+INNER_TENSORS = {
+    4: ("/level4/blocks/blocks.3/Relu_output_0",),
+    8: ("/backbone.1/backbone.1.0/backbone.1.0.2/Add_output_0", "/level8/blocks/blocks.0/Add_output_0"),
+    16: ("/backbone.2/backbone.2.1/backbone.2.1.1/Add_output_0", "/level16/blocks/blocks.1/Add_output_0"),
+    32: ("/backbone.3/backbone.3.0/backbone.3.0.2/Add_output_0", "/level32/level32.3/Add_output_0"),
+}
+
 POINTS = 64  # in a round of search
 
 # The ranker reads the texture map whose stride suits the box's size, and the context map at its centre.

@@ -20,8 +20,9 @@ _RANKER_MAPS = range(1, 5)
 
 
 class MapNetwork:
-    def __init__(self, content: bytes, bfloat16: bool) -> None:
-        self.graph = Graph(content, bfloat16, reduced=_RANKER_MAPS, fused=False)
+    def __init__(self, content: bytes, bfloat16: bool, with_inner: bool = False) -> None:
+        inner = layout.INNER_TENSORS.values() if with_inner else ()
+        self.graph = Graph(content, bfloat16, reduced=_RANKER_MAPS, fused=False, inner=inner)
         self.predicts_density = "density" in self.graph.output_names
         self._runs: collections.Counter[Shape] = collections.Counter()
         self._specialised: dict[Shape, bool] = {}  # whether the code that was compiled for a shape may be used
@@ -50,6 +51,6 @@ class MapNetwork:
 
 
 @functools.lru_cache(maxsize=4)
-def open_network(content: bytes, bfloat16: bool) -> MapNetwork:
+def open_network(content: bytes, bfloat16: bool, with_inner: bool) -> MapNetwork:
     """A network that is shared by every proposer with the same model, so that it is compiled once."""
-    return MapNetwork(content, bfloat16)
+    return MapNetwork(content, bfloat16, with_inner)

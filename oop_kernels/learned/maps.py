@@ -21,6 +21,7 @@ class LearnedMaps:
     density: np.ndarray | None  # (rows, columns) with no border; None if the model never learned it
     size: tuple[int, int]  # the image's width and height, without its padding
     weights: tuple[float, ...]
+    inner: tuple[np.ndarray, ...] = ()  # one for each of `layout.INNER_TENSORS`, if a head needs them
     stride: float = layout.FINE_STRIDE
 
     @property

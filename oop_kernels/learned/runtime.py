@@ -12,6 +12,7 @@ import numpy as np
 
 from oop_kernels.errors import UsageError
 from oop_kernels.learned.lanes import aligned_empty
+from oop_kernels.learned.layout import LANES
 from oop_kernels.shipped_models import DAMAGED_MODEL
 
 Shapes = dict[str, tuple[int, ...]]
@@ -52,11 +53,22 @@ class Graph:
         reduced: the inputs, by name, and the outputs, by number, that are then passed in that type too.
         fused: let code for fixed shapes fuse its small steps in float32 too. It is faster, but then rounds unlike the
             code for any shape.
+        inner: groups of inner tensors. Each becomes a further output, laid out as the network's other maps are.
     """
 
-    def __init__(self, content: bytes, bfloat16: bool, reduced: Iterable[str | int], *, fused: bool) -> None:
+    def __init__(
+        self,
+        content: bytes,
+        bfloat16: bool,
+        reduced: Iterable[str | int],
+        *,
+        fused: bool,
+        inner: Iterable[tuple[str, ...]] = (),
+    ) -> None:
         try:
             self._model = _core(True).read_model(content)
+            for names in inner:
+                _add_map(self._model, names)
         except RuntimeError:
             raise UsageError(DAMAGED_MODEL) from None
         # Widened once here, the weights are shared by every shape that is compiled.
@@ -106,6 +118,20 @@ class Graph:
         return Request(self._core.compile_model(model, "CPU", options))
 
 
+def _add_map(model: Any, names: tuple[str, ...]) -> None:
+    """Add an output that joins these tensors, with channels last, in whole vectors, and a border of zeros."""
+    ops = _openvino().opset13
+    ports = [port for node in model.get_ops() for port in node.outputs()]
+    # Models of format 1 have the same names, under "/maps".
+    tensors = {name.removeprefix("/maps"): port for port in ports for name in port.names}
+    if not set(names) <= tensors.keys():
+        raise UsageError(DAMAGED_MODEL)
+    joined = ops.concat([tensors[name] for name in names], 1)
+    spare = -joined.get_output_partial_shape(0)[1].get_length() % LANES
+    padded = ops.pad(ops.transpose(joined, [0, 2, 3, 1]), [0, 1, 1, 0], [0, 1, 1, spare], "constant")
+    model.add_results([ops.result(padded)])
+
+
 def _dtype(kind: Any) -> Any:
     return np.uint16 if kind == _openvino().Type.bf16 else kind.to_dtype()
 
@@ -127,6 +153,7 @@ def _core(fused: bool) -> Any:
 def _openvino() -> Any:
     # Importing OpenVINO reports to its makers, unless this package of theirs cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino.opset13
     import openvino.passes
     import openvino.preprocess
 

@@ -1,5 +1,6 @@
 """The parts of the `learned` preset."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import USUAL_TOP_K, Settings
 from oop_kernels.weights import Fit
 from oop_kernels.zoom.closer import Hints
+from oop_kernels.zoom.views import Size, View
 
 _MOST_SEEDS, _SEEDS_IN_A_CLOSER_VIEW, _SEEDS_ON_A_SLIVER = 10_000, 300, 16
 _CELLS_A_SEED_IN_A_CLOSER_VIEW = 3  # With fewer, the faint objects of a crowd get no seed.
@@ -29,6 +31,7 @@ class LearnedStages:
     working_side = smallest_side = layout.WORKING_SIDE
     cue_names = layout.CUE_NAMES
     least_score = 0.08
+    reads_inner_maps = False
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
         model = ModelFile.from_bytes(settings.model_bytes())
@@ -39,15 +42,16 @@ class LearnedStages:
         self._upright = settings.upright
         # Shorter lists are the start of the usual one; longer ones get more seeds.
         self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
-        self._network = open_network(model.network, self.tuning.bfloat16)
+        self._network = open_network(model.network, self.tuning.bfloat16, self.reads_inner_maps)
         head = self.extras.adjust_head(model.head)
         self._ranker = Ranker(open_ranker_graph(model.ranker, self.tuning.bfloat16), head)
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
         (height, width), outputs = rgb.shape[:2], self._network(rgb)
-        density = outputs.pop() if self._network.predicts_density else None
-        fine, *textures, context, seeds = outputs
-        return LearnedMaps(fine, tuple(textures), context, seeds, density, (width, height), self.weights)
+        fine, *textures, context, seeds = outputs[:6]
+        inner = outputs[6:]
+        density = inner.pop(0) if self._network.predicts_density else None
+        return LearnedMaps(fine, tuple(textures), context, seeds, density, (width, height), self.weights, tuple(inner))
 
     def seeds(self, maps: LearnedMaps, closer: bool = False) -> np.ndarray:
         tuning = self.tuning
@@ -64,7 +68,7 @@ class LearnedStages:
         found = search(embedding_field(maps.fine, self.weights), seeds, self._schedule)
         return np.concatenate([found.kernels, seeds[found.seed]], axis=1)
 
-    def rank(self, maps: LearnedMaps, candidates: np.ndarray) -> Proposals:
+    def rank(self, maps: LearnedMaps, candidates: np.ndarray, view: View) -> Proposals:
         ranked = self.judge(maps, candidates)
         return Proposals(geometry.le90(ranked.boxes), ranked.upright, raw_score(ranked.logits, self.tuning.unlabelled))
 
@@ -101,6 +105,9 @@ class LearnedStages:
         objects = maps.cues[layout.OBJECT]
         density = None if maps.density is None else maps.density[: objects.shape[0], : objects.shape[1]]
         return Hints(float(objects.mean()), density)
+
+    def zoom_limits(self, size: Size) -> tuple[float, float]:
+        return 0, math.inf
 
     def paths(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         return paths(embedding_field(maps.fine, self.weights), seeds, self._schedule)

@@ -1,5 +1,6 @@
 """The parts of the `paper` preset, in the order that the pipeline calls them."""
 
+import math
 from dataclasses import dataclass, replace
 
 import cv2
@@ -19,6 +20,7 @@ from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
 from oop_kernels.zoom.closer import Hints
+from oop_kernels.zoom.views import Size, View
 
 PAPER_WEIGHTS = (0.46, 0.33, 0.21)
 SCHEDULE = search.Schedule(rounds=12, points=48, tolerance=0.05, keep=(1, 3, 6), novelty=0.2)
@@ -69,10 +71,13 @@ class PaperStages:
     def search(self, maps: PaperMaps, seeds: np.ndarray) -> np.ndarray:
         return search.search(colour_field(maps.likelihood, maps.palette), seeds, self._schedule).kernels
 
+    def zoom_limits(self, size: Size) -> tuple[float, float]:
+        return 0, math.inf
+
     def paths(self, maps: PaperMaps, seeds: np.ndarray) -> np.ndarray:
         return search.paths(colour_field(maps.likelihood, maps.palette), seeds, self._schedule)
 
-    def rank(self, maps: PaperMaps, candidates: np.ndarray) -> Proposals:
+    def rank(self, maps: PaperMaps, candidates: np.ndarray, view: View) -> Proposals:
         contours = find_contours(*thin(maps.edges, floor=MIN_EDGE))
         return rank(contours, candidates, self._ranked, upright=self._schedule.upright)
 
