@@ -73,6 +73,9 @@ StorageOptions = Annotated[
     ),
 ]
 
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Also replace files that this command did not write, or that have been edited.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 

@@ -1,0 +1,237 @@
+"""The one rule for what a command may replace or delete.
+
+A hidden record beside the files says who wrote each, and holds its checksum. A file is replaced only if the same
+command wrote it and it is unchanged, and deleted only if it also came from the same run or inputs. `--overwrite`
+replaces any file that is being written, except an input of the command.
+"""
+
+import collections
+import functools
+import hashlib
+import io
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Container, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+from oop_dist.output.paths import require_outside_runs
+from oop_dist.sources.own_files import RECORD_PREFIX
+from oop_dist.storage import Storage, urls
+from oop_kernels.errors import UsageError
+from oop_workflows.destinations.inputs import Inputs
+
+_RECORD_FORMAT = 2
+_THREADS = 16
+
+Content = bytes | Callable[[BinaryIO], object]  # The function writes content that may not fit in memory.
+
+
+class _Written(NamedTuple):
+    """A file's entry in a record."""
+
+    size: int
+    checksum: str
+    command: str = ""  # Format 1 has no command, so its entries prove nothing.
+    origins: Sequence[str] = ()
+
+
+@dataclass
+class Destination:
+    """The files that one command writes below a folder, by their relative paths.
+
+    Attributes:
+        url: the file or folder that the user named.
+        command: as it is typed after `oop`, such as "show".
+        present: the paths that may exist, if that is known. It saves a request for each of the others.
+    """
+
+    url: str
+    folder: str
+    record: str
+    command: str
+    inputs: Inputs
+    overwrite: bool
+    present: Container[str] | None = None
+
+    @classmethod
+    def of_file(cls, target: urls.Location, command: str, inputs: Inputs, overwrite: bool) -> Self:
+        """A file, and any that go beside it. Each has its own record, so commands can write into one folder at once."""
+        url = _outside_runs(inputs.storage, target)
+        if inputs.storage.is_folder(url):
+            raise UsageError(f"{url} is a folder; name the file to write.")
+        folder = urls.parent(url)
+        return cls(url, folder, f"{folder}/{RECORD_PREFIX}.{urls.name(url)[-200:]}.json", command, inputs, overwrite)
+
+    @classmethod
+    def of_folder(cls, target: urls.Location, command: str, inputs: Inputs, overwrite: bool) -> Self:
+        """A folder, which may hold other files too."""
+        url = folder_destination(inputs.storage, target)
+        present = None if urls.is_local(url) else {file.url[len(url) + 1 :] for file in inputs.storage.walk(url)}
+        return cls(url, url, f"{url}/{RECORD_PREFIX}.json", command, inputs, overwrite, present)
+
+    @functools.cached_property
+    def recorded(self) -> dict[str, _Written]:
+        """The record's entries. One that is absent or damaged has none."""
+        try:
+            record = json.loads(self.inputs.storage.read_if_present(self.record) or b"")
+            return {path: _Written(*fields) for path, fields in record["files"].items() if ".." not in path.split("/")}
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return {}
+
+    def check(self) -> Self:
+        """Refuse now, before long work, a file that `write_file` would replace only with identical bytes."""
+        if checksum := self._checksum_in_the_way(path := urls.name(self.url)):
+            self._require_replaceable(path, checksum)
+        return self
+
+    def write_file(self, content: Content) -> None:
+        """Write the file that the user named. It survives power loss."""
+        self.write([(urls.name(self.url), content if callable(content) else lambda file: file.write(content))])
+
+    def write(self, files: Iterable[tuple[str, Content]]) -> set[str]:
+        """Write all these files, or none. Returns their paths.
+
+        Raises:
+            UsageError: if one of them may not be replaced.
+        """
+        storage, origins = self.inputs.storage, self.inputs.origins
+        written: dict[str, _Written] = {}
+        created: list[str] = []
+        replacements: dict[str, Path] = {}
+
+        def place(path: str, content: bytes | Path) -> None:
+            url = f"{self.folder}/{path}"
+            written[path] = _Written(*_size_and_checksum(content), self.command, origins)
+            if not (checksum := self._checksum_in_the_way(path)):
+                created.append(url)
+                _publish(storage, url, content)
+            elif checksum != written[path].checksum:
+                self._require_replaceable(path, checksum)
+                replacements[path] = content if isinstance(content, Path) else _staged(scratch, content)
+            elif not self._is_ours(path, checksum):
+                # Somebody else may have put the identical file there, so it gets no origin and is never deleted.
+                written[path] = written[path]._replace(origins=())
+
+        with tempfile.TemporaryDirectory(prefix="oop-") as scratch:
+            try:
+                ready = (
+                    (path, given if isinstance(given, bytes) else _staged(scratch, given)) for path, given in files
+                )
+                _on_threads(place, ready)
+            except BaseException:
+                storage.remove_all(created, self.folder)
+                raise
+            _on_threads(lambda path, file: _publish(storage, f"{self.folder}/{path}", file), replacements.items())
+        self._save(self.recorded | written)
+        return set(written)
+
+    def remove(self, paths: Iterable[str]) -> list[str]:
+        """Delete those of these recorded files that the rule allows. Returns the others that are still there."""
+        storage, origins = self.inputs.storage, set(self.inputs.origins)
+        removed, left = set[str](), list[str]()
+        for path in self.recorded.keys() & paths:
+            url = f"{self.folder}/{path}"
+            checksum = self._checksum(path)
+            is_outdated = self._is_ours(path, checksum) and not origins.isdisjoint(self.recorded[path].origins)
+            if not checksum or (is_outdated and url not in self.inputs):
+                removed.add(path)
+            else:
+                left.append(path)
+        storage.remove_all((f"{self.folder}/{path}" for path in removed), self.folder)
+        self._save({path: entry for path, entry in self.recorded.items() if path not in removed})
+        return sorted(left)
+
+    def _save(self, entries: dict[str, _Written]) -> None:
+        if entries == self.recorded:
+            return
+        self.recorded = entries
+        if entries:
+            content = json.dumps({"format": _RECORD_FORMAT, "files": entries}, sort_keys=True)
+            self.inputs.storage.write(self.record, content.encode())
+        else:
+            self.inputs.storage.remove(self.record)
+
+    def _checksum(self, path: str) -> str | None:
+        """The checksum of the file that is there now, if any."""
+        if not (file := self.inputs.storage.stat(f"{self.folder}/{path}")):
+            return None
+        with self.inputs.storage.open(file.url, file.size) as opened:
+            return _checksum_of(opened)
+
+    def _checksum_in_the_way(self, path: str) -> str | None:
+        if self.present is not None and path not in self.present and path not in self.recorded:
+            return None
+        if (checksum := self._checksum(path)) and (url := f"{self.folder}/{path}") in self.inputs:
+            raise UsageError(f"{url} is an input of this command; write elsewhere.")
+        return checksum
+
+    def _is_ours(self, path: str, checksum: str | None) -> bool:
+        entry = self.recorded.get(path)
+        return entry is not None and (entry.command, entry.checksum) == (self.command, checksum)
+
+    def _require_replaceable(self, path: str, checksum: str) -> None:
+        if self.overwrite or self._is_ours(path, checksum):
+            return
+        is_edited = path in self.recorded and self.recorded[path].command == self.command
+        fault = "has been edited since" if is_edited else "exists, and no record shows that"
+        advice = "write elsewhere, or use --overwrite"
+        raise UsageError(f"{self.folder}/{path} {fault} `oop {self.command}` wrote it; {advice}.")
+
+
+def folder_destination(storage: Storage, target: urls.Location) -> str:
+    """The URL of a folder that may be written into. Raises `UsageError` for a file, or a place inside a run."""
+    url = _outside_runs(storage, target)
+    if url != urls.origin(url) and storage.stat(url):
+        raise UsageError(f"{url} is a file; name a folder.")
+    return url
+
+
+def _outside_runs(storage: Storage, target: urls.Location) -> str:
+    url = urls.absolute(target)
+    require_outside_runs(storage, os.path.realpath(url) if urls.is_local(url) else url)
+    return url
+
+
+def _checksum_of(file: BinaryIO) -> str:
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+
+
+def _size_and_checksum(content: bytes | Path) -> tuple[int, str]:
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        checksum = _checksum_of(file)
+        return file.seek(0, os.SEEK_END), checksum
+
+
+def _staged(scratch: str, content: Content) -> Path:
+    path = Path(scratch, secrets.token_hex(8))
+    with path.open("wb") as file:
+        if isinstance(content, bytes):
+            file.write(content)
+        else:
+            content(file)
+    return path
+
+
+def _publish(storage: Storage, url: str, content: bytes | Path) -> None:
+    if isinstance(content, Path):
+        storage.publish(url, content)
+        content.unlink()
+    else:
+        storage.write(url, content, durable=False)
+
+
+def _on_threads(function: Callable[..., None], calls: Iterable[tuple]) -> None:
+    """Make the calls on several threads, so that producing the next files overlaps with writing."""
+    running: collections.deque[Future[None]] = collections.deque()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for arguments in calls:
+            running.append(threads.submit(function, *arguments))
+            if len(running) > 2 * _THREADS:
+                running.popleft().result()
+        for call in running:
+            call.result()
