@@ -47,6 +47,8 @@ def crops(
     *,
     inputs: urls.Location | Sequence[urls.Location] = (),
     gt: urls.Location | None = None,
+    objects: bool = False,
+    classes: str | Sequence[str] | None = None,
     top_k: int | None = None,
     min_score: float | None = None,
     nms: float | None = None,
@@ -78,7 +80,7 @@ def crops(
         target: a folder.
         inputs: the run's inputs again, if they have moved, or are web URLs with a user part or query.
         gt: cut these labels' boxes instead of the proposals.
-        top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
+        objects, classes, top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         format: `jpg`, `png` or `webp`.
         tar: write a WebDataset tar for each shard instead of a file for each crop.
         overwrite: replace crops that were cut with other settings.
@@ -91,15 +93,16 @@ def crops(
         UsageError: for a wrong option, or a target that holds something else.
         OopError: after cutting the others, if some images cannot be read or have changed since the run.
     """
-    best, framing = Best(top_k, min_score, nms, min_size, max_size), Framing(align, padding, size)
+    best, framing = Best(top_k, min_score, nms, min_size, max_size, classes, objects), Framing(align, padding, size)
     storage, inputs = Storage(storage_options), urls.several(inputs)
-    execution = Execution(executor, workers, address, progress).able_to_reach(source, target, *inputs)
+    execution = Execution(executor, workers, address, progress).suited_to(source, target, *inputs)
     if format not in ENCODINGS:
         raise UsageError(f"The format must be jpg, png or webp, not {format!r}; add --tar for WebDataset.")
     if gt and best != Best():
         raise UsageError("With --gt every label is cut; top-k, min-score, nms and the sizes choose among proposals.")
     output = Output.open_if_present(urls.absolute(source), storage) if gt else Output.open(source, storage)
     folder = CropFolder(folder_destination(storage, target), storage)
+    best = best.for_run(output.settings if output else {})
     if inputs and not output:
         raise UsageError("--input says where a run's images are, so it needs a run as the source.")
     decoding = decoding_options(output, ignore_exif, bands)

@@ -118,10 +118,8 @@ class Destination:
                 written[path] = written[path]._replace(origins=())
 
         with tempfile.TemporaryDirectory(prefix="oop-") as scratch:
+            ready = ((path, _staged(scratch, content) if callable(content) else content) for path, content in files)
             try:
-                ready = (
-                    (path, given if isinstance(given, bytes) else _staged(scratch, given)) for path, given in files
-                )
                 _on_threads(place, ready)
             except BaseException:
                 storage.remove_all(created, self.folder)

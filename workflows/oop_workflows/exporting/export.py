@@ -49,6 +49,8 @@ def export(
     class_name: str = "object",
     gt: urls.Location | None = None,
     ids: str | None = None,
+    objects: bool = False,
+    classes: str | Sequence[str] | None = None,
     top_k: int | None = None,
     min_score: float | None = None,
     nms: float | None = None,
@@ -77,7 +79,7 @@ def export(
         class_name: the class of every box, in formats that name it.
         gt: the data set, whose images and ids the export then has: a COCO JSON, annotated or not, or other labels.
         ids: `stem` or `path`, to take ids from the images' names.
-        top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
+        objects, classes, top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         boxes: `upright` or `oriented`; by default, what the format's readers expect.
         image_url: for `label-studio`, what comes before an image's path in its address.
         partial: export the finished part of an unfinished run.
@@ -88,11 +90,12 @@ def export(
         IncompleteError: if the run is unfinished.
         OopError: if the format cannot tell two images apart, or an image to be written cannot be read or has changed.
     """
-    best, storage = Best(top_k, min_score, nms, min_size, max_size), Storage(storage_options)
+    best, storage = Best(top_k, min_score, nms, min_size, max_size, classes, objects), Storage(storage_options)
     chosen = _choose_format(format, class_name, boxes, ids, bool(gt), image_url)
     if image_list and not gt:
         raise UsageError("--image-list chooses among the images of --gt, so it needs that too.")
     opened, url = Output.open(output, storage), urls.absolute(target)
+    best = best.for_run(opened.settings)
     if gt and urls.absolute(gt) == url:
         raise UsageError(f"{url} is the data set's own; write the export elsewhere.")
     extension = posixpath.splitext(chosen.file_name or "")[1]

@@ -1,5 +1,5 @@
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -7,16 +7,12 @@ from oop_kernels.errors import UsageError
 from oop_workflows.cli import options, selection_options, truth_options
 
 
+@selection_options.with_limits
 def command(
     source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`; with --gt, the images will do.")],
     target: Annotated[str, Option("--output", "-o", metavar="FOLDER", help="Where the crops go.")],
     inputs: options.InputsAgain = None,
     gt: Annotated[str | None, Option(metavar="PATH", help="Cut these labels' boxes instead of the proposals.")] = None,
-    top_k: selection_options.TopK = None,
-    min_score: selection_options.MinScore = None,
-    nms: selection_options.Nms = None,
-    min_size: selection_options.MinSize = None,
-    max_size: selection_options.MaxSize = None,
     align: Annotated[
         str, Option(metavar="nearest|long", help="Turn each box to the nearest axis, or make its long side horizontal.")
     ] = "nearest",
@@ -40,6 +36,7 @@ def command(
     address: options.Address = None,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
+    **limits: Any,
 ) -> None:
     """Cut out each proposal and turn it straight; repeat to resume."""
     from oop_workflows.cropping.crops import crops
@@ -49,11 +46,6 @@ def command(
         target,
         inputs=inputs or (),
         gt=gt,
-        top_k=top_k,
-        min_score=min_score,
-        nms=nms,
-        min_size=min_size,
-        max_size=max_size,
         align=align,  # type: ignore[arg-type]
         padding=padding,
         size=None if size is None else _parse_size(size),
@@ -70,6 +62,7 @@ def command(
         address=address,
         storage_options=options.storage_options(storage_option),
         progress=not quiet,
+        **limits,
     )
     print(cropped)
 

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -15,6 +15,7 @@ _BOXES_HELP = "Which kind of box to write; by default, the kind that the format'
 _IMAGE_URL_HELP = "For label-studio: what comes before an image's path in the address that Label Studio loads."
 
 
+@selection_options.with_limits
 def command(
     output: options.RunOutput,
     target: Annotated[str, Option("--output", "-o", metavar="PATH", help=_TARGET_HELP)],
@@ -23,20 +24,16 @@ def command(
     class_name: Annotated[str, Option(metavar="NAME", help="The class that every box gets.")] = "object",
     gt: Annotated[str | None, Option(metavar="PATH", help=_DATASET_HELP)] = None,
     ids: Annotated[str | None, Option(metavar="stem|path", help=_IDS_HELP)] = None,
-    top_k: selection_options.TopK = None,
-    min_score: selection_options.MinScore = None,
-    nms: selection_options.Nms = None,
-    min_size: selection_options.MinSize = None,
-    max_size: selection_options.MaxSize = None,
     boxes: Annotated[str | None, Option(metavar="upright|oriented", help=_BOXES_HELP)] = None,
     image_url: Annotated[str | None, Option(metavar="PREFIX", help=_IMAGE_URL_HELP)] = None,
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
     partial: Annotated[bool, Option("--partial", help="Export the finished part of an unfinished run.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that are not an unedited export.")] = False,
+    overwrite: options.Overwrite = False,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
+    **limits: Any,
 ) -> None:
     """Write proposals for an annotation tool, a detector or a map."""
     from oop_workflows.exporting.export import export
@@ -49,11 +46,6 @@ def command(
         class_name=class_name,
         gt=gt,
         ids=ids,
-        top_k=top_k,
-        min_score=min_score,
-        nms=nms,
-        min_size=min_size,
-        max_size=max_size,
         boxes=boxes,
         image_url=image_url,
         gt_format=gt_format,
@@ -63,5 +55,6 @@ def command(
         overwrite=overwrite,
         storage_options=options.storage_options(storage_option),
         progress=not quiet,
+        **limits,
     )
     print(exported)
