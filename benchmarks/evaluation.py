@@ -1,9 +1,9 @@
-"""The speed of every ground-truth reader, `oop eval` and `oop fit`, each beside its floor, at two sizes.
+"""The speed of every ground-truth reader and of `oop eval`, each beside its floor, at two sizes.
 
     python -m benchmarks.evaluation
 
 Labels and proposals are synthetic: VOC-size images with 3 objects and 1000 proposals each. Times are CPU time on one
-core. `fit` is timed on copies of a photo that scikit-image ships.
+core.
 """
 
 import argparse
@@ -17,30 +17,29 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet as pq
-import skimage.data
 from PIL import Image
 
-from oop_dist.decoding import decode
 from oop_dist.executors.jobs import Execution
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage
-from oop_kernels import Proposals, Proposer, Settings, geometry
-from oop_kernels.settings import PRESETS
+from oop_kernels import Proposals, Settings, geometry
 from oop_workflows.evaluation.evaluate import evaluate
-from oop_workflows.fitting.fit import fit
 from oop_workflows.truth import Geometry, read_truth
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.table import COLUMNS
 
 SIZE, OBJECTS, PROPOSALS = (500, 375), 3, 1000
+CLASSES = 200
+RANDOM = np.random.default_rng(0)
 # A child's peak starts from that of the process that started it, so a small one starts the command.
 _REPORT_CHILD = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
@@ -53,16 +52,23 @@ def random_boxes(random: np.random.Generator, count: int) -> np.ndarray:
     return geometry.le90(np.column_stack([centres, sides, random.uniform(-1.5, 1.5, count)]))
 
 
-class RandomProposer:
-    def __init__(self, settings: Settings) -> None:
-        self.random = np.random.default_rng(0)
+class RandomMethod(Method):
+    """A method that is its own proposer, of random boxes."""
+
+    def build(self) -> "RandomMethod":
+        return self
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         return 1, 1
 
-    def __call__(self, rgb: np.ndarray, size: tuple[int, int]) -> Proposals:
-        boxes = random_boxes(self.random, PROPOSALS)
-        return Proposals(boxes, geometry.hull(boxes), np.linspace(1, 0, PROPOSALS))
+    first_size = working_size
+
+    def cost(self, size: tuple[int, int]) -> SimpleNamespace:
+        return SimpleNamespace(work=1, memory=0)
+
+    def search_image(self, source: object) -> tuple[Proposals, int]:
+        boxes = random_boxes(RANDOM, PROPOSALS)
+        return Proposals(boxes, geometry.hull(boxes), np.linspace(1, 0, PROPOSALS)), 1
 
 
 def tags(**values: object) -> str:
@@ -156,7 +162,7 @@ def write_run(folder: Path, images: int) -> Path:
     request = driver.Request(
         inputs=(write_images(folder / "blank", Image.new("L", SIZE), images),),
         output=str(folder / "run"),
-        method=Method(Settings("paper"), proposer=RandomProposer),
+        method=RandomMethod(Settings("paper")),
         storage=Storage(),
         selection=Selection(),
     )
@@ -204,10 +210,14 @@ def time_eval(folders: dict[int, Path]) -> None:
         with pq.ParquetWriter(other, pq.read_schema(shards[0])) as writer:
             for shard in shards:
                 writer.write_table(pq.ParquetFile(shard).read())
+        named, named_labels = folder / "named.parquet", folder / "named-labels.parquet"
+        write_with_classes(other, named)
+        write_with_classes(folder / "table.parquet", named_labels)
         cases = [
             ("a run, upright", run, shards, folder / "VOC", Geometry.UPRIGHT),
             ("a run, oriented", run, shards, folder / "roLabelImg", Geometry.ORIENTED),
             ("another method's table, upright", other, [other], folder / "VOC", Geometry.UPRIGHT),
+            (f"a table with {CLASSES} classes, oriented", named, [named], named_labels, Geometry.ORIENTED),
         ]
         for name, output, files, labels, form in cases:
             command, megabytes = command_line("eval", output, "--gt", labels)
@@ -218,37 +228,21 @@ def time_eval(folders: dict[int, Path]) -> None:
             print(f"| {name} | {images:,} | {rate:,.0f} | {floor:,.0f} | {command:.1f} | {megabytes:.0f} |", flush=True)
 
 
+def write_with_classes(source: Path, target: Path) -> None:
+    table = pq.read_table(source)
+    pq.write_table(table.append_column("class_name", [RANDOM.integers(CLASSES, size=len(table)).astype(str)]), target)
+
+
 def read_columns(files: list[Path], form: Geometry) -> None:
     for file in files:
         for _ in pq.ParquetFile(file).iter_batches(columns=COLUMNS[form], use_threads=False):
             pass
 
 
-def time_fit(folder: Path, counts: list[int], presets: list[str]) -> None:
-    print("\n| `fit` of | Images | Python, ms an image | Decoding and `propose` alone | Command, s | Command, MB |")
-    print("|---|--:|--:|--:|--:|--:|")
-    for images in counts:
-        photos = write_images(folder / f"photos-{images}", Image.fromarray(skimage.data.coffee()), images)
-        content, labels = (photos / "000000.jpg").read_bytes(), folder / "roLabelImg"
-        for preset in presets:
-            proposer = Proposer(Settings(preset))
-            proposer(*decode(content)[:2])
-            floor = cpu_seconds(lambda: [proposer(*decode(content)[:2]) for _ in range(10)]) / 10  # noqa: B023
-            command, megabytes = command_line(
-                "fit", photos, "--gt", labels, "-o", folder / "fit.json", "--preset", preset, "--trust-labels"
-            )
-            fitting = partial(fit, photos, labels, preset=preset, executor="inline", trust_labels=True)
-            seconds = cpu_seconds(fitting) / images
-            cells = f"{images:,} | {1000 * seconds:.0f} | {1000 * floor:.0f} | {command:.1f} | {megabytes:.0f}"
-            print(f"| `{preset}` | {cells} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--parts", nargs="+", choices=("readers", "eval", "fit"), default=["readers", "eval", "fit"])
-    parser.add_argument("--images", type=int, default=1000, help="for readers and eval; then ten times as many")
-    parser.add_argument("--fit-images", type=int, default=8, help="for fit; then ten times as many")
-    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
+    parser.add_argument("--parts", nargs="+", choices=("readers", "eval"), default=["readers", "eval"])
+    parser.add_argument("--images", type=int, default=1000, help="and then ten times as many")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folders = {images: Path(scratch, str(images)) for images in (arguments.images, 10 * arguments.images)}
@@ -257,8 +251,6 @@ def main() -> None:
             time_readers(folders, labels)
         if "eval" in arguments.parts:
             time_eval(folders)
-        if "fit" in arguments.parts:
-            time_fit(folders[min(folders)], [arguments.fit_images, 10 * arguments.fit_images], arguments.presets)
 
 
 if __name__ == "__main__":

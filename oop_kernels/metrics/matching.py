@@ -60,7 +60,7 @@ def match_images(
     budgets: ArrayLike = BUDGETS,
 ) -> Overlaps:
     """`match` for many images at once. Spans are (images, 2): each image's first row and the row past its last."""
-    return match_scored(truth, truth_spans, proposals, proposal_spans, None, budgets)[0]
+    return pair_scored(truth, truth_spans, proposals, proposal_spans, None, budgets)[0]
 
 
 def match_scored(
@@ -71,7 +71,20 @@ def match_scored(
     scores: np.ndarray | None,
     budgets: ArrayLike = BUDGETS,
 ) -> tuple[Overlaps, np.ndarray]:
-    """`match_images`, and for each proposal whether it is a hit for precision (empty if there are no `scores`).
+    """`pair_scored`, telling only whether each proposal is a hit."""
+    overlaps, taken = pair_scored(truth, truth_spans, proposals, proposal_spans, scores, budgets)
+    return overlaps, taken >= 0
+
+
+def pair_scored(
+    truth: np.ndarray,
+    truth_spans: ArrayLike,
+    proposals: np.ndarray,
+    proposal_spans: ArrayLike,
+    scores: np.ndarray | None,
+    budgets: ArrayLike = BUDGETS,
+) -> tuple[Overlaps, np.ndarray]:
+    """`match_images`, and for each proposal the row of the object that it hits, or -1 (empty without `scores`).
 
     Hits follow COCO: from the highest score down, each proposal takes the free object with the highest IoU, if that is
     at least 0.5. Raising a score threshold changes no earlier match, so one pass is exact for every threshold.
@@ -84,14 +97,16 @@ def match_scored(
     overlaps = Overlaps(np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.full(len(truth), -1, np.int32))
     spans = np.column_stack([np.reshape(truth_spans, (-1, 2)), np.reshape(proposal_spans, (-1, 2))]).astype(np.int64)
     scores = np.array(() if scores is None else scores, np.float32)
-    is_hit, is_crowded = np.zeros(len(scores), bool), spans[:, 1] - spans[:, 0] > _MOST_UNINDEXED
+    taken = np.full(len(scores), -1, np.int32)
+    is_crowded = spans[:, 1] - spans[:, 0] > _MOST_UNINDEXED
     spans[:, 3] = np.minimum(spans[:, 3], spans[:, 2] + budgets[-1])
-    boxes, results = (*_prepare(truth, columns), *_prepare(proposals, columns)), (budgets, *overlaps, scores, is_hit)
+    boxes = (*_prepare(truth, columns), *_prepare(proposals, columns))
+    results = (budgets, *overlaps, scores, taken)
     _match_images(*boxes, spans[~is_crowded], *results)
     for first, stop, top, end in spans[is_crowded].tolist():
         index = build_index(boxes[0][:, first:stop].T.copy())
         _match_image(*_overlapping_in_index(index, *boxes[:2], first, *boxes[2:], top, end), first, top, end, *results)
-    return overlaps, is_hit
+    return overlaps, taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,12 +181,12 @@ def _match_images(
     best: np.ndarray,
     nearest: np.ndarray,
     scores: np.ndarray,
-    is_hit: np.ndarray,
+    taken: np.ndarray,
 ) -> None:
     for image in range(len(spans)):
         first, stop, top, end = spans[image, 0], spans[image, 1], spans[image, 2], spans[image, 3]
         starts, ranks, ious = _overlapping(truth_bounds, truth_table, first, stop, bounds, table, top, end)
-        _match_image(starts, ranks, ious, first, top, end, budgets, matched, best, nearest, scores, is_hit)
+        _match_image(starts, ranks, ious, first, top, end, budgets, matched, best, nearest, scores, taken)
 
 
 @compiled
@@ -187,7 +202,7 @@ def _match_image(
     best: np.ndarray,
     nearest: np.ndarray,
     scores: np.ndarray,
-    is_hit: np.ndarray,
+    taken: np.ndarray,
 ) -> None:
     for column, budget in enumerate(budgets):
         repeated = column > 0 and budgets[column - 1] >= end - top
@@ -197,7 +212,9 @@ def _match_image(
             matched[first + row, column], best[first + row, column] = given[row], closest[row]
             nearest[first + row] = closest_rank[row]
     if len(scores):
-        _mark_hits(starts, ranks, ious, scores[top:end], is_hit[top:end])
+        for rank, row in enumerate(_holders(starts, ranks, ious, scores[top:end])):
+            if row >= 0:
+                taken[top + rank] = first + row
 
 
 @compiled
@@ -274,8 +291,11 @@ def _overlapping_in_index(
 
 
 @compiled
-def _mark_hits(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: np.ndarray, is_hit: np.ndarray) -> None:
-    """As in `_assign`, but each object takes the best-scored proposal that no other holds at a higher IoU."""
+def _holders(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each proposal's object, or -1.
+
+    As in `_assign`, but each object takes the best-scored proposal that no other holds at a higher IoU.
+    """
     holder, held_at = np.full(len(scores), -1, np.int32), np.zeros(len(scores), np.float32)
     for arriving in range(len(starts) - 1):
         row = arriving
@@ -288,8 +308,9 @@ def _mark_hits(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: 
                     chosen, value = rank, overlap
             if chosen < 0:
                 break
-            is_hit[chosen], held_at[chosen] = True, value
+            held_at[chosen] = value
             holder[chosen], row = row, holder[chosen]
+    return holder
 
 
 @compiled

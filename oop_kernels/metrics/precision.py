@@ -1,12 +1,13 @@
-"""Precision and recall against the score, class-agnostic, at IoU 0.5 with one proposal to one object."""
+"""Precision and recall against the score, at IoU 0.5 with one proposal to one object."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 # Thresholds have this many significant digits: few enough to type, and enough to keep a run's distinct scores apart.
-_DIGITS = 5
+DIGITS = 5
 
 
 class OperatingPoint(NamedTuple):
@@ -19,6 +20,19 @@ class OperatingPoint(NamedTuple):
     @property
     def f1(self) -> float:
         return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
+
+
+class Corrections(NamedTuple):
+    """The edits that turn the proposals that score at least `min_score` into the labels; with None, no proposals."""
+
+    min_score: float | None
+    deletions: int
+    additions: int
+    wrong_classes: int
+
+    @property
+    def total(self) -> int:
+        return self.deletions + self.additions + self.wrong_classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +56,11 @@ class PrecisionStats:
         return cls(0, *np.empty((3, 0)))
 
     @classmethod
-    def of(cls, objects: int, scores: np.ndarray, is_hit: np.ndarray) -> "PrecisionStats":
+    def of(cls, objects: int, scores: np.ndarray, is_hit: np.ndarray, digits: int = DIGITS) -> "PrecisionStats":
         """From each proposal's finite float32 score, and whether `matching.match_scored` gave it an object."""
         distinct, occurrences = np.unique(scores, return_counts=True)
         hits = np.bincount(np.searchsorted(distinct, scores[is_hit]), minlength=len(distinct))
-        return cls._merged(objects, _round_down(distinct), occurrences, hits)
+        return cls._merged(objects, _round_down(distinct, digits), occurrences, hits)
 
     @classmethod
     def _merged(cls, objects: int, thresholds: np.ndarray, proposals: np.ndarray, hits: np.ndarray) -> "PrecisionStats":
@@ -81,14 +95,31 @@ class PrecisionStats:
         bins = np.searchsorted(hits, np.linspace(0, hits[-1], steps + 1)[1:])
         return sorted({best, *self._points(bins.tolist())}, reverse=True)
 
+    def corrections(self, min_score: float, misnamed: ArrayLike = ()) -> Corrections:
+        """The corrections at one of `thresholds`. `misnamed` holds the scores of the hits whose class is wrong."""
+        is_kept = self.thresholds >= min_score
+        proposals, hits = int(self.proposals[is_kept].sum()), int(self.hits[is_kept].sum())
+        wrong = int((np.asarray(misnamed, np.float32) >= np.float32(min_score)).sum())
+        return Corrections(min_score, proposals - hits, self.objects - hits, wrong)
+
+    def fewest_corrections(self, misnamed: ArrayLike = ()) -> Corrections:
+        """`corrections` at the threshold that needs the fewest, and the highest of equals."""
+        rising = np.sort(np.asarray(misnamed, np.float32))
+        wrong = len(rising) - np.searchsorted(rising, self.thresholds.astype(np.float32))
+        # A hit saves an addition, and any other proposal costs a deletion.
+        saved = (2 * self.hits - self.proposals).cumsum() - wrong
+        if saved.max(initial=0) <= 0:
+            return Corrections(None, 0, self.objects, 0)
+        return self.corrections(float(self.thresholds[saved.argmax()]), misnamed)
+
     def _points(self, bins: list) -> list[OperatingPoint]:
         return list(map(OperatingPoint, *(column[bins].tolist() for column in (self.thresholds, *self.curve()))))
 
 
-def _round_down(scores: np.ndarray) -> np.ndarray:
-    """For each float32 score, the highest decimal of `_DIGITS` digits that it reaches when both are float32."""
+def _round_down(scores: np.ndarray, significant: int) -> np.ndarray:
+    """For each float32 score, the highest decimal of `significant` digits that it reaches when both are float32."""
     exact = scores.astype(np.float64)
-    places = _DIGITS - 1 - np.floor(np.log10(np.where(exact == 0, 1, np.abs(exact))))
+    places = significant - 1 - np.floor(np.log10(np.where(exact == 0, 1, np.abs(exact))))
     # Powers of ten are exact only from 1 up, so a step is a division or a product.
     up, down = 10.0 ** np.maximum(places, 0), 10.0 ** np.maximum(-places, 0)
     digits = np.rint(exact * up / down)

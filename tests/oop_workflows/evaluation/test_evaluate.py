@@ -12,13 +12,13 @@ from pycocotools.cocoeval import COCOeval
 
 from oop_dist.executors.jobs import Execution
 from oop_dist.runs import driver
-from oop_dist.runs.method import Method
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage
 from oop_kernels import Proposals, Settings, geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.cli import invoke
 from oop_workflows.evaluation.evaluate import evaluate
+from tests import kit
 
 HEADER = "image_id,class,cx,cy,w,h,angle\n"
 UPRIGHT = ["x1", "y1", "x2", "y2"]
@@ -33,15 +33,12 @@ def make_run(folder, boxes_by_name, output=None, storage=None):
         if boxes is None:
             (folder / "photos" / name).write_text("broken")
 
-    class Given:
-        def __init__(self, settings):
-            self.working_size = lambda width, height: (width, height)
-
+    class Given(kit.StandIn):
         def __call__(self, rgb, size):
             boxes = geometry.le90(listed[rgb[0, 0, 0]])
             return Proposals(boxes, geometry.hull(boxes), np.linspace(1, 0.1, len(boxes)))
 
-    output, method = output or str(folder / "run"), Method(Settings("paper"), proposer=Given)
+    output, method = output or str(folder / "run"), kit.StandInMethod(Settings("paper"), stand_in=Given)
     request = driver.Request((folder / "photos",), output, method, storage or Storage(), Selection(), shard_size=2)
     driver.run(request, Execution("inline"))
     return output

@@ -1,12 +1,14 @@
 """The outcome of an evaluation, as objects, JSON and text."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from oop_kernels.metrics.matching import ALL, BUDGETS, THRESHOLDS, RecallStats
 from oop_kernels.metrics.precision import OperatingPoint, PrecisionStats
+from oop_workflows.evaluation.detections import Detections, corrections_table
 from oop_workflows.evaluation.tally import SIZES, SPLITS, TILTS, UNKNOWN, Tally
-from oop_workflows.labelled.coverage import Coverage
+from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.labelled.label_match import mismatch_notes
 from oop_workflows.labelled.recall_tables import HEADLINE, budget_name, figures, recall_table
 from oop_workflows.labelled.text_tables import Table, render
@@ -48,6 +50,21 @@ class RunResult:
         """The score threshold with the best F1 at IoU 0.5; None if there are no scores or no matches."""
         return self.precision.operating_point()
 
+    @cached_property
+    def detections(self) -> Detections | None:
+        """Figures by class, confusions and corrections; None if there are no scores."""
+        return Detections.of(self.tally) if self.has_scores else None
+
+    def notes(self) -> list[str]:
+        notes = [*self.remarks, *self.coverage.notes()]
+        given, labelled = self.tally.classes.given, self.tally.splits["class"].keys()
+        if unknown := sorted(given - labelled):
+            notes.append(
+                Counted.of(unknown).describe("class of the boxes has no labels", "classes of the boxes have no labels")
+                + (" So classes are not compared." if given.isdisjoint(labelled) else "")
+            )
+        return notes
+
     def split(self, by: str) -> dict[str, RecallStats]:
         """Recall statistics for each group of objects, by "class", "size" or "tilt"."""
         groups = self.tally.splits[by]
@@ -64,6 +81,7 @@ class RunResult:
             "ap50": round(self.precision.average_precision(), 6) if self.has_scores else None,
             "operating_point": _point_figures(best) if best else None,
             "precision_recall": list(map(_point_figures, self.precision.points(_JSON_POINTS))),
+            **(self.detections.to_dict() if self.detections else {}),
             **figures(self.stats, BUDGETS, THRESHOLDS),
             **{
                 f"by_{by}": {name: figures(stats, (*HEADLINE, ALL)) for name, stats in self.split(by).items()}
@@ -124,11 +142,19 @@ class Evaluation:
 
     def advice(self) -> list[str]:
         """How to use the best thresholds, and how to read precision."""
-        sentences = [
-            f"{run.name}: the best F1 is at {_flags(self.selection.limits() | {'min_score': best.min_score})}"
-            for run in self.runs
-            if (best := run.operating_point)
-        ]
+        sentences, limits = [], self.selection.limits()
+        for run in self.runs:
+            if not (run.operating_point and run.detections):
+                continue
+            flags = _flags(limits | {"min_score": run.operating_point.min_score})
+            sentences.append(f"{run.name}: the best F1 is at {flags}")
+            fewest = run.detections.corrections["fewest"]
+            if fewest.min_score is None:
+                sentences.append(f"{run.name}: correcting the boxes is no less work than drawing every object.")
+            else:
+                flags = _flags(limits | {"min_score": fewest.min_score})
+                counts = f"{fewest.total:,} for {run.stats.objects:,} objects"
+                sentences.append(f"{run.name}: the fewest corrections, {counts}, are at {flags}")
         if sentences and self.selection.nms is None:
             sentences.append("A second box on an object counts against precision; try --nms 0.3.")
         if any(run.has_scores for run in self.runs):
@@ -136,7 +162,7 @@ class Evaluation:
         return sentences
 
     def notes(self) -> list[str]:
-        own = [f"{run.name}: {note}" for run in self.runs for note in (*run.remarks, *run.coverage.notes())]
+        own = [f"{run.name}: {note}" for run in self.runs for note in run.notes()]
         return [*self.remarks, *own, *mismatch_notes(run.stats for run in self.runs)]
 
     def tables(self) -> list[Table]:
@@ -159,14 +185,23 @@ class Evaluation:
         curves = [
             [run.name, *_point_cells(point)] for run in self.runs for point in run.precision.points(_TABLE_POINTS)
         ]
-        best = [
-            [run.name, f"{run.precision.average_precision():.3f}", *_point_cells(run.operating_point)]
-            for run in self.runs
-            if run.has_scores
-        ]
+        scored = {run.name: run.detections for run in self.runs if run.detections}
+        means = {name: f"{one.mean_ap:.3f}" for name, one in scored.items() if one.mean_ap is not None}
+        best = []
+        for run in self.runs:
+            if run.has_scores:
+                mean = [means.get(run.name, "")] if means else []
+                ap = f"{run.precision.average_precision():.3f}"
+                best.append([run.name, ap, *mean, *_point_cells(run.operating_point)])
+        aps = ["AP at 0.5", "Mean AP of classes"] if means else ["AP at 0.5"]
+        thresholds = {"fewest": "fewest corrections", "best_f1": "best F1"}
+        if self.selection.min_score is not None:
+            thresholds["all"] = "as chosen"
         tables = [
             Table("Precision against the score, at IoU 0.5", ["Run", *header], curves),
-            Table("Best threshold", ["Run", "AP at 0.5", "Best min score", *header[1:]], best),
+            Table("Best threshold", ["Run", *aps, "Best min score", *header[1:]], best),
+            corrections_table(scored, thresholds),
+            *(table for name, one in scored.items() for table in one.class_tables(name)),
         ]
         return [table for table in tables if table.rows]
 

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -86,11 +85,10 @@ def evaluate(
         sizes = _real_sizes(truth, list(runs.values()))
         sources = [runs.get(url) or LabelledTable(storage, url, truth, sizes, form, _scratch(stack)) for url in urls]
         images = sum(source.coverage.evaluated for source in sources)
-        inline = replace(execution, executor="inline", address=None)
-        is_small = executor == "auto" and execution.kind == "local" and workers is None and images < _WORTH_WORKERS
-        pool = stack.enter_context(Workers(replace(inline, progress=False) if is_small else execution))
-        # A table's temporary files are on this machine, out of a cluster's reach.
-        local_pool = pool if execution.kind == "local" else stack.enter_context(Workers(inline))
+        execution = execution.suited_to(*outputs, is_brief=images < _WORTH_WORKERS)
+        pool = stack.enter_context(Workers(execution))
+        # A table's temporary files are out of a cluster's reach.
+        local_pool = stack.enter_context(Workers(execution.suited_to(is_on_this_machine=True)))
         results = []
         for name, url, source in zip(_short_names(urls), urls, sources, strict=True):
             tally = measure(source.batches(form, best), form, pool if url in runs else local_pool)

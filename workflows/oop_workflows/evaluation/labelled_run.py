@@ -12,8 +12,8 @@ from oop_dist.output import Output, Shard
 from oop_dist.output.tables import image_rows, split
 from oop_dist.output.totals import unfinished
 from oop_dist.sources.loading import load_image
-from oop_workflows.evaluation.measuring import Batch, choose, runs_of
-from oop_workflows.evaluation.tally import Candidates
+from oop_workflows.evaluation.candidates import Candidates, choose
+from oop_workflows.evaluation.measuring import Batch, runs_of
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.selection import Best
 from oop_workflows.truth import Geometry, GroundTruth, pair
@@ -81,9 +81,10 @@ class LabelledRun:
 
 
 def _load(output: Output, shards: list[Shard], form: Geometry, best: Best, spans: np.ndarray) -> Candidates:
-    columns = [*COLUMNS[Geometry.ORIENTED], *COLUMNS[Geometry.UPRIGHT]] if best.limits() else COLUMNS[form]
-    table = pa.concat_tables(read_each(output.url, partial(output.proposals, columns=["score", *columns]), shards))
-    if best.limits():
+    is_plain = not best.limits() and "detector" not in output.settings
+    columns = ["score", *COLUMNS[form]] if is_plain else None
+    table = pa.concat_tables(read_each(output.url, partial(output.proposals, columns=columns), shards))
+    if not is_plain:
         return choose(best, next(split(table, [len(table)])), spans, form)
     scores, *sides = (np.from_dlpack(column.combine_chunks()) for column in table.columns)
-    return Candidates(np.column_stack(sides), scores, spans)
+    return Candidates(np.column_stack(sides), scores, spans, None)

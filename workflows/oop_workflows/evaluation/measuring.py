@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oop_dist.executors.jobs import Workers
-from oop_kernels.proposals import Proposals
-from oop_workflows.evaluation.tally import Candidates, Tally, tally
-from oop_workflows.selection import Best
+from oop_workflows.evaluation.candidates import Candidates
+from oop_workflows.evaluation.tally import Tally, tally
 from oop_workflows.truth import Geometry, GroundTruth
 
 
@@ -20,17 +19,11 @@ class Batch(NamedTuple):
 
 def measure(batches: list[Batch], form: Geometry, workers: Workers) -> Tally:
     total = Tally()
-    for _, part in workers.map(_tally, batches, form, label="Evaluating", size=lambda batch: len(batch.truth)):
+    classes = sorted({name for batch in batches for name in batch.truth.objects.classes.tolist()})
+    parts = workers.map(_tally, batches, (form, classes), label="Evaluating", size=lambda batch: len(batch.truth))
+    for _, part in parts:
         total.add(part)
     return total
-
-
-def choose(best: Best, proposals: Proposals, spans: np.ndarray, form: Geometry) -> Candidates:
-    """Those of each image's span of `proposals` that pass the limits."""
-    rows = [start + best.ranks(proposals[start:end]) for start, end in spans.tolist()]
-    chosen, edges = proposals[np.concatenate(rows)], np.cumsum([0, *map(len, rows)])
-    boxes = chosen.boxes if form == Geometry.ORIENTED else chosen.upright
-    return Candidates(boxes, chosen.scores, np.column_stack([edges[:-1], edges[1:]]))
 
 
 def runs_of(keys: np.ndarray) -> list[np.ndarray]:
@@ -38,5 +31,6 @@ def runs_of(keys: np.ndarray) -> list[np.ndarray]:
     return np.split(np.arange(len(keys)), np.flatnonzero(np.diff(keys)) + 1) if len(keys) else []
 
 
-def _tally(form: Geometry, batch: Batch) -> Tally:
-    return tally(batch.truth, form, batch.image_ids, batch.load())
+def _tally(shared: tuple[Geometry, list[str]], batch: Batch) -> Tally:
+    form, classes = shared
+    return tally(batch.truth, form, batch.image_ids, batch.load(), classes)

@@ -8,13 +8,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.proposals import Proposals
-from oop_workflows.evaluation.measuring import Batch, choose, runs_of
-from oop_workflows.evaluation.tally import Candidates
+from oop_workflows.evaluation.candidates import Candidates, choose
+from oop_workflows.evaluation.measuring import Batch, runs_of
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.selection import Best
 from oop_workflows.truth import AngleConvention, Geometry, GroundTruth, pair
@@ -43,6 +44,7 @@ class LabelledTable:
     ) -> None:
         self._url, self._scratch, self._form, self._has_scores = url, scratch, form, True
         self._numbers: dict[str, int] = {}
+        self._classes: dict[str, int] = {}
         self._remarks: dict[str, None] = {}
         for part in _parts(storage, url):
             for rows in read_box_rows(storage, part, AngleConvention.RADIANS_CW, partial(_needed, part, form)):
@@ -65,10 +67,11 @@ class LabelledTable:
     def batches(self, form: Geometry, best: Best) -> list[Batch]:
         if best.min_score is not None and not self._has_scores:
             raise UsageError(f"--min-score needs a score for every box, which {self._url} does not have.")
+        classes = np.array(list(self._classes), object) if any(self._classes) else None
         batches = []
         for rows in runs_of(self._images // _IMAGES_A_FILE):
             images = self._images[rows]
-            load = partial(_load, self._file(images), form, best, images, self._has_scores)
+            load = partial(_load, self._file(images), form, best, images, self._has_scores, classes)
             batches.append(Batch(self.image_ids[rows].tolist(), self.truth.select(rows), load))
         return batches
 
@@ -79,10 +82,10 @@ class LabelledTable:
         """Append the rows to the temporary files of their images."""
         if rows.boxes is not None and (np.abs(rows.boxes[:, 4]) > np.pi + 0.01).any():
             raise OopError(f"{url} has angles past π; proposals' angles must be radians, clockwise on screen.")
-        names = rows.names.dictionary_encode()
-        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in names.dictionary.to_pylist()]
-        records = np.empty(len(names), _record(self._form))
-        records["image"], records["box"] = np.array(numbers, np.int32)[names.indices.to_numpy()], self._boxes(rows)
+        records = np.empty(len(rows.names), _record(self._form))
+        records["image"] = _numbered(rows.names, self._numbers)
+        records["class"] = _numbered(pa.array([""]) if rows.classes is None else rows.classes, self._classes)
+        records["box"] = self._boxes(rows)
         if "rank" in rows.extras or "score" in rows.extras:
             records["order"] = rows.extras["rank"] if "rank" in rows.extras else -rows.extras["score"]
         else:
@@ -111,14 +114,21 @@ class LabelledTable:
         return geometry.hull(other)
 
 
+def _numbered(names: pa.Array, numbers: dict[str, int]) -> np.ndarray:
+    """Each name's entry in `numbers`, to which new names are added."""
+    encoded = names.dictionary_encode()
+    distinct = [numbers.setdefault(name, len(numbers)) for name in encoded.dictionary.to_pylist()]
+    return np.array(distinct, np.int32)[encoded.indices.to_numpy()]
+
+
 def _needed(url: str, form: Geometry, layout: Layout) -> Layout:
-    """Narrow a layout to the columns that are needed: the box, the rank and the score."""
+    """Narrow a layout to the columns that are needed: the box, the class, the rank and the score."""
     wanted = "rotated" if form == Geometry.ORIENTED else "xyxy"
     shapes = {wanted: layout.shapes[wanted]} if wanted in layout.shapes else layout.shapes
     if "rotated" in shapes and (angle := shapes["rotated"][4]).strip().lower() != "angle":
         raise OopError(f"{url} has the column {angle!r}; proposals need one called angle, in radians clockwise.")
     extras = {role: column for role, column in layout.extras.items() if role in ("rank", "score")}
-    return replace(layout, label=None, shapes=shapes, extras=extras)
+    return replace(layout, shapes=shapes, extras=extras)
 
 
 def _parts(storage: Storage, url: str) -> list[str]:
@@ -133,18 +143,21 @@ def _parts(storage: Storage, url: str) -> list[str]:
 
 def _record(form: Geometry) -> np.dtype:
     box = ("box", np.float32, len(COLUMNS[form]))
-    return np.dtype([("image", np.int32), ("order", np.float64), ("score", np.float32), box])
+    return np.dtype([("image", np.int32), ("class", np.int32), ("order", np.float64), ("score", np.float32), box])
 
 
-def _load(path: Path, form: Geometry, best: Best, images: np.ndarray, has_scores: bool) -> Candidates:
+def _load(
+    path: Path, form: Geometry, best: Best, images: np.ndarray, has_scores: bool, names: np.ndarray | None
+) -> Candidates:
     records = np.fromfile(path, _record(form)) if path.exists() else np.empty(0, _record(form))
     order = np.lexsort((records["order"], records["image"]))
     owners = records["image"][order]
     spans = np.column_stack([np.searchsorted(owners, images, side) for side in ("left", "right")])
     boxes, scores = records["box"][order], records["score"][order]
-    found = Candidates(boxes, scores, spans)
+    classes = None if names is None else names[records["class"][order]]
+    found = Candidates(boxes, scores, spans, classes)
     if best.limits():
         is_oriented = form == Geometry.ORIENTED
         shapes = (geometry.le90(boxes), geometry.hull(boxes)) if is_oriented else (geometry.from_upright(boxes), boxes)
-        found = choose(best, Proposals(*shapes, scores), spans, form)
+        found = choose(best, Proposals(*shapes, scores, classes), spans, form)
     return found if has_scores else found._replace(scores=None)

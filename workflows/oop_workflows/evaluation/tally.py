@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oop_kernels.metrics.matching import Overlaps, RecallStats, match_scored
+from oop_kernels.metrics.matching import Overlaps, RecallStats, pair_scored
 from oop_kernels.metrics.precision import PrecisionStats
+from oop_workflows.evaluation.candidates import Candidates
+from oop_workflows.evaluation.class_tally import ClassTally, tally_classes
 from oop_workflows.truth import Geometry, GroundTruth, Objects
 
 MISSES_KEPT = 12
@@ -16,14 +18,6 @@ SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
 TILTS = {"0-5°": 0, "5-15°": 5, "15-30°": 15, "30-45°": 30}
 UNKNOWN = "unknown"
 SPLITS = ("class", "size", "tilt")
-
-
-class Candidates(NamedTuple):
-    """The proposals of a batch. Image i has the rows from `spans[i, 0]` up to `spans[i, 1]`, best first."""
-
-    boxes: np.ndarray
-    scores: np.ndarray | None
-    spans: np.ndarray
 
 
 class Miss(NamedTuple):
@@ -50,10 +44,12 @@ class Tally:
     proposals: int = 0
     most_proposals: int = 0
     precision: PrecisionStats = field(default_factory=PrecisionStats.empty)
+    classes: ClassTally = field(default_factory=ClassTally)
 
     def add(self, other: "Tally") -> None:
         self.overall += other.overall
         self.precision += other.precision
+        self.classes.add(other.classes)
         for split, groups in other.splits.items():
             own = self.splits[split]
             own |= {name: own[name] + stats if name in own else stats for name, stats in groups.items()}
@@ -62,17 +58,22 @@ class Tally:
         self.most_proposals = max(self.most_proposals, other.most_proposals)
 
 
-def tally(truth: GroundTruth, form: Geometry, image_ids: list[str], candidates: Candidates) -> Tally:
-    """Match a batch's proposals with its labels, which are of the same images in the same order."""
-    proposals, scores, spans = candidates
-    objects, counts = truth.objects, spans[:, 1] - spans[:, 0]
+def tally(
+    truth: GroundTruth, form: Geometry, image_ids: list[str], candidates: Candidates, classes: list[str]
+) -> Tally:
+    """Match a batch's proposals with its labels, which are of the same images in the same order.
+
+    `classes` holds the labelled classes of all batches.
+    """
+    proposals, scores, spans, _ = candidates
+    objects, counts = truth.objects, candidates.counts
     rows = np.column_stack([truth.offsets[:-1], truth.offsets[1:]])
-    overlaps, is_hit = match_scored(objects.shaped(form), rows, proposals, spans, scores)
-    precision = PrecisionStats.empty()
+    overlaps, taken = pair_scored(objects.shaped(form), rows, proposals, spans, scores)
+    precision, by_class = PrecisionStats.empty(), ClassTally()
     if scores is not None:
-        # Rows outside every span are of unlabelled images, and count for nothing.
-        labelled = np.concatenate([np.arange(start, end) for start, end in spans.tolist()])
-        precision = PrecisionStats.of(len(objects), scores[labelled], is_hit[labelled])
+        labelled = candidates.rows()
+        precision = PrecisionStats.of(len(objects), scores[labelled], taken[labelled] >= 0)
+        by_class = tally_classes(truth, form, candidates, taken, classes)
     splits = {
         split: {
             name: stats
@@ -83,7 +84,7 @@ def tally(truth: GroundTruth, form: Geometry, image_ids: list[str], candidates: 
     }
     overall = sum(splits["size"].values(), RecallStats.empty())
     misses = _worst_misses(truth, form, image_ids, proposals, spans, overlaps)
-    return Tally(overall, splits, misses, int(counts.sum()), int(counts.max(initial=0)), precision)
+    return Tally(overall, splits, misses, int(counts.sum()), int(counts.max(initial=0)), precision, by_class)
 
 
 def _classes(objects: Objects) -> tuple[list[str], np.ndarray]:

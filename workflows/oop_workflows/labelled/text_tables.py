@@ -12,6 +12,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # The rest hold numbers.
+    is_titled: bool = False  # Whether plain text needs the title too, as the header alone would not do.
 
 
 def render(headline: str, tables: Sequence[Table], notes: Sequence[str]) -> str:
@@ -28,7 +29,8 @@ def _render_table(table: Table) -> str:
         return cell + gap if column < table.text_columns else gap + cell
 
     lines = ["  ".join(map(pad, row, range(len(row)))) for row in rows]
-    return "\n".join([lines[0], "  ".join("-" * width for width in widths), *lines[1:]])
+    title = [_visible(table.title)] if table.is_titled else []
+    return "\n".join([*title, lines[0], "  ".join("-" * width for width in widths), *lines[1:]])
 
 
 def _visible(text: str) -> str:

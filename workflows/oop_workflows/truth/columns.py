@@ -10,7 +10,7 @@ from oop_kernels.errors import OopError
 # Lower case, without spaces or punctuation; in order of preference.
 _SPELLINGS = {
     "image": "filename filepath imagepath imagename imagefile imageid image file path img",
-    "label": "class classname label category categoryname classid categoryid name",
+    "label": "classname class label category categoryname classid categoryid name",
     "x1": "x1 xmin left",
     "y1": "y1 ymin top",
     "x2": "x2 xmax right",
