@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -14,7 +15,7 @@ EXECUTORS = ("auto", "local", "ray", "dask", "inline")
 
 class Executor(Protocol):
     def slots(self) -> int:
-        """How many calls can run at once, just now."""
+        """How many calls can run at once, just now; 0 while a cluster has no worker."""
 
     def broadcast(self, job: bytes) -> Any:
         """Make a pickled job available to the workers, and return the handle to pass to `submit`."""
@@ -22,8 +23,11 @@ class Executor(Protocol):
     def submit(self, key: str, job: Any, call: bytes) -> Future[Any]:
         """Have a worker run `task.perform(key, job's bytes, call)`. The future fails only if the worker is lost."""
 
+    def cancel(self, futures: Collection[Future[Any]]) -> None:
+        """Abandon these calls. One that has begun may still run to its end."""
+
     def close(self) -> None:
-        """Abandon whatever is still running."""
+        """Stop the workers, or leave the cluster."""
 
 
 def ray_is_up() -> bool:

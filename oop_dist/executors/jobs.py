@@ -1,9 +1,12 @@
 """The one job loop: a bounded window of tasks, retries after lost workers, and progress."""
 
 import collections
+import contextlib
+import queue
 import secrets
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 import cloudpickle
@@ -19,6 +22,9 @@ U = TypeVar("U")
 R = TypeVar("R")
 
 _MAX_LOSSES = 6  # a unit is given up once this many workers have died running it
+# An autoscaler sees only the tasks that were submitted. Each costs the driver and the scheduler some kilobytes.
+_MOST_QUEUED_ON_A_CLUSTER = 5000
+_SECONDS_BETWEEN_COUNTS = 1.0
 
 
 def run_job(
@@ -30,11 +36,19 @@ def run_job(
 
 
 class Workers:
-    """An executor that starts on first use and serves any number of jobs."""
+    """An executor that starts on first use and serves any number of jobs.
+
+    Attributes:
+        waited: the seconds so far in which there were tasks to do and no worker.
+    """
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
+        self._joins_cluster = execution.joins_cluster  # Once our own Ray is up, it would pass for the user's.
         self._started: Executor | None = None
+        self._available = 0
+        self._counted_at = -float("inf")
+        self.waited = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -48,9 +62,14 @@ class Workers:
         self._started = self._started or self._execution.start()
         return self._started
 
+    def count(self) -> int:
+        """How many workers could be used when they were last counted. It starts nothing, and suits any thread."""
+        return min(self._available, self._execution.workers or self._available)
+
     def slots(self) -> int:
-        available = self._executor.slots()
-        return min(available, self._execution.workers or available)
+        """Among how many workers to share a job: at least one, even if none has come yet."""
+        self._recount()
+        return max(1, self.count())
 
     def map(
         self,
@@ -79,23 +98,26 @@ class Workers:
         job = executor.broadcast(cloudpickle.dumps((setup, state)))
         waiting = collections.deque((unit, 0) for unit in units)
         running: dict[Future[bytes], tuple[U, int]] = {}
+        finished: queue.SimpleQueue[Future[bytes]] = queue.SimpleQueue()
         problem, failures_in_a_row = "", 0
-        with Progress(label, sum(map(size, units)), self._execution.progress) as bar:
-            while waiting or running:
+        with Progress(label, sum(map(size, units)), self._execution.progress) as bar, contextlib.ExitStack() as ending:
+            ending.callback(executor.cancel, running)
+            # As many failures in a row as there are workers mean an outage, so the other units would fail too.
+            while (waiting or running) and failures_in_a_row < max(2, self.slots()):
                 while waiting and len(running) < self._window():
                     unit, losses = waiting.popleft()
                     call = cloudpickle.dumps(Call(task, unit, this_process(), losses > 0))
-                    running[executor.submit(key, job, call)] = unit, losses
-                # The timeout lets the window follow a cluster that grows.
-                for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+                    future = executor.submit(key, job, call)
+                    running[future] = unit, losses
+                    future.add_done_callback(finished.put)
+                for future in self._next_finished(finished, bar):
                     unit, losses = running.pop(future)
                     if lost := "cancelled" if future.cancelled() else future.exception():
                         if losses + 1 < _MAX_LOSSES:
                             waiting.appendleft((unit, losses + 1))
                             continue
-                        problem = (
-                            f"Workers kept dying: {(str(lost).strip() or repr(lost)).splitlines()[-1].rstrip('.')}."
-                        )
+                        last_line = (str(lost).strip() or repr(lost)).splitlines()[-1]
+                        problem = f"Workers kept dying: {last_line.rstrip('.')}."
                         failures_in_a_row += 1
                         continue
                     try:
@@ -110,16 +132,29 @@ class Workers:
                     bar.extend(sum(map(size, further)))
                     bar.advance(size(unit))
                     yield unit, result
-                # As many failures in a row as there are workers mean an outage, so the other units would fail too.
-                if failures_in_a_row and failures_in_a_row >= max(2, self.slots()):
-                    break
         if problem:
             raise IncompleteError(problem)
 
-    def _window(self) -> int:
-        """How many tasks may be in flight: twice the slots, unless the user asked for fewer workers than there are.
+    def _next_finished(self, finished: queue.SimpleQueue[Future[bytes]], bar: Progress) -> list[Future[bytes]]:
+        """The tasks that have ended. It waits only briefly for one, so that the loop follows a changing cluster."""
+        began = time.monotonic()
+        try:
+            first = finished.get(timeout=_SECONDS_BETWEEN_COUNTS)
+        except queue.Empty:
+            if not self._available:
+                seconds = time.monotonic() - began
+                self.waited += seconds
+                bar.wait_for_workers(seconds)
+            return []
+        return [first, *(finished.get() for _ in range(finished.qsize()))]
 
-        With tasks queued, no worker waits for the driver, and an autoscaler sees demand.
-        """
-        available, limit = self._executor.slots(), self._execution.workers
-        return limit if limit and limit < available else 2 * available
+    def _recount(self) -> None:
+        if time.monotonic() - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
+            self._available = self._executor.slots()
+            self._counted_at = time.monotonic()
+
+    def _window(self) -> int:
+        """How many tasks may be in flight."""
+        if not self._joins_cluster:
+            return 2 * self.slots()  # With one queued for each, no worker waits for the driver.
+        return self._execution.workers or self._available + _MOST_QUEUED_ON_A_CLUSTER

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from oop_dist.errors import WorkerLostError
@@ -28,6 +29,10 @@ class LocalExecutor:
 
     def submit(self, key: str, job: bytes, call: bytes) -> Future[bytes]:
         return self._supervisors.submit(self._perform, key, job, call)
+
+    def cancel(self, futures: Collection[Future[bytes]]) -> None:
+        for future in futures:
+            future.cancel()
 
     def close(self) -> None:
         with self._lock:
@@ -65,6 +70,9 @@ class InlineExecutor:
         future: Future[bytes] = Future()
         future.set_result(task.perform(key, job, call))
         return future
+
+    def cancel(self, futures: Collection[Future[bytes]]) -> None:
+        pass
 
     def close(self) -> None:
         pass

@@ -4,8 +4,7 @@ import contextlib
 import logging
 import signal
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from multiprocessing import resource_tracker
 from typing import Any
@@ -85,19 +84,23 @@ class DaskExecutor:
                 raise OopError(f"Cannot join the Dask cluster at {address}: {error}") from None
             self._executor = self._client.get_executor(pure=False)
             self._opened = opened.pop_all()
-        self._threads, self._counted_at = 0, -float("inf")
 
     def slots(self) -> int:
-        if time.monotonic() - self._counted_at > 1:
-            self._threads, self._counted_at = sum(self._client.nthreads().values()), time.monotonic()
-        return max(1, self._threads)
+        return sum(self._client.nthreads().values())
 
     def broadcast(self, job: bytes) -> Any:
         # A task, since scattered data would be lost with its worker.
         return self._client.submit(bytes, job, pure=False)
 
     def submit(self, key: str, job: Any, call: bytes) -> Future[bytes]:
+        if job.status == "error":  # A worker died while it was making the job available.
+            job.retry()
         return self._executor.submit(task.perform, key, job, call)
+
+    def cancel(self, futures: Collection[Future[bytes]]) -> None:
+        # The last first, or each worker that is freed would start a queued call.
+        for future in reversed(list(futures)):
+            future.cancel()
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)

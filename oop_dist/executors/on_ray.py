@@ -6,8 +6,7 @@ import logging
 import os
 import socket
 import subprocess
-import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,36 +24,37 @@ _SECONDS_TO_ANSWER = 10  # A head opens its ray:// port a moment after `ray star
 class RayExecutor:
     def __init__(self, workers: int | None, address: str | None) -> None:
         self._opened = contextlib.ExitStack()
-        self._owns_connection = not ray_is_up()
-        if self._owns_connection:
+        if not ray_is_up():
             self._connect(workers, address or os.getenv("RAY_ADDRESS"))
         import ray
 
         self._ray = ray
         # The job loop retries; Ray would retry memory kills without end.
         self._perform = ray.remote(num_cpus=1, max_retries=0)(task.perform)
-        self._running: dict[Future[bytes], Any] = {}
-        self._cpus, self._counted_at = 0, -float("inf")
+        self._references: dict[Future[bytes], Any] = {}  # of the calls that have not ended
 
     def slots(self) -> int:
-        if time.monotonic() - self._counted_at > 1:
-            self._cpus, self._counted_at = int(self._ray.cluster_resources().get("CPU", 0)), time.monotonic()
-        return max(1, self._cpus)
+        return int(self._ray.cluster_resources().get("CPU", 0))
 
     def broadcast(self, job: bytes) -> Any:
         return self._ray.put(job)
 
     def submit(self, key: str, job: Any, call: bytes) -> Future[bytes]:
-        self._running = {future: reference for future, reference in self._running.items() if not future.done()}
         reference = self._perform.remote(key, job, call)
-        self._running[future := reference.future()] = reference
+        future = reference.future()
+        self._references[future] = reference
+        future.add_done_callback(lambda ended: self._references.pop(ended, None))
         return future
+
+    def cancel(self, futures: Collection[Future[bytes]]) -> None:
+        # The last first, or each worker that is freed would start a queued call.
+        for future in reversed(list(futures)):
+            if (reference := self._references.pop(future, None)) is not None:
+                self._ray.cancel(reference, force=True)
 
     def close(self) -> None:
         with self._opened:
-            for future, reference in self._running.items():
-                if not self._owns_connection and not future.done():  # else disconnecting ends the tasks
-                    self._ray.cancel(reference, force=True)
+            self.cancel(list(self._references))  # A later `ray.cancel` would start a Ray with its defaults.
 
     def _connect(self, workers: int | None, address: str | None) -> None:
         with contextlib.ExitStack() as opened:

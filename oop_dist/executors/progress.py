@@ -17,6 +17,7 @@ class Progress:
         self._label, self._total, self._shown = label, total, shown
         self._done, self._grows = 0, False
         self._started = self._logged = time.monotonic()
+        self._waited = 0.0  # since the last advance
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -44,13 +45,24 @@ class Progress:
         self._grows |= count > 0
 
     def advance(self, count: int = 1) -> None:
-        is_first = count and not self._done
+        is_first = count > 0 and not self._done
         self._done += count
+        self._waited = 0.0
+        self._show(self._figures(), is_first)
+
+    def wait_for_workers(self, seconds: float) -> None:
+        """Say that there has been no worker for this much longer. That time does not count in the rate."""
+        is_first = not self._waited
+        self._waited += seconds
+        self._started += seconds
+        self._show(f"{self._done:,}/{self._total:,}, waiting for workers ({duration(self._waited)})", is_first)
+
+    def _show(self, text: str, at_once: bool) -> None:
         if self._bar:
-            self._bar.update(self._task, completed=self._done, total=self._total, description=self._figures())
-        elif self._shown and self._done < self._total and (is_first or time.monotonic() - self._logged > _LOG_EVERY):
+            self._bar.update(self._task, completed=self._done, total=self._total, description=text)
+        elif self._shown and self._done < self._total and (at_once or time.monotonic() - self._logged > _LOG_EVERY):
             self._logged = time.monotonic()
-            print(f"{self._label}: {self._figures()}", file=sys.stderr, flush=True)
+            print(f"{self._label}: {text}", file=sys.stderr, flush=True)
 
     def _figures(self) -> str:
         counts = f"{self._done:,}/{self._total:,}"

@@ -6,15 +6,14 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import Future
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from oop_dist.errors import IncompleteError, StorageError
-from oop_dist.executors import task
 from oop_dist.executors.budget import Budget
-from oop_dist.executors.jobs import Execution, run_job
+from oop_dist.executors.jobs import Execution, Workers, run_job
 from oop_dist.storage import Storage
 from oop_kernels.errors import UsageError
 from tests import kit
@@ -77,6 +76,19 @@ def test_errors_arrive_as_themselves(execution):
     assert sorted(finished) == [1, 2]
 
 
+def test_an_outage_stops_the_job_and_its_queued_tasks(execution, tmp_path):
+    def work(_, unit):
+        (tmp_path / str(unit)).touch()
+        time.sleep(0.2)
+        raise StorageError("Down.")
+
+    with Workers(replace(execution, workers=None)) as workers:
+        with pytest.raises(IncompleteError):
+            list(workers.map(work, range(300), None))
+        assert list(workers.map(lambda _, unit: unit, [7], None)) == [(7, 7)]
+    assert len(os.listdir(tmp_path)) < 250
+
+
 def test_everything_stays_on_loopback(execution):
     list(run_job(lambda *_: None, [0], None, execution))
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
@@ -122,33 +134,6 @@ def test_an_outage_stops_the_job_early(tmp_path):
     with pytest.raises(IncompleteError):
         list(run_job(work, range(1000), None, Execution("inline")))
     assert len(os.listdir(tmp_path)) < 10
-
-
-def test_window_is_bounded_and_follows_a_growing_cluster(monkeypatch):
-    class Growing:
-        size, running, peaks = 1, 0, {}
-
-        def slots(self):
-            return self.size
-
-        def broadcast(self, job):
-            return job
-
-        def submit(self, *arguments):
-            self.running += 1
-            self.peaks[self.size] = max(self.peaks.get(self.size, 0), self.running)
-            (future := Future()).set_result(task.perform(*arguments))
-            return future
-
-        def close(self):
-            pass
-
-    cluster = Growing()
-    monkeypatch.setattr(Execution, "start", lambda self: cluster)
-    for count, _ in enumerate(run_job(lambda *_: None, range(100), None, Execution())):
-        cluster.running -= 1
-        cluster.size = 1 if count < 20 else 8
-    assert cluster.peaks == {1: 2, 8: 16}
 
 
 def test_large_images_take_turns():
