@@ -6,5 +6,5 @@ from .opening import open_image as open_image
 from .picture import MAX_PIXELS as MAX_PIXELS
 from .picture import Facts as Facts
 from .picture import Picture as Picture
-from .picture import ScenePicture as ScenePicture
 from .picture import WorkingSize as WorkingSize
+from .windows import ScenePicture as ScenePicture

@@ -1,27 +1,15 @@
 """Which bands of a raster are its colours, and reading them as plain samples."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 
 from oop_dist.decoding.picture import Bands, require_bands
-from oop_kernels.imaging.pixels import visible_pixels
-from oop_kernels.imaging.visibility import visible_under
+from oop_kernels.imaging.pixels import Samples
 
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
-
-
-class Samples(NamedTuple):
-    colours: np.ndarray  # (H, W, 1 to 3)
-    valid: np.ndarray | None  # in the same shape: neither no-data nor masked
-    alpha: np.ndarray | None  # (H, W), the band that is tagged as alpha
-
-    def masks(self, opaque: float | None) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """`visible_pixels`, given the alpha band's value for opaque pixels, or None to ignore that band."""
-        shown = visible_under(self.alpha, opaque) if self.alpha is not None and opaque else None
-        return visible_pixels(self.colours, self.valid, shown)
 
 
 class BandReader:
@@ -36,8 +24,6 @@ class BandReader:
         self._is_cmyk = len(self.bands) == 4
         self._is_inverted = dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"
         self._bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
-        self._nodata = dataset.nodatavals[self.bands[0] - 1]
-        self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
         self._palette = None
         if self.bands == (1,) and tags[0] == ColorInterp.palette and not self._is_inverted:
             self._palette = np.array(list(dataset.colormap(1).values()), np.uint8)[:, :3]
@@ -47,17 +33,10 @@ class BandReader:
         """The whole raster, or what rasterio's `window`, `out_shape` and `resampling` select."""
         planes = dataset.read([*self.bands, self.alpha_band] if self.alpha_band else list(self.bands), **window)
         colours = planes[: len(self.bands)].transpose(1, 2, 0)
-        valid = None
-        if self._nodata is not None:
-            with np.errstate(over="ignore"):
-                nodata = colours.dtype.type(self._nodata) if colours.dtype.kind == "f" else self._nodata
-            valid = colours != nodata
-        if self._has_mask:
-            unmasked = dataset.read_masks(1, **window)[..., None] > 127
-            valid = unmasked if valid is None else valid & unmasked
+        valid = valid_samples(dataset, self.bands[0], colours, **window)
         colours = self._as_brightness(colours)
         if valid is not None:
-            valid = None if valid.all() else np.broadcast_to(valid[..., :3], colours.shape)
+            valid = np.broadcast_to(valid[..., :3], colours.shape)
         return Samples(colours, valid, planes[-1] if self.alpha_band else None)
 
     def _as_brightness(self, samples: np.ndarray) -> np.ndarray:
@@ -74,6 +53,19 @@ class BandReader:
                 mixed = samples[..., :3] * (samples[..., 3:] / np.float32(white))
                 samples = (mixed if white == 1 else np.rint(mixed)).astype(samples.dtype)
         return samples
+
+
+def valid_samples(dataset: Any, band: int, colours: np.ndarray, **window: Any) -> np.ndarray | None:
+    """Which of a window's (H, W, bands) samples are neither `band`'s no-data value nor masked; None if all are."""
+    valid = None
+    if (nodata := dataset.nodatavals[band - 1]) is not None:
+        with np.errstate(over="ignore"):
+            valid = colours != (colours.dtype.type(nodata) if colours.dtype.kind == "f" else nodata)
+    # A mask file may also hold a mask for each band, which has no flags.
+    if dataset.mask_flag_enums[band - 1] in ([MaskFlags.per_dataset], []):
+        unmasked = dataset.read_masks(band, **window)[..., None] > 127
+        valid = unmasked if valid is None else valid & unmasked
+    return None if valid is None or valid.all() else np.broadcast_to(valid, colours.shape)
 
 
 def _default_bands(tags: list[ColorInterp]) -> Bands:

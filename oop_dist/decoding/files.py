@@ -1,20 +1,19 @@
 """A raster and its sidecars, as the only files that GDAL can see."""
 
 import collections
-import io
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from oop_dist.decoding import sidecars
 from oop_dist.decoding.sidecars import Sidecars
-from oop_dist.errors import OneFileError, RefusedError, StorageError
-from oop_dist.storage import Storage, urls
+from oop_dist.errors import NotFoundError, OneFileError, RefusedError, StorageError
+from oop_dist.storage import File, Storage, urls
+from oop_dist.storage.ranges import RangeFile
 
 NAME = "raster.tif"  # what GDAL is told, so that no real name is ever parsed as an address or an option
-# GDAL opens overviews with any driver, and some drivers open further files and addresses. So it finds them under their
-# usual name only after they have been checked under this one.
-UNCHECKED_OVERVIEWS = "overviews.tif"
-WORLD_FILE = "world file"  # read by us: GDAL finds no lines in a file that rasterio serves from Python
 _LEAST_READ, _MOST_READ, _READS_KEPT = 2**16, 2**23, 8
+_SMALL_SIDECAR = 2**20  # bytes; a larger one is read in parts
 
 
 def sidecar_urls(raster: str) -> tuple[str, str]:
@@ -45,21 +44,36 @@ class RasterFile(NamedTuple):
             raise OneFileError(f"{self.url} changed while it was being read.")
         return data
 
-    def sidecar(self, name: str) -> "RasterFile | None":
-        """The file that `name` stands for, if that is a sidecar's name and it exists."""
-        if urls.is_web(self.url) and "?" in urls.address(self.url):
-            return None  # A query selects or signs this file alone.
-        world, auxiliary = sidecar_urls(own := urls.bare(self.url))
-        url = {WORLD_FILE: world, f"{NAME}.aux.xml": auxiliary, UNCHECKED_OVERVIEWS: f"{own}.ovr"}.get(name)
-        if url and own != self.url:
-            url = urls.resolve(urls.name(url), self.url)  # with the raster's user part
+    def sidecar(self, kind: str) -> "RasterFile | None":
+        """The sidecar of this kind, as it is now: a GIS rewrites the `.aux.xml` of any file that it shows."""
+        listed = self._ask_for(kind) if self.sidecars is None else self.sidecars
+        name, size = next((sidecar for sidecar in listed if sidecars.kind_of(sidecar[0]) == kind), ("", 0))
+        if not name:
+            return None
+        url = sidecars.url_beside(self.url, name)
         try:
-            found = self.storage.impatient().stat(url) if url else None
+            if size > _SMALL_SIDECAR:
+                found = self.storage.stat(url)
+                return found and RasterFile(self.storage, url, found.size)
+            content = self.storage.read(url)
+        except NotFoundError:
+            return None
+        except RefusedError as error:
+            raise OneFileError(str(error)) from None
+        return RasterFile(self.storage, url, len(content), content)
+
+    def _ask_for(self, kind: str) -> Iterator[tuple[str, int]]:
+        for url in sidecars.sidecar_urls(self.url):
+            if sidecars.kind_of(urls.name(url)) == kind and (found := self._stat(url)):
+                yield urls.name(url), found.size
+
+    def _stat(self, url: str) -> File | None:
+        try:
+            return self.storage.impatient().stat(url)
         except RefusedError:  # S3 does not say that a key is missing to those who may not list it
             return None
         except StorageError:
-            found = self.storage.stat(url or "")
-        return found and RasterFile(self.storage, found.url, found.size)
+            return self.storage.stat(url)
 
 
 class ByteRanges:
@@ -71,10 +85,8 @@ class ByteRanges:
         self._kept: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=_READS_KEPT)
         if (content := file if isinstance(file, bytes) else file.content) is not None:
             self._kept.append((0, content))
-        self.ended_early = False  # whether the last read asked for more than the file has
 
     def read(self, start: int, count: int) -> bytes:
-        self.ended_early = start + count > self.size
         if (end := min(start + count, self.size)) <= start:
             return b""
         ahead, known = _LEAST_READ, b""
@@ -93,22 +105,31 @@ class ByteRanges:
 
 
 class GdalFolder:
-    """Serves rasterio's `FileContainer` interface.
+    """Serves rasterio's `FileContainer` interface. GDAL sees `files`, and nothing else.
 
     An exception cannot pass through GDAL, which would report a damaged file instead. So it is kept in `fault`.
     """
 
     def __init__(self, file: bytes | RasterFile) -> None:
         self._file = file
-        self.main = ByteRanges(file)
-        self.files: dict[str, ByteRanges | None] = {NAME: self.main}
+        self._sidecars: dict[str, ByteRanges | None] = {}
+        self.files = {NAME: ByteRanges(file)}
         self.fault: BaseException | None = None
 
-    def find(self, path: str) -> ByteRanges | None:
-        if path not in self.files and isinstance(self._file, RasterFile):
-            sidecar = self._file.sidecar(path)
-            self.files[path] = sidecar and ByteRanges(sidecar)
-        return self.files.get(path)
+    @property
+    def main(self) -> ByteRanges:
+        return self.files[NAME]
+
+    def replace_raster(self, content: bytes) -> None:
+        """Put other content in the raster's place, among the same sidecars."""
+        self.files[NAME] = ByteRanges(content)
+
+    def sidecar(self, kind: str) -> ByteRanges | None:
+        """A sidecar, which is fetched once. GDAL does not see it until it is put in `files`."""
+        if kind not in self._sidecars and isinstance(self._file, RasterFile):
+            found = self._file.sidecar(kind)
+            self._sidecars[kind] = found and ByteRanges(found)
+        return self._sidecars.get(kind)
 
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
         """Call `action`, and keep any exception in `fault`. Once there is a fault, do nothing and return None."""
@@ -118,16 +139,16 @@ class GdalFolder:
             self.fault = error
             return None
 
-    def open(self, path: str, mode: str = "rb", **_: object) -> "OpenFile":
-        if "r" not in mode or "+" in mode or not (ranges := self.guarded(self.find, path)):
+    def open(self, path: str, mode: str = "rb", **_: object) -> RangeFile:
+        if "r" not in mode or "+" in mode or not (ranges := self.files.get(path)):
             raise FileNotFoundError(path)
-        return OpenFile(ranges.size, lambda start, count: self.guarded(ranges.read, start, count) or b"")
+        return RangeFile(lambda start, end: self.guarded(ranges.read, start, end - start) or b"", ranges.size)
 
     def size(self, path: str) -> int:
-        return self.open(path).size
+        return self.open(path).seek(0, os.SEEK_END)
 
     def isfile(self, path: str) -> bool:
-        return bool(self.guarded(self.find, path))
+        return path in self.files
 
     def isdir(self, path: str) -> bool:
         return False
@@ -140,17 +161,3 @@ class GdalFolder:
 
     def rm(self, path: str) -> None:
         raise PermissionError(path)
-
-
-class OpenFile(io.RawIOBase):
-    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
-        self.size, self._read, self._position = size, read, 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self.size)[whence]
-        return self._position
-
-    def read(self, count: int = -1) -> bytes:
-        data = self._read(self._position, self.size if count < 0 else count)
-        self._position += len(data)
-        return data

@@ -1,6 +1,8 @@
 """Opening a raster with GDAL, confined to one driver and to the file's own sidecars."""
 
 import contextlib
+import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +11,8 @@ from rasterio.abc import FileContainer
 from rasterio.errors import RasterioIOError
 from rasterio.session import DummySession
 
-from oop_dist.decoding.files import NAME, UNCHECKED_OVERVIEWS, GdalFolder
+from oop_dist.decoding import sidecars
+from oop_dist.decoding.files import NAME, GdalFolder
 from oop_dist.decoding.formats import RASTER_DRIVERS
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
@@ -18,18 +21,19 @@ from oop_kernels.errors import OopError
 FileContainer.register(GdalFolder)
 
 _OPTIONS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # ask for each sidecar by name, and only when it is needed
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # ask for each sidecar by name
     "GDAL_NUM_THREADS": "1",
     "GDAL_PAM_ENABLED": "YES",
     "GTIFF_IMPLICIT_JPEG_OVR": "NO",
 }
 _UNSUPPORTED = ("missing codec", "not configured", "not supported", "unsupported", "cannot handle", "not implemented")
+_TRUNCATED = re.compile(r"got \d+ bytes, expected|Seek error")
 
 
 class GdalDataset:
     """Use it from the thread that made it, and close it. Every failure is an `ImageError`, or storage's own error."""
 
-    def __init__(self, folder: GdalFolder, kind: str, page: int, overviews_from: int) -> None:
+    def __init__(self, folder: GdalFolder, kind: str, page: int = 1, overviews_from: float = math.inf) -> None:
         """An `.ovr` file is looked for only if the raster has more than `overviews_from` pixels."""
         self._overviews_from = overviews_from
         self._folder, self._kind, self._page = folder, kind, page
@@ -64,35 +68,56 @@ class GdalDataset:
             self._opened.close()
 
     def _open(self) -> Any:
-        def open_checked(name: str, driver: str, **options: Any) -> Any:
-            with no_library_warnings():
-                dataset = rasterio.open(name, driver=driver, **options)
-            self._opened.callback(dataset.close)
-            # GDAL would open the file named in this tag with any driver as soon as masks or overviews are asked for.
-            if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
-                raise ImageError("unsupported", "its metadata names another file (OVERVIEW_FILE) as its overviews")
-            return dataset
-
-        self._folder.find(f"{NAME}.aux.xml")  # here, so that other threads need not wait for storage
+        if metadata := self._folder.sidecar(sidecars.METADATA):
+            self._folder.files[NAME + sidecars.METADATA] = metadata
         driver = RASTER_DRIVERS[self._kind]
-        dataset = open_checked(NAME, driver, opener=self._folder)
-        if dataset.width * dataset.height > self._overviews_from and self._folder.find(UNCHECKED_OVERVIEWS):
-            with contextlib.suppress(RasterioIOError):  # overviews are only a shortcut
-                open_checked(dataset.name.removesuffix(NAME) + UNCHECKED_OVERVIEWS, "GTiff")
-                self._folder.files[f"{NAME}.ovr"] = self._folder.files[UNCHECKED_OVERVIEWS]
-        name = dataset.name if self._page == 1 else f"GTIFF_DIR:{self._page}:{dataset.name}"
+        dataset = self._open_checked(NAME, driver, opener=self._folder)
+        path = dataset.name
+        if not self._show_sidecar(path, sidecars.MASK):
+            raise ImageError("corrupt", f"its mask, the {sidecars.MASK} file beside it, cannot be read as a TIFF")
+        if dataset.width * dataset.height > self._overviews_from:
+            # Overviews are only a shortcut, so damaged ones do no harm.
+            self._show_sidecar(path, sidecars.OVERVIEWS)
+            if self._folder.sidecar(sidecars.MASK):
+                self._show_sidecar(path, sidecars.MASK_OVERVIEWS)
+        name = path if self._page == 1 else f"GTIFF_DIR:{self._page}:{path}"
         if self._page > 1:
-            dataset = open_checked(name, driver)
+            dataset = self._open_checked(name, driver)
         # GDAL's own conversion mirrors each strip of a turned image, and knows nothing of 16 bits.
         if dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") == "CMYK":
-            dataset = open_checked(f"GTIFF_RAW:{name}", driver)
+            dataset = self._open_checked(f"GTIFF_RAW:{name}", driver)
+        return dataset
+
+    def _show_sidecar(self, path: str, kind: str) -> bool:
+        """Let GDAL find a mask or overviews. Returns False if there is such a file, but it is no TIFF.
+
+        GDAL would open it with any driver, and some drivers open further files and addresses. So it is first checked
+        under another name.
+        """
+        if sidecar := self._folder.sidecar(kind):
+            unchecked = f"{kind}.unchecked"
+            self._folder.files[NAME + unchecked] = sidecar
+            try:
+                self._open_checked(path + unchecked, "GTiff")
+            except RasterioIOError:
+                return False
+            self._folder.files[NAME + kind] = sidecar
+        return True
+
+    def _open_checked(self, name: str, driver: str, **options: Any) -> Any:
+        with no_library_warnings():
+            dataset = rasterio.open(name, driver=driver, **options)
+        self._opened.callback(dataset.close)
+        # GDAL would open the file named in this tag with any driver as soon as masks or overviews are asked for.
+        if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
+            raise ImageError("unsupported", "its metadata names another file (OVERVIEW_FILE) as its overviews")
         return dataset
 
     def _as_image_error(self, error: BaseException) -> ImageError:
         while error.__cause__:
             error = error.__cause__
         detail = f"{self._kind}: {' '.join(str(error).rpartition(NAME)[2].split()).lstrip(':,' + chr(39) + ' ')}"
-        if self._folder.main.ended_early and self._dataset is not None:
+        if _TRUNCATED.search(detail):
             return ImageError("truncated", f"the {self._kind} file ends before its pixels do")
         is_unsupported = any(words in detail.lower() for words in _UNSUPPORTED) and "not recognized" not in detail
         return ImageError("unsupported" if is_unsupported else "corrupt", detail)

@@ -39,8 +39,7 @@ def open_image(
         from oop_dist.decoding.rasters import Raster  # GDAL is slow to import
 
         return Raster(content, kind, working_size, ignore_exif, bands, scene_side)
-    data = content if isinstance(content, bytes) else content.read(0, content.size)
-    return Photo(data, kind, working_size, ignore_exif, bands)
+    return Photo(content, kind, working_size, ignore_exif, bands)
 
 
 def decode(

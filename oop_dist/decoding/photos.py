@@ -1,6 +1,7 @@
 """JPEG, PNG, WebP, AVIF, HEIC, GIF and BMP: formats that are decoded whole."""
 
 import contextlib
+import copy
 import importlib
 import io
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ import simplejpeg
 from PIL import Image
 
 from oop_dist.decoding import orientation
+from oop_dist.decoding.files import RasterFile
 from oop_dist.decoding.picture import (
     MAX_PIXELS,
     TOO_MANY_PIXELS,
@@ -46,9 +48,15 @@ class Photo:
     is_scene = False
 
     def __init__(
-        self, data: bytes, kind: str, working_size: WorkingSize | None, ignore_exif: bool, bands: Bands | None
+        self,
+        file: bytes | RasterFile,
+        kind: str,
+        working_size: WorkingSize | None,
+        ignore_exif: bool,
+        bands: Bands | None,
     ) -> None:
-        self._data, self._kind, self._ignore_exif, self._bands = data, kind, ignore_exif, bands
+        self._data = file if isinstance(file, bytes) else file.read(0, file.size)
+        self._kind, self._bands = kind, bands
         with _as_image_error(kind), no_library_warnings():
             self._image = image = self._open()
             require_whole_size(*image.size)
@@ -57,6 +65,13 @@ class Photo:
             self.facts = Facts(bands, unread_pages=_pages(image) - 1)
             if working_size:
                 image.draft(None, self._turn.size(*working_size(*self.size)))
+        self._sidecars = None
+        if isinstance(file, RasterFile) and file.sidecars != ():
+            from oop_dist.decoding.photo_sidecars import PhotoSidecars  # GDAL is slow to import
+
+            self._sidecars = PhotoSidecars(file, *self._turn.size(*self.size))
+            crs, transform = self._sidecars.georeference(self._turn)
+            self.facts = self.facts._replace(crs=crs, transform=transform)
 
     @property
     def memory(self) -> int:
@@ -76,7 +91,9 @@ class Photo:
         if self._bands:
             require_bands(self._bands, count)
         chosen = [band - 1 for band in self._bands] if self._bands else slice(count - has_alpha)
-        rgb, visible, stretch = render(samples[..., chosen], opaque=opaque)
+        colours = samples[..., chosen]
+        valid = self._sidecars.valid(colours) if self._sidecars else None
+        rgb, visible, stretch = render(colours, valid, opaque, cut_out=self.facts.transform is None)
         if samples.dtype != np.uint8:
             self.facts = self.facts._replace(stretch=stretch)
         return Picture(self._turn.display(rgb), self.size, None if visible is None else self._turn.display(visible))
@@ -88,7 +105,11 @@ class Photo:
             return self.decode().source
 
         def decode_at(size: Size) -> ArraySource:
-            return ArraySource(*Photo(self._data, self._kind, lambda *_: size, self._ignore_exif, self._bands).decode())
+            again = copy.copy(self)
+            with _as_image_error(self._kind):
+                again._image = self._open()
+                again._image.draft(None, self._turn.size(*size))
+            return ArraySource(*again.decode())
 
         return _GrowingSource(decode_at, first_size)
 

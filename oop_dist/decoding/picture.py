@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from oop_dist.decoding.band_choice import Bands
 from oop_dist.errors import ImageError
 from oop_kernels.imaging.pixels import resize
 from oop_kernels.zoom.views import ArraySource, ImageSource
-
-if TYPE_CHECKING:
-    from oop_dist.decoding.windows import Windows
 
 MAX_PIXELS = 500_000_000  # of an image that is decoded whole
 TOO_MANY_PIXELS = f"more than {MAX_PIXELS:,} pixels; only TIFF and JPEG 2000 may be larger"
@@ -35,19 +32,6 @@ class Picture(NamedTuple):
         x_zoom, y_zoom = self.rgb.shape[1] / self.size[0], self.rgb.shape[0] / self.size[1]
         rows = slice(int(y * y_zoom), math.ceil((y + height) * y_zoom))
         return resize(self.rgb[rows, int(x * x_zoom) : math.ceil((x + width) * x_zoom)], *size)
-
-
-class ScenePicture(Picture):
-    """A reduced picture of a scene, whose `source` and `window` read the file at full resolution."""
-
-    windows: "Windows"
-
-    @property
-    def source(self) -> ImageSource:
-        return self.windows
-
-    def window(self, x: int, y: int, width: int, height: int, size: tuple[int, int]) -> np.ndarray:
-        return self.windows.read((x, y, x + width, y + height), *size)[0]
 
 
 class Facts(NamedTuple):

@@ -5,21 +5,20 @@ import functools
 import math
 from typing import Any
 
-import affine
 import numpy as np
-from rasterio.crs import CRS
 from rasterio.enums import Resampling
 from rasterio.windows import Window
 
 from oop_dist.decoding import tiff_pages
-from oop_dist.decoding.bands import BandReader, Samples
-from oop_dist.decoding.files import WORLD_FILE, GdalFolder, RasterFile
+from oop_dist.decoding.bands import BandReader
+from oop_dist.decoding.files import GdalFolder, RasterFile
 from oop_dist.decoding.gdal_dataset import GdalDataset
+from oop_dist.decoding.georeference import Georeference, georeference
 from oop_dist.decoding.orientation import Orientation
-from oop_dist.decoding.picture import Bands, Facts, Picture, ScenePicture, WorkingSize, require_whole_size
-from oop_dist.decoding.windows import Rendering, Windows
+from oop_dist.decoding.picture import Bands, Facts, Picture, WorkingSize, require_whole_size
+from oop_dist.decoding.windows import Rendering, ScenePicture, Windows
 from oop_dist.errors import ImageError
-from oop_kernels.imaging.pixels import render
+from oop_kernels.imaging.pixels import Samples, render
 from oop_kernels.imaging.stretch import EIGHT_BITS, Stretch, fit_stretch
 from oop_kernels.imaging.visibility import is_alpha, opaque_value, visible_under
 from oop_kernels.zoom.views import ImageSource, Size, zoomed_size
@@ -189,31 +188,11 @@ class Raster:
         return sum(1 for _ in self._pages)
 
     @functools.cached_property
-    def _georeference(self) -> tuple[str | None, tuple[float, ...] | None]:
+    def _georeference(self) -> Georeference:
         with self._gdal.use() as dataset:
-            to_map, wkt = dataset.transform, dataset.crs and dataset.crs.to_wkt(version="WKT2_2019")
-        if to_map.is_identity and (world := self._folder.find(WORLD_FILE)):
-            to_map = _parse_world_file(world.read(0, 4096))
-        if to_map.is_identity or to_map.is_degenerate or not np.isfinite(to_map[:6]).all():
-            return None, None
-        transform = np.reshape(to_map[:6], (2, 3)) @ self.turn.to_stored(*self.stored_size)
-        return _crs_name(wkt) if wkt else None, tuple(transform.ravel().tolist())
+            return georeference(dataset, self._folder, self.turn)
 
 
 def _closed_raster(*arguments: Any) -> Raster:
     with contextlib.closing(Raster(*arguments)) as raster:
         return raster
-
-
-def _parse_world_file(content: bytes) -> affine.Affine:
-    try:
-        # Some programs write decimal commas, and some add notes after the numbers.
-        return affine.loadsw(" ".join(content.decode("utf-8-sig", "replace").replace(",", ".").split()[:6]))
-    except ValueError:
-        raise ImageError("corrupt", "its world file does not start with six numbers in UTF-8 or ASCII") from None
-
-
-@functools.lru_cache(maxsize=64)
-def _crs_name(wkt: str) -> str:
-    authority = CRS.from_wkt(wkt).to_authority(confidence_threshold=100)
-    return ":".join(authority) if authority else wkt

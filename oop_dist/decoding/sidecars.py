@@ -6,18 +6,19 @@ from oop_dist.storage import File, urls
 
 Sidecars = tuple[tuple[str, int], ...]  # the name and size of each, in the image's own folder
 
-OVERVIEWS, MASK = ".ovr", ".msk"
-_AFTER_NAME = (".aux.xml", MASK, OVERVIEWS, MASK + OVERVIEWS)
-_IMAGES = ("tif", "tiff", "jp2", "j2k", "png", "jpg", "jpeg", "gif", "bmp", "webp")
-
-
-def _endings(image_ending: str) -> tuple[str, ...]:
-    """What follows the stem in the names of an image's sidecars. A world file's ending derives from the image's."""
-    short = f".{image_ending[:1]}{image_ending[-1:]}w"
-    return *(f".{image_ending}{ending}" for ending in _AFTER_NAME), short, f".{image_ending}w", ".wld"
-
-
-_ALL_ENDINGS = (*_AFTER_NAME, *{ending for image in _IMAGES for ending in _endings(image)[len(_AFTER_NAME) :]})
+# The kinds of sidecar. All but the world file are named by adding this to the image's whole name.
+METADATA, MASK, MASK_OVERVIEWS, OVERVIEWS, WORLD_FILE = ".aux.xml", ".msk", ".msk.ovr", ".ovr", "world file"
+_AFTER_NAME = (METADATA, MASK, MASK_OVERVIEWS, OVERVIEWS)
+_WORLD_ENDINGS = {
+    **dict.fromkeys(("tif", "tiff", "btf", "tf8", "gtiff", "geotiff"), (".tfw", ".tifw", ".tiffw")),
+    **dict.fromkeys(("jp2", "j2k"), (".j2w", ".jp2w", ".jkw")),
+    **dict.fromkeys(("jpg", "jpeg", "jpe", "jfif"), (".jgw", ".jpgw", ".jpegw", ".jpw")),
+    "png": (".pgw", ".pngw"),
+    "gif": (".gfw", ".gifw"),
+    "bmp": (".bpw", ".bmpw"),
+    "webp": (".wpw", ".webpw"),
+}
+_ALL_ENDINGS = (*_AFTER_NAME, ".wld", *{ending for endings in _WORLD_ENDINGS.values() for ending in endings})
 
 
 def is_sidecar(name: str) -> bool:
@@ -25,14 +26,29 @@ def is_sidecar(name: str) -> bool:
     return name.lower().endswith(_ALL_ENDINGS)
 
 
+def kind_of(sidecar: str) -> str:
+    """The kind of the sidecar with this name."""
+    return next(filter(sidecar.lower().endswith, _AFTER_NAME), WORLD_FILE)
+
+
 def sidecar_urls(image: str) -> list[str]:
     """The URLs at which to ask for an image's sidecars, where its folder cannot be listed."""
     if urls.is_web(image) and "?" in urls.address(image):
         return []  # A query selects or signs this file alone.
-    stem, _, ending = urls.name(image).rpartition(".")
-    names = [f"{stem}.{ending}{after}" for after in _AFTER_NAME]
-    names += [stem + (world.upper() if ending.isupper() else world) for world in _endings(ending)[len(_AFTER_NAME) :]]
-    return [urls.resolve(f"./{name}", image) for name in names] if stem else []
+    return [url_beside(image, name) for name in _sidecar_names(urls.name(image))]
+
+
+def url_beside(image: str, name: str) -> str:
+    """The URL of a file in the image's folder. On the web it shares the image's user part."""
+    return urls.resolve(f"./{name}", image) if urls.is_web(image) else f"{urls.parent(image)}/{name}"
+
+
+def _sidecar_names(image: str) -> list[str]:
+    """World files come in order of preference."""
+    stem, dot, ending = image.rpartition(".")
+    worlds = (*_WORLD_ENDINGS.get(ending.lower(), ()), ".wld") if dot else ()
+    names = [image + after for after in _AFTER_NAME]
+    return names + [stem + (world.upper() if ending.isupper() else world) for world in worlds]
 
 
 class SidecarIndex:
@@ -51,7 +67,4 @@ class SidecarIndex:
     def of(self, image: str) -> list[File]:
         """The sidecars of the image at this URL, in a fixed order."""
         beside = self._files and self._files.get(urls.parent(image))
-        if not beside:
-            return []
-        stem, _, ending = urls.name(image).lower().rpartition(".")
-        return [beside[stem + own] for own in _endings(ending) if stem + own in beside]
+        return [beside[name] for name in _sidecar_names(urls.name(image).lower()) if name in beside] if beside else []

@@ -8,18 +8,17 @@ its place, so every worker sees the same scene, whatever it has read before.
 import collections
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import cv2
 import numpy as np
 
-from oop_kernels.imaging.pixels import resize, three_channels
+from oop_dist.decoding.orientation import Orientation
+from oop_dist.decoding.picture import Picture
+from oop_kernels.imaging.pixels import Samples, resize, three_channels
 from oop_kernels.imaging.stretch import Stretch
 from oop_kernels.imaging.visibility import fill_hidden
-from oop_kernels.zoom.views import Region, View, zoomed_size
-
-if TYPE_CHECKING:
-    from oop_dist.decoding.rasters import Raster
+from oop_kernels.zoom.views import ImageSource, Region, View, zoomed_size
 
 PREVIEW_LEVEL = 3  # for a file without overviews, a run computes this level once and saves it
 _CACHE_BYTES = 2**27
@@ -35,6 +34,23 @@ class Rendering(NamedTuple):
     opaque: float | None  # the alpha band's value for opaque pixels; None if it has no band that really is alpha
 
 
+class Stored(Protocol):
+    """What windows need of a `Raster`."""
+
+    size: tuple[int, int]
+    stored_size: tuple[int, int]
+    turn: Orientation
+    is_striped: bool
+
+    @property
+    def is_open(self) -> bool: ...
+    @property
+    def overview_factors(self) -> list[int]: ...
+    def survey(self) -> Rendering: ...
+    def read(self, x: int, y: int, width: int, height: int, factor: int) -> Samples: ...
+    def close(self) -> None: ...
+
+
 class Windows:
     """An `ImageSource` for a raster.
 
@@ -47,7 +63,7 @@ class Windows:
     """
 
     def __init__(
-        self, raster: "Raster", rendering: Rendering | None = None, preview: Callable[[Place], np.ndarray] | None = None
+        self, raster: Stored, rendering: Rendering | None = None, preview: Callable[[Place], np.ndarray] | None = None
     ) -> None:
         self.size = raster.size
         self._raster, self._rendering, self._preview = raster, rendering or raster.survey(), preview
@@ -153,3 +169,16 @@ class Windows:
         while self._cached_bytes > _CACHE_BYTES:
             self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
         return block
+
+
+class ScenePicture(Picture):
+    """A reduced picture of a scene, whose `source` and `window` read the file at full resolution."""
+
+    windows: Windows
+
+    @property
+    def source(self) -> ImageSource:
+        return self.windows
+
+    def window(self, x: int, y: int, width: int, height: int, size: tuple[int, int]) -> np.ndarray:
+        return self.windows.read((x, y, x + width, y + height), *size)[0]

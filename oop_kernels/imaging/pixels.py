@@ -10,6 +10,17 @@ from oop_kernels.imaging.stretch import EIGHT_BITS, Stretch, fit_stretch
 from oop_kernels.imaging.visibility import fill_hidden, is_alpha, shapes_on_ground, visible_under
 
 
+class Samples(NamedTuple):
+    colours: np.ndarray  # (H, W, 1 to 3)
+    valid: np.ndarray | None  # in the same shape: neither no-data nor masked
+    alpha: np.ndarray | None  # (H, W), the band that is tagged as alpha
+
+    def masks(self, opaque: float | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """`visible_pixels`, given the alpha band's value for opaque pixels, or None to ignore that band."""
+        shown = visible_under(self.alpha, opaque) if self.alpha is not None and opaque else None
+        return visible_pixels(self.colours, self.valid, shown)
+
+
 class Rendered(NamedTuple):
     """An image as the search sees it."""
 

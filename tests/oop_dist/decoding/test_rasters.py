@@ -190,8 +190,11 @@ def test_no_input_opens_another_file_or_address(tmp_path, monkeypatch, small_sce
         path = write_raster(tmp_path / "a.tif", RGB[..., :1])
         expected = decode(stored(path), lambda *_: (40, 30)).rgb
         (tmp_path / "a.tif.ovr").write_text(virtual)
-        (tmp_path / "a.tif.msk").write_text(virtual)
         assert np.array_equal(decode(stored(path), lambda *_: (40, 30)).rgb, expected)
+        (tmp_path / "a.tif.msk").write_text(virtual)
+        with pytest.raises(ImageError, match="corrupt: its mask"):
+            decode(stored(path))
+        (tmp_path / "a.tif.msk").unlink()
 
         with rasterio.open(write_raster(tmp_path / "a.tif.ovr", RGB[::4, ::4, :1]), "r+") as overviews:
             overviews.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=other)
