@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from oop_kernels.errors import OopError
-from oop_workflows.truth import read_truth
+from oop_workflows.truth import pair, read_truth
 
 # One object in a 200×100 image: 50 by 25, its long side along (4, 3), so clockwise on screen.
 CORNERS = [[50, 20], [90, 50], [75, 70], [35, 40]]
@@ -154,12 +154,52 @@ def test_polygons_of_one_group_are_one_object(tmp_path):
     [
         ("/data/local-files/?d=photos/caf%C3%A9%201.jpg", "photos/café 1.jpg"),
         ("http://localhost:8080/data/upload/12/9f8e7d6c-a-b.png", "a-b.png"),
+        ("upload/3/1a2b3c4d-a.jpg", "a.jpg"),
+        ("s3://bucket/media/upload/3/1a2b3c4d-a.jpg", "a.jpg"),
+        ("/studio/data/upload/3/1a2b3c4d-caf%C3%A9.jpg", "café.jpg"),
+        ("/studio/data/local-files/?d=photos/a.jpg", "photos/a.jpg"),
+        ("/storage-data/uploaded/?filepath=upload/3/1a2b3c4d-a.jpg", "a.jpg"),
+        ("photos/upload/2024/a.jpg", "photos/upload/2024/a.jpg"),
         ("https://example.org/x/a%20b.jpg?signature=1", "/x/a b.jpg"),
         ("s3://bucket/x/a#1%20.jpg", "s3://bucket/x/a#1%20.jpg"),
     ],
 )
 def test_label_studio_urls_give_the_images_path(tmp_path, url, name):
     assert read(tmp_path, [task(image=url)]).names.tolist() == [name]
+
+
+def on(tag, **more):
+    return region(id=f"{tag}{more}", **TURNED) | {"to_name": tag, **more}
+
+
+TWO = {"left": "a.jpg", "right": "b.jpg"}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "counts"),
+    [
+        ([task(on("left"), on("right"), on("right", n=2), data=TWO)], {"a.jpg": 1, "b.jpg": 2}),
+        ([task(on("right"), data=TWO)], {"b.jpg": 1}),
+        (
+            [task(on("right"), data=TWO), task(on("left"), data={"left": "c.jpg", "right": "d.jpg"})],
+            {"a.jpg": 0, "b.jpg": 1, "c.jpg": 1, "d.jpg": 0},
+        ),
+        ([task(on("l"), on("r"), data={"l": "l/1.jpg", "r": "r/1.jpg"})], {"l/1.jpg": 1, "r/1.jpg": 1}),
+        ([task(on("page", item_index=1), data={"pages": ["a.jpg", "b.jpg"]})], {"a.jpg": 0, "b.jpg": 1}),
+        ([task(on("tag"), data={"url": "http://example.org/a.jpg", "name": "a.jpg"})], {"/a.jpg": 1}),
+    ],
+)
+def test_label_studios_regions_go_to_their_own_images(tmp_path, tasks, counts):
+    truth = read(tmp_path, tasks)
+    assert dict(zip(truth.names, truth.counts, strict=True)) == counts
+
+
+def test_cvats_subsets_tell_equal_names_apart(tmp_path):
+    images = '<image name="a.jpg" subset="Train"/><image name="a.jpg" subset="Test"/><image name="b" subset="Test"/>'
+    truth = read(tmp_path, f"<annotations>{images}</annotations>")
+    assert pair(truth, ["Test/a.jpg", "Train/a.jpg", "train/b.jpg"]).labels.tolist() == [1, 0, 2]
+    with pytest.raises(OopError, match=r"two images called Train/a\.jpg"):
+        pair(read(tmp_path, f"<annotations>{images.replace('Test', 'Train')}</annotations>"), ["a.jpg"])
 
 
 def test_only_label_studios_last_submitted_annotation_counts(tmp_path):
@@ -183,6 +223,8 @@ def test_only_label_studios_last_submitted_annotation_counts(tmp_path):
         (labelme({"points": CORNERS, "shape_type": "spline"}), "'spline' is unknown"),
         (labelme({"points": [1, 2, 3]}), "LabelMe"),
         ([task(annotations=[], predictions=[{"result": [region(**TURNED)]}])], "submit them"),
+        ([task(on("first"), data=TWO)], "several images"),
+        ([TWO | {"annotator": 1, "annotation_id": 1, "label": [TURNED]}], "not JSON-MIN"),
         ([task({"value": TURNED})], 'no "original_width"'),
         ([task(region("brushlabels", size=(8, 6), rle=BRUSH_RLE[:12]))], "cut short"),
         ([{"image_id": 7, "bbox": [1, 2, 3, 4], "score": 1}], "COCO results"),

@@ -50,6 +50,11 @@ REFUSED = {
     "tracked": (lines([0], YOLO_BOXES, [[1], [2], [37]]), "track id"),
     "tracked, scored": (lines([0], YOLO_BOXES, [0.9], [[1], [2], [1]]), "track id"),
     "tracked corners": (lines([0], FRACTIONS, [0.9], [[5], [2], [37]]), "track id"),
+    "one track": (lines([0], YOLO_BOXES, [0.91, 1]), "track id"),
+    "one line": (lines([0], YOLO_BOXES[:1], [0.91, 0], count=1), "track id"),
+    "one track of corners": (lines([0], FRACTIONS, [0.91, 1]), "track id"),
+    "sine and cosine": (lines([0], YOLO_BOXES, np.sin(BOXES[:, 4:]), np.cos(BOXES[:, 4:])), "an angle"),
+    "angle and score": (lines([0], YOLO_BOXES, BOXES[:, 4:], [0.8]), "an angle"),
     "MOT": (lines([[1], [2], [3]], [7], [[30, 40, 20, 50]], [1, -1, -1, -1]), "track id"),
     "class, corners, score": (lines([0], PIXELS, [0.91]), "shifted"),
     "class, whole corners, flag": (lines([3], PIXELS.astype(int), [0]), "shifted"),
@@ -67,6 +72,10 @@ ACCEPTED = {
     "text boxes with numbers for words": lines(PIXELS, [["12"], ["3.50"], ["1 200"]], [0]),
     "a polygon that ends on the edge": "0 .2 .2 .8 .2 .5 1\n",
     "a polygon on whole corners": "0 0 0 .5 0 1 0 1 .5 1 1\n",
+    "triangles": lines([0], FRACTIONS[:, :6]),
+    "closed triangles": lines([0], YOLO_BOXES, [0.9, 0.9], YOLO_BOXES[:, :2]),
+    "closed rectangles": lines([0], FRACTIONS, FRACTIONS[:, :2]),
+    "a triangle among boxes": lines([0], YOLO_BOXES) + "0 .5 .5 .4 .4 .4 .6\n",
     "the whole image": "0 0 0 1 0 1 1 0 1\n" * 20,
     "one small pixel box": coco([[0, 0, 1, 1]]),
     "angles up to a turn": coco(BOXES + np.array([0, 0, 0, 0, np.pi]), PIXELS),
@@ -88,7 +97,7 @@ def test_accepted(tmp_path, name):
     assert len(read(tmp_path, ACCEPTED[name]).objects)
 
 
-@pytest.mark.parametrize("points", [3, 4, 5, 6, 8, 20])
+@pytest.mark.parametrize("points", [4, 5, 6, 8, 20])
 def test_valid_polygons_of_one_length_are_never_taken_for_keypoints(tmp_path, points):
     """Centred objects are the hard case, since their first two points make a box that holds the rest."""
     random = np.random.default_rng(points)

@@ -74,6 +74,8 @@ def _follow_aliases(
 
 def _shared_image(truth: GroundTruth, labels: Sequence[int], image_id: str) -> OopError:
     first, second = (f"{truth.names[label]} in {truth.files[label]}" for label in labels[:2])
+    if first == second:
+        return OopError(f"{truth.files[labels[0]]} labels two images called {truth.names[labels[0]]}; rename one.")
     return OopError(f"The image {image_id} fits two sets of labels: {first}, and {second}.")
 
 

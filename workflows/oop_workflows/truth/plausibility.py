@@ -6,16 +6,13 @@ Each test judges the labels as a whole, so that a few odd objects never stop a v
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oop_kernels.errors import OopError
 from oop_workflows.truth.names import normalise, split_name
 from oop_workflows.truth.outlines import Polygons
-
-if TYPE_CHECKING:
-    from oop_workflows.truth.table import GroundTruth
+from oop_workflows.truth.table import GroundTruth
 
 # The corners of a tilted box run a little outside the image; pixel coordinates run far outside this.
 LEAST_FRACTION, MOST_FRACTION = -1.0, 2.0
@@ -25,7 +22,7 @@ _NUMBERS = re.compile(r"-?\d[\d.,]*( -?\d[\d.,]*)*")
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?[-_]?(?:set|\d{4})?", re.IGNORECASE)
 
 
-def check_labels(truth: "GroundTruth", angles: np.ndarray) -> None:
+def check_labels(truth: GroundTruth, angles: np.ndarray) -> None:
     """Raise `OopError` for implausible labels. `angles` are the objects' own, before any wrapping."""
     if not len(truth.objects):
         if truth.ignored:
@@ -39,25 +36,10 @@ def check_labels(truth: "GroundTruth", angles: np.ndarray) -> None:
         _check_shifted_columns(truth, rows)
     _check_units(truth, angles)
     _check_boxes_against_outlines(truth, rows)
-    check_inside(truth)
+    truth.check_inside()
 
 
-def check_inside(truth: "GroundTruth") -> None:
-    """Raise `OopError` if most labels lie wholly outside their images, among images of known size."""
-    sizes = np.repeat(np.ones_like(truth.sizes) if truth.relative else truth.sizes, truth.counts, axis=0)
-    known, upright = sizes.min(axis=1) > 0, truth.objects.upright
-    outside = np.flatnonzero(known & ((upright[:, :2] > sizes) | (upright[:, 2:] < 0)).any(axis=1))
-    if 2 * len(outside) > known.sum():
-        (width, height), (x, y) = sizes[outside[0]], truth.objects.boxes[outside[0], :2]
-        raise _refusal(
-            truth,
-            outside[0],
-            f"{len(outside):,} of {known.sum():,} labels lie wholly outside their images, such as one at "
-            f"({x:g}, {y:g}) in {width}×{height}. The images may have been resized, cropped or turned since labelling.",
-        )
-
-
-def across_splits(truth: "GroundTruth", labels: np.ndarray, image_paths: Sequence[str]) -> np.ndarray:
+def across_splits(truth: GroundTruth, labels: np.ndarray, image_paths: Sequence[str]) -> np.ndarray:
     """Which pairs of a label and an image are in the folders of different splits. Raises `OopError` if all are."""
 
     @cache
@@ -80,24 +62,37 @@ def across_splits(truth: "GroundTruth", labels: np.ndarray, image_paths: Sequenc
     return np.array(crossed, bool)
 
 
-def _check_extra_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
-    """Refuse YOLO boxes followed by keypoints, or by a score and a track id. They parse as polygons of one length."""
+def _check_extra_columns(truth: GroundTruth, rows: np.ndarray) -> None:
+    """Refuse YOLO boxes followed by keypoints, or by two other numbers. They parse as polygons of one length."""
     lines = [outline.points().ravel() for outline in truth.objects.outlines[rows]]
     if len({len(line) for line in lines}) != 1:
         return
     values = np.array(lines)
     count, length = values.shape
-    flags, last = values[:, 6::3], values[:, -1]
+    flags = values[:, 6::3]
     # A polygon may end on the image's edge, at 0 or 1, but never at 2.
-    if length % 3 == 1 and np.isin(flags, (0, 1, 2)).all() and (flags.max() == 2 or flags.size > 8):
+    has_flags = length % 3 == 1 and np.isin(flags, (0, 1, 2)).all() and (flags.max() == 2 or flags.size > 8)
+    if has_flags or (length > 6 and count > 2 and _are_keypoints(values).mean() >= 0.9):
         cause = "pose keypoints"
-    elif length in (6, 10) and (last % 1 == 0).all() and last.min() >= 1 and (last.max() > 1 or count > 8):
-        cause = "a score and a track id"
-    elif count > (2 if length > 6 else 8) and _are_keypoints(values).mean() >= 0.9:
-        cause = "pose keypoints"
+    elif 2 * np.count_nonzero(truth.objects.oriented) > len(truth.objects) and _start_with_boxes(values).mean() >= 0.8:
+        cause = (
+            "two numbers, such as a score and a track id, an angle, or pose keypoints "
+            "(if they are polygons after all, end each with its first point again)"
+        )
     else:
         return
-    raise _refusal(truth, rows[0], f"each line is not a polygon but a box followed by {cause}. {KEEP_THE_BOX}")
+    raise truth.refusal(rows[0], f"each line is not a polygon but a box followed by {cause}. {KEEP_THE_BOX}")
+
+
+def _start_with_boxes(values: np.ndarray) -> np.ndarray:
+    """Which rows can be a box and two more numbers: `cx cy w h` inside the image, or the corners of a rectangle."""
+    if values.shape[1] == 6:
+        centre, sides = values[:, :2], values[:, 2:4]
+        return (np.abs(centre - 0.5) + sides / 2 < 0.55).all(axis=1)
+    if values.shape[1] == 10:
+        is_closed = (values[:, :2] == values[:, 8:]).all(axis=1)
+        return _are_parallelograms(values[:, :8]) & ~is_closed
+    return np.zeros(len(values), bool)
 
 
 def _are_keypoints(values: np.ndarray) -> np.ndarray:
@@ -111,7 +106,7 @@ def _are_keypoints(values: np.ndarray) -> np.ndarray:
     return inside & (spread | second_outside) & ~(_are_parallelograms(values) if values.shape[1] == 8 else np.False_)
 
 
-def _check_shifted_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
+def _check_shifted_columns(truth: GroundTruth, rows: np.ndarray) -> None:
     """Refuse DOTA lines with an extra number before the corners, which pushes the last coordinate into the class."""
     classes, outlines = truth.objects.classes[rows], truth.objects.outlines[rows]
     if not len(rows) or not all(map(_NUMBERS.fullmatch, classes)):
@@ -127,8 +122,7 @@ def _check_shifted_columns(truth: "GroundTruth", rows: np.ndarray) -> None:
         _are_parallelograms(shifted).mean() > 0.5,
     ]
     if sum(signs) >= 2:
-        raise _refusal(
-            truth,
+        raise truth.refusal(
             rows[0],
             f"the class reads as {classes[0]!r}, which is a coordinate, so the columns are shifted. A class, "
             "frame or track id may come first, or a score last; DOTA has 8 coordinates and then the class.",
@@ -141,25 +135,24 @@ def _are_parallelograms(corners: np.ndarray) -> np.ndarray:
     return np.linalg.norm(a + c - b - d, axis=1) <= 0.15 * np.linalg.norm(a - c, axis=1)
 
 
-def _check_units(truth: "GroundTruth", angles: np.ndarray) -> None:
+def _check_units(truth: GroundTruth, angles: np.ndarray) -> None:
     upright = truth.objects.upright
     if truth.relative:
         for row in np.flatnonzero(((upright < LEAST_FRACTION) | (upright > MOST_FRACTION)).any(axis=1)):
-            raise _refusal(truth, row, "its coordinates are not fractions of the image's size, as YOLO's must be.")
+            raise truth.refusal(row, "its coordinates are not fractions of the image's size, as YOLO's must be.")
     elif upright.max() < MOST_FRACTION and (upright % 1).any():
-        raise _refusal(truth, 0, "every box is within two pixels of the corner; give pixels, not fractions of a size.")
+        raise truth.refusal(0, "every box is within two pixels of the corner; give pixels, not fractions of a size.")
     turns = np.abs(angles) / (2 * np.pi)
     large = np.flatnonzero(turns > 1.002)
     if 4 * len(large) > (turns > 0).sum():
-        raise _refusal(
-            truth,
+        raise truth.refusal(
             large[0],
             f"{len(large):,} angles, such as {abs(angles[large[0]]):g}, are past a whole turn in radians, so they "
             "must be degrees. Convert them or, for COCO and tables, say so with --angle.",
         )
 
 
-def _check_boxes_against_outlines(truth: "GroundTruth", rows: np.ndarray) -> None:
+def _check_boxes_against_outlines(truth: GroundTruth, rows: np.ndarray) -> None:
     """Where a label has an oriented box and an outline, the outline must lie in the box, give or take."""
     wrong = []
     for row in rows:
@@ -168,15 +161,8 @@ def _check_boxes_against_outlines(truth: "GroundTruth", rows: np.ndarray) -> Non
         if max(np.abs(points.real).max() - 0.75 * w, np.abs(points.imag).max() - 0.75 * h) > 2:
             wrong.append(row)
     if 4 * len(wrong) > len(rows):
-        raise _refusal(
-            truth,
+        raise truth.refusal(
             wrong[0],
             f"{len(wrong) / len(rows):.0%} of the rotated boxes contradict their own polygons. A five-number box must "
             "start with its centre, not a corner, and --angle must be right; or remove the boxes, to use the polygons.",
         )
-
-
-def _refusal(truth: "GroundTruth", row: int | np.integer, reason: str) -> OopError:
-    image = np.searchsorted(truth.offsets, row, side="right") - 1
-    where = f"{truth.files[image]} (object {row - truth.offsets[image] + 1} of {truth.names[image]})"
-    return OopError(f"Cannot use the labels in {where}: {reason}")

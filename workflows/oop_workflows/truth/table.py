@@ -1,5 +1,6 @@
 """`GroundTruth`: labelled images and their objects, the same for every label format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 
@@ -8,9 +9,8 @@ import pyarrow as pa
 
 from oop_dist.output.tables import ORIENTED, UPRIGHT
 from oop_kernels import geometry
-from oop_kernels.errors import OopError
+from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.label_formats import Geometry
-from oop_workflows.truth.plausibility import check_inside
 
 COLUMNS = {Geometry.ORIENTED: ORIENTED, Geometry.UPRIGHT: UPRIGHT}
 
@@ -91,6 +91,13 @@ class GroundTruth:
         per_image = {name: getattr(self, name)[images] for name in ("names", "aliases", "files", "sizes")}
         return replace(self, **per_image, offsets=offsets, objects=self.objects[rows])
 
+    def of_classes(self, names: Sequence[str]) -> "GroundTruth":
+        """The same images, with only the objects of these classes. Raises `UsageError` if one has no objects."""
+        if absent := set(names) - set(self.objects.classes.tolist()):
+            raise UsageError(f"The labels have no class {min(absent)!r}.")
+        rows = np.flatnonzero(np.isin(self.objects.classes, names))
+        return replace(self, offsets=np.searchsorted(rows, self.offsets), objects=self.objects[rows])
+
     def sized(self, sizes: np.ndarray) -> "GroundTruth":
         """The labels in pixels of images of these real widths and heights, 0 where unknown.
 
@@ -98,8 +105,29 @@ class GroundTruth:
             OopError: If a label states another size, or most labels lie outside their images.
         """
         truth = self._with_sizes(sizes)
-        check_inside(truth)
+        truth.check_inside()
         return truth
+
+    def check_inside(self) -> None:
+        """Raise `OopError` if most labels lie wholly outside their images, among images of known size."""
+        sizes = np.repeat(np.ones_like(self.sizes) if self.relative else self.sizes, self.counts, axis=0)
+        known = sizes.min(axis=1) > 0
+        upright = self.objects.upright
+        outside = np.flatnonzero(known & ((upright[:, :2] > sizes) | (upright[:, 2:] < 0)).any(axis=1))
+        if 2 * len(outside) > known.sum():
+            width, height = sizes[outside[0]]
+            x, y = self.objects.boxes[outside[0], :2]
+            raise self.refusal(
+                outside[0],
+                f"{len(outside):,} of {known.sum():,} labels lie wholly outside their images, such as one at ({x:g}, "
+                f"{y:g}) in {width}×{height}. The images may have been resized, cropped or turned since labelling.",
+            )
+
+    def refusal(self, row: int | np.integer, reason: str) -> OopError:
+        """An error that names the label file and the image of the object in this row."""
+        image = np.searchsorted(self.offsets, row, side="right") - 1
+        where = f"{self.files[image]} (object {row - self.offsets[image] + 1} of {self.names[image]})"
+        return OopError(f"Cannot use the labels in {where}: {reason}")
 
     def _with_sizes(self, sizes: np.ndarray) -> "GroundTruth":
         known = sizes.min(axis=1) > 0

@@ -1,5 +1,7 @@
 """CVAT's own XML, "CVAT for images 1.1": boxes with rotation, polygons, ellipses and masks."""
 
+from collections import Counter
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -12,6 +14,8 @@ from oop_workflows.truth.table import GroundTruth
 
 
 def read_cvat(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
+    """An image whose name repeats, as it may in a project, is named by its subset too, as CVAT names its folder."""
+    subsets = []
     for url, data in files.contents():
         root = parse_xml(url, data)
         if root.find("track") is not None:
@@ -19,11 +23,16 @@ def read_cvat(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
         if root.tag != "annotations" or root.find("image") is None:
             raise OopError(f"{url} is not CVAT's XML: it has no <image> inside <annotations>.")
         for position, element in enumerate(root.findall("image"), start=1):
+            subsets.append(element.get("subset") or root.findtext("meta/*/subset"))
             try:
                 _add_image(builder, url, element)
             except MALFORMED as error:
                 raise unreadable(url, f"image {element.get('name') or position}", error) from None
-    return builder.build("CVAT XML")
+    truth = builder.build("CVAT XML")
+    uses = Counter(truth.names.tolist())
+    named = zip(subsets, truth.names.tolist(), strict=True)
+    names = [f"{subset}/{name}" if subset and uses[name] > 1 else name for subset, name in named]
+    return replace(truth, names=np.array(names, object))
 
 
 def _add_image(builder: TruthBuilder, url: str, element: Element) -> None:

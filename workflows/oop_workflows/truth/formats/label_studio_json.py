@@ -3,6 +3,7 @@
 import cmath
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -16,24 +17,20 @@ from oop_workflows.truth.outlines import MAX_MASK_PIXELS, Runs
 from oop_workflows.truth.table import GroundTruth
 
 _Json = dict[str, Any]
-# Label Studio puts eight random digits before the name of an uploaded file.
-_UPLOAD = re.compile(r".*/upload/\d+/([0-9a-f]{8}-)?")
+# Label Studio puts a project's number, and eight random digits, before the name of an uploaded file.
+_UPLOAD = re.compile(r"\A(.*/)?(data/upload/\d+/([0-9a-f]{8}-)?|upload/\d+/[0-9a-f]{8}-)")
+_URL = re.compile(r"https?://|/data/|/(.*/)?(data/upload|data/local-files|storage-data/uploaded)/")
 
 
 def read_label_studio(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
     """Read one annotation for each image: the ground truth, or else the latest. Tasks without one are left out."""
     labelled: dict[str, tuple[tuple, str, list[_Json]]] = {}
     for url, data in files.contents():
-        document = parse_json(url, data)
-        for position, task in enumerate(document if isinstance(document, list) else [document], start=1):
-            try:
-                for annotation in _annotations(task):
-                    name = _image_name(task.get("data", task))
-                    priority = bool(annotation.get("ground_truth")), str(annotation.get("updated_at") or "")
-                    if name not in labelled or priority >= labelled[name][0]:
-                        labelled[name] = priority, url, _regions(annotation)
-            except MALFORMED as error:
-                raise unreadable(url, f"task number {position}", error) from None
+        for annotation, images in _annotated_images(url, parse_json(url, data)):
+            priority = bool(annotation.get("ground_truth")), str(annotation.get("updated_at") or "")
+            for name, regions in images.items():
+                if name not in labelled or priority >= labelled[name][0]:
+                    labelled[name] = priority, url, regions
     if not labelled:
         raise OopError(f"No task in {files.urls[0]} has an annotation; submit them in Label Studio, and export again.")
     for name, (_, url, regions) in labelled.items():
@@ -45,6 +42,19 @@ def read_label_studio(files: LabelFiles, builder: TruthBuilder) -> GroundTruth:
         except MALFORMED as error:
             raise unreadable(url, f"a region on {name}", error) from None
     return builder.build("Label Studio JSON")
+
+
+def _annotated_images(url: str, document: Any) -> Iterator[tuple[_Json, dict[str, list[_Json]]]]:
+    """Each annotation of a file, with the regions of each of its images."""
+    found, position = [], 0
+    try:
+        for position, task in enumerate(document if isinstance(document, list) else [document], start=1):
+            found += [(position, task.get("data", task), one, _regions(one)) for one in _annotations(task)]
+        tags = {region["to_name"] for *_, regions in found for region in regions if "to_name" in region}
+        for position, data, annotation, regions in found:  # noqa: B007 (the error names the position)
+            yield annotation, _by_image(data, regions, tags)
+    except MALFORMED as error:
+        raise unreadable(url, f"task number {position}", error) from None
 
 
 def _annotations(task: _Json) -> list[_Json]:
@@ -75,20 +85,50 @@ def _geometry_key(value: _Json) -> list[Any]:
     return [value[key] for key in ("x", "y", "width", "height", "rotation", "points", "rle") if key in value]
 
 
-def _image_name(data: _Json) -> str:
-    """The id that `oop export` put in the task, or else the path in its image's URL, less what Label Studio adds."""
-    if isinstance(image_id := data.get("image_id"), str) and (is_image(image_id) or "/" in image_id):
-        return image_id
-    texts = [text for text in (data.get("image"), *data.values()) if isinstance(text, str)]
-    for text in texts:
-        path = text
-        if text.startswith(("/data/", "http://", "https://")):
-            url = urlsplit(text)
-            is_local_file = "/local-files" in url.path
-            path = parse_qs(url.query)["d"][0] if is_local_file else _UPLOAD.sub("", unquote(url.path), count=1)
-        if is_image(path):
-            return path
-    return str(data["image"])
+def _by_image(data: _Json, regions: list[_Json], tags: set[str]) -> dict[str, list[_Json]]:
+    """The regions of each image that a task shows. `tags` names the <Image> tags on which any task has regions."""
+    fields = _image_fields(data)
+    # An export does not say which field a tag shows, so they must share their name unless there is only one field.
+    if len(fields) == 1 and tags:
+        fields = dict.fromkeys(tags, *fields.values())
+    if is_named := bool(tags) and tags <= fields.keys():
+        fields = {tag: paths for tag, paths in fields.items() if tag in tags}
+    images: dict[str, list[_Json]] = {path: [] for paths in fields.values() for path in paths}
+    if not images:
+        raise ValueError("none of its fields names an image")
+    fullest = max(images, key=len)
+    if all(f"/{fullest}".endswith(f"/{path}") for path in images):  # One image, and perhaps its bare name too.
+        own_id = data.get("image_id")  # `oop export` puts it there.
+        return {own_id if isinstance(own_id, str) and (is_image(own_id) or "/" in own_id) else fullest: regions}
+    if regions and not is_named:
+        raise ValueError(
+            "it has several images, and does not say which of them a region is on; name each <Image> tag after its "
+            "field, and export as JSON, not JSON-MIN"
+        )
+    for region in regions:
+        paths = fields[region["to_name"]]
+        images[paths[region["item_index"] if len(paths) > 1 else 0]].append(region)
+    return images
+
+
+def _image_fields(data: _Json) -> dict[str, list[str]]:
+    """The paths in each field of a task that holds an image or a list of them."""
+    fields = {}
+    for key, value in data.items():
+        paths = [_path(text) for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
+        if paths and (key == "image" or any(map(is_image, paths))):
+            fields[key] = paths
+    return {key: paths for key, paths in fields.items() if key != "image_id"} or fields
+
+
+def _path(text: str) -> str:
+    """The path in an image's address, less what Label Studio adds."""
+    if _URL.match(text):
+        url = urlsplit(text)
+        is_served = url.path.rstrip("/").endswith(("/local-files", "/storage-data/uploaded"))
+        query = parse_qs(url.query)
+        text = (query.get("d") or query["filepath"])[0] if is_served else unquote(url.path)
+    return _UPLOAD.sub("", text)
 
 
 def _add_region(builder: TruthBuilder, image: int, region: _Json) -> None:
