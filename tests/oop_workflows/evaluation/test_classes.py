@@ -10,6 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from oop_kernels import Proposals, geometry
+from oop_kernels.errors import UsageError
 from oop_workflows import evaluate
 from oop_workflows.evaluation import labelled_run
 from tests import kit
@@ -72,6 +73,29 @@ def test_the_text_and_the_report_tell_the_same(street, tmp_path):
     for words in ("Mean AP of classes", "0.556", "Taken for", "4 for 5 objects, are at --min-score 0.875", "(cow)"):
         assert words in text and words in page
     assert ODD in text and ODD not in page
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_one_class_is_measured_against_its_own_labels(street, tmp_path, as_table):
+    pd.read_parquet(street[0]).to_parquet(tmp_path / "boxes.parquet")
+    result = evaluate(tmp_path / "boxes.parquet" if as_table else street[0], street[1], classes="car")
+    assert (result.stats.objects, result.runs[0].tally.proposals, result.runs[0].detections.mean_ap) == (1, 3, 1)
+    with pytest.raises(UsageError, match="labels have no class 'cow'"):
+        evaluate(*street, classes="cow")
+
+
+def test_objects_takes_each_runs_own_threshold(street, tmp_path, oop):
+    pd.read_parquet(street[0]).to_parquet(tmp_path / "boxes.parquet")
+    status, said = oop("eval", street[0], tmp_path / "boxes.parquet", "--gt", street[1], "--objects")
+    chosen = [line.split()[3:5] for line in said.splitlines() if " as chosen" in line]
+    assert (status, chosen) == (0, [["0.75", "0"], ["0.25", "2"]]) and "uses the default" in said
+
+
+def test_an_edited_report_is_replaced_only_on_request(street, tmp_path, oop):
+    command = ("eval", street[0], "--gt", street[1], "--report", tmp_path / "r.html")
+    (tmp_path / "r.html").write_text("mine")
+    assert oop(*command)[0] == 2 and (tmp_path / "r.html").read_text() == "mine"
+    assert oop(*command, "--overwrite")[0] == oop(*command, "--objects")[0] == 0
 
 
 def test_boxes_whose_classes_are_not_the_labels_are_measured_without_them(street, tmp_path):

@@ -107,9 +107,8 @@ def test_limits_apply_to_runs_and_tables_alike(scene, tmp_path, form):
     compared = evaluate(outputs, truth, boxes=form, nms=0.5)
     assert [result.stats.hits[3, 0] for result in compared.runs] == [3, 3, 3]
     assert [result.operating_point[:2] for result in compared.runs[:2]] == [(0.099975, 3 / 5)] * 2  # 0.1, as stored
-    assert "--nms 0.5 --min-score 0.099975" in str(compared) and "ranked.parquet: Precision is not measured" in str(
-        compared
-    )
+    assert "--min-score 0.099975 --nms 0.5" in str(compared)
+    assert "ranked.parquet: Precision is not measured" in str(compared)
     assert compared.to_dict()["runs"][2]["ap50"] is None
     with pytest.raises(UsageError, match="needs a score"):
         evaluate(outputs, truth, min_score=0.5)

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import oop_workflows
+from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError
 from oop_kernels.settings import Settings
@@ -79,7 +80,8 @@ def test_right_labels_pass_though_recall_is_near_zero(tmp_path, bars, name):
     bars.search(images, tmp_path / "out", top_k=100)
     assert oop_workflows.evaluate(tmp_path / "out", labels).ar[100] < 0.1
     examples, _ = find_examples(images, oop_workflows.read_truth(labels), Storage())
-    require_matching_labels(examples, Settings(preset="paper"), Storage(), ignore_exif=False)
+    with Workers(Execution("inline")) as workers:
+        require_matching_labels(examples, Settings(preset="paper"), Storage(), workers=workers, ignore_exif=False)
 
 
 def test_tables_print_in_an_ascii_locale(bars):

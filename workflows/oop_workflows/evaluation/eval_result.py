@@ -1,6 +1,6 @@
 """The outcome of an evaluation, as objects, JSON and text."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,7 @@ class RunResult:
     coverage: Coverage
     tally: Tally
     remarks: tuple[str, ...] = ()
+    selection: Best = field(default_factory=Best)  # With `--objects` spelt out.
 
     @property
     def stats(self) -> RecallStats:
@@ -137,25 +138,25 @@ class Evaluation:
 
     def headline(self) -> str:
         iou = "exact rotated IoU" if self.boxes == Geometry.ORIENTED else "upright IoU"
-        chosen = f", chosen with {flags}" if (flags := _flags(self.selection.limits())) else ""
+        chosen = f", chosen with {flags}" if (flags := self.selection.flags()) else ""
         return f"Recall of {self.boxes} boxes ({iou}) against {self.truth_format} at {self.truth_source}{chosen}"
 
     def advice(self) -> list[str]:
         """How to use the best thresholds, and how to read precision."""
-        sentences, limits = [], self.selection.limits()
+        sentences = []
         for run in self.runs:
             if not (run.operating_point and run.detections):
                 continue
-            flags = _flags(limits | {"min_score": run.operating_point.min_score})
+            flags = replace(run.selection, min_score=run.operating_point.min_score).flags()
             sentences.append(f"{run.name}: the best F1 is at {flags}")
             fewest = run.detections.corrections["fewest"]
             if fewest.min_score is None:
                 sentences.append(f"{run.name}: correcting the boxes is no less work than drawing every object.")
             else:
-                flags = _flags(limits | {"min_score": fewest.min_score})
+                flags = replace(run.selection, min_score=fewest.min_score).flags()
                 counts = f"{fewest.total:,} for {run.stats.objects:,} objects"
                 sentences.append(f"{run.name}: the fewest corrections, {counts}, are at {flags}")
-        if sentences and self.selection.nms is None:
+        if sentences and self.runs[0].selection.nms is None:
             sentences.append("A second box on an object counts against precision; try --nms 0.3.")
         if any(run.has_scores for run in self.runs):
             sentences.append("Boxes on unlabelled objects count against precision.")
@@ -195,7 +196,7 @@ class Evaluation:
                 best.append([run.name, ap, *mean, *_point_cells(run.operating_point)])
         aps = ["AP at 0.5", "Mean AP of classes"] if means else ["AP at 0.5"]
         thresholds = {"fewest": "fewest corrections", "best_f1": "best F1"}
-        if self.selection.min_score is not None:
+        if self.runs[0].selection.min_score is not None:
             thresholds["all"] = "as chosen"
         tables = [
             Table("Precision against the score, at IoU 0.5", ["Run", *header], curves),
@@ -241,10 +242,6 @@ def _point_cells(point: OperatingPoint | None) -> list[str]:
     if point is None:
         return ["none"] * 4
     return [f"{point.min_score:g}", *(f"{share:.3f}" for share in (point.precision, point.recall, point.f1))]
-
-
-def _flags(limits: dict[str, float]) -> str:
-    return " ".join(f"--{name.replace('_', '-')} {value:.12g}" for name, value in limits.items())
 
 
 def _ordered(by: str, names: set[str]) -> list[str]:

@@ -13,7 +13,7 @@ from oop_dist.output import Output
 from oop_dist.storage import Storage
 from oop_dist.storage.urls import Location, absolute, common_folder, parent, several
 from oop_kernels.errors import UsageError
-from oop_workflows.destinations import file_destination
+from oop_workflows.destinations import Destination, Inputs
 from oop_workflows.evaluation.eval_result import Evaluation, RunResult
 from oop_workflows.evaluation.labelled_run import LabelledRun
 from oop_workflows.evaluation.measuring import measure
@@ -26,7 +26,6 @@ from oop_workflows.truth.label_formats import choose
 
 # Fewer images than this are measured in less time than a worker takes to start.
 _WORTH_WORKERS = 10_000
-_REPORT_START = rb"<!doctype html>.*Content-Security-Policy.*<title>Recall of "
 
 
 def evaluate(
@@ -35,6 +34,8 @@ def evaluate(
     *,
     boxes: str | None = None,
     report: Location | None = None,
+    objects: bool = False,
+    classes: str | Sequence[str] | None = None,
     top_k: int | None = None,
     min_score: float | None = None,
     nms: float | None = None,
@@ -43,20 +44,23 @@ def evaluate(
     gt_format: str | None = None,
     image_list: Location | None = None,
     angle: str | None = None,
+    overwrite: bool = False,
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> Evaluation:
-    """Measure recall and precision against labels, and find the score threshold with the best F1.
+    """Measure recall and precision against labels, and find the thresholds with the best F1 and fewest corrections.
 
     Args:
         output: A run, a CSV or Parquet table of another method's boxes, or several of these to compare.
         gt: The labels; see `read_truth`, which also takes `gt_format`, `image_list` and `angle`.
         boxes: `upright` or `oriented`; by default the labels' own geometry.
         report: Where to write a self-contained HTML report.
-        top_k, min_score, nms, min_size, max_size: Measure only the proposals that pass these; see `read_proposals`.
+        objects, classes, top_k, min_score, nms, min_size, max_size: Measure only the proposals that pass these; see
+            `read_proposals`. `classes` limits the labels too.
+        overwrite: Replace a report that `evaluate` did not write, or that has been edited.
         executor, workers, address, storage_options, progress: As for `run`.
 
     Returns:
@@ -72,12 +76,16 @@ def evaluate(
     if report is not None and suffix(absolute(report)) not in ("html", "htm"):
         raise UsageError(f"The report's name must end in .html, and {report} does not.")
     storage, execution = Storage(storage_options), Execution(executor, workers, address, progress)
-    asked, best = choose(Geometry, boxes, "--boxes"), Best(top_k, min_score, nms, min_size, max_size)
-    if report is not None:
-        file_destination(storage, report, "report", _REPORT_START)
+    asked = choose(Geometry, boxes, "--boxes")
+    best = Best(top_k, min_score, nms, min_size, max_size, classes, objects)
     outputs = {url: opened for url in urls if (opened := Output.open_if_present(url, storage))}
+    limits = {url: best.for_run(opened.settings) for url, opened in outputs.items()}
+    read = Inputs(storage, list(outputs.values()), labels=[gt], gt_format=gt_format, files=[image_list, *urls])
+    target = None if report is None else Destination.of_file(report, "eval", read, overwrite)
     reading: dict[str, Any] = {"format": gt_format, "image_list": image_list, "angle": angle}
     truth = read_truth(gt, **reading, geo_images=geo_images_of_runs(outputs.values()), storage_options=storage_options)
+    if best.classes:
+        truth = truth.of_classes(best.classes)
     form = asked or truth.geometry
     runs = {url: LabelledRun(opened, truth) for url, opened in outputs.items()}
 
@@ -91,13 +99,14 @@ def evaluate(
         local_pool = stack.enter_context(Workers(execution.suited_to(is_on_this_machine=True)))
         results = []
         for name, url, source in zip(_short_names(urls), urls, sources, strict=True):
-            tally = measure(source.batches(form, best), form, pool if url in runs else local_pool)
-            results.append(RunResult(name, url, source.coverage, tally, source.remarks))
+            chosen = best.for_run(source.settings) if isinstance(source, LabelledTable) else limits[url]
+            tally = measure(source.batches(form, chosen), form, pool if url in runs else local_pool)
+            results.append(RunResult(name, url, source.coverage, tally, source.remarks, chosen))
     evaluation = Evaluation(absolute(gt), truth.format, form, tuple(results), _remarks(truth, form, sources), best)
-    if report is not None:
+    if target:
         from oop_workflows.evaluation.report import render_report  # Matplotlib is slow to import.
 
-        storage.write(absolute(report), render_report(evaluation, sources).encode(errors="backslashreplace"))
+        target.write_file(render_report(evaluation, sources).encode(errors="backslashreplace"))
     return evaluation
 
 

@@ -6,6 +6,7 @@ One pass sorts the rows into temporary files by image, so that memory does not g
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,11 @@ class LabelledTable:
                 "of the same images."
             )
         self.truth = truth.select(pairing.labels).sized(sizes[pairing.labels])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What `Best.for_run` needs to know of a run's settings."""
+        return {"detector": {"classes": sorted(filter(None, self._classes))}}
 
     def batches(self, form: Geometry, best: Best) -> list[Batch]:
         if best.min_score is not None and not self._has_scores:

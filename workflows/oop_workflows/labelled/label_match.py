@@ -1,7 +1,6 @@
 """Notices labels that are valid in themselves but do not match their images."""
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from oop_dist.decoding import Picture
 from oop_dist.errors import ImageError
-from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.executors.jobs import Workers
 from oop_dist.executors.warmup import warm_proposer
 from oop_dist.processing import map_images
 from oop_dist.storage import Storage
@@ -41,20 +40,19 @@ def mismatch_notes(runs: Iterable[RecallStats]) -> list[str]:
 
 
 def require_matching_labels(
-    examples: Examples, settings: Settings, storage: Storage, *, workers: Workers | None = None, **decoding: Any
+    examples: Examples, settings: Settings, storage: Storage, *, workers: Workers, **decoding: Any
 ) -> None:
     """Raise `OopError` if, on a sample of the images, the labels do not mark anything.
 
     That takes two signs: recall is near zero, and the labelled boxes differ from their surroundings no more than
-    randomly placed boxes do. Low recall alone is not enough, since raising it is what learning is for. Without
-    `workers`, this process does the work. `decoding` takes `ignore_exif` and `bands`.
+    randomly placed boxes do. Low recall alone is not enough, since raising it is what learning is for.
+    `decoding` takes `ignore_exif` and `bands`.
     """
     sample = examples.sample(_SAMPLED_IMAGES)
     labels = [sample.truth.select(np.array([row])) for row in range(len(sample))]
 
     def measure(build: Callable[[], Any]) -> list[Any]:
-        with nullcontext(workers) if workers else Workers(Execution("inline")) as pool:
-            return list(map_images(pool, storage, sample.items, labels, build, label="Checking labels", **decoding))
+        return list(map_images(workers, storage, sample.items, labels, build, label="Checking labels", **decoding))
 
     found = [((0, 0), _NO_RANKS) if isinstance(one, ImageError) else one for one in measure(_Contrast)]
     sample.truth.sized(np.array([size for size, _ in found]))  # Raises if the labels are for images of other sizes.

@@ -1,11 +1,12 @@
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from oop_workflows.cli import options, selection_options, truth_options
 
 
+@selection_options.with_limits
 def command(
     outputs: Annotated[
         list[str],
@@ -17,23 +18,20 @@ def command(
     report: Annotated[
         str | None, Option(metavar="FILE.html", help="Also write a page with plots and the worst misses.")
     ] = None,
-    top_k: selection_options.TopK = None,
-    min_score: selection_options.MinScore = None,
-    nms: selection_options.Nms = None,
-    min_size: selection_options.MinSize = None,
-    max_size: selection_options.MaxSize = None,
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
+    overwrite: options.Overwrite = False,
     executor: options.Executor = "auto",
     workers: options.Workers = None,
     address: options.Address = None,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
+    **limits: Any,
 ) -> None:
     """Measure recall and precision against labels.
 
-    Also finds the --min-score with the best F1.
+    Also finds the --min-score with the best F1, and the one with the fewest corrections.
     """
     from oop_workflows.evaluation.evaluate import evaluate
 
@@ -42,18 +40,15 @@ def command(
         gt,
         boxes=boxes,
         report=report,
-        top_k=top_k,
-        min_score=min_score,
-        nms=nms,
-        min_size=min_size,
-        max_size=max_size,
         gt_format=gt_format,
         image_list=image_list,
         angle=angle,
+        overwrite=overwrite,
         executor=executor,
         workers=workers,
         address=address,
         storage_options=options.storage_options(storage_option),
         progress=not quiet,
+        **limits,
     )
     print(json.dumps(evaluation.to_dict(), indent=2) if as_json else evaluation)
