@@ -205,8 +205,7 @@ class Proposer:
         return ViewResult(plan, view.to_full_size(rescored[taken]), counts)
 
     def _whole_zoom(self, size: Size) -> float:
-        working_side = min(max(*size, self.stages.smallest_side), self.stages.working_side)
-        return min(working_side * self._scale, MAX_WORKING_SIDE) / max(size)
+        return min(self.stages.whole_zoom(size) * self._scale, MAX_WORKING_SIDE / max(size))
 
 
 def _as_source(rgb: ArrayLike, size: Size | None, visible: np.ndarray | None) -> ArraySource:

@@ -56,4 +56,4 @@ class Ranker(NamedTuple):
 @functools.lru_cache(maxsize=4)
 def open_ranker_graph(content: bytes, bfloat16: bool) -> Graph:
     """A graph that is shared by every proposer with the same model, so that it is compiled once."""
-    return Graph(content, bfloat16, reduced=["features"], fused=True)
+    return Graph(content, bfloat16, reduced=["features"])

@@ -51,8 +51,6 @@ class Graph:
         bfloat16: use that type for convolutions, on CPUs that have instructions for it. What follows the last
             convolution, such as the seeds' coordinates, stays in float32.
         reduced: the inputs, by name, and the outputs, by number, that are then passed in that type too.
-        fused: let code for fixed shapes fuse its small steps in float32 too. It is faster, but then rounds unlike the
-            code for any shape.
         inner: groups of inner tensors. Each becomes a further output, laid out as the network's other maps are.
     """
 
@@ -61,12 +59,10 @@ class Graph:
         content: bytes,
         bfloat16: bool,
         reduced: Iterable[str | int],
-        *,
-        fused: bool,
         inner: Iterable[tuple[str, ...]] = (),
     ) -> None:
         try:
-            self._model = _core(True).read_model(content)
+            self._model = _core().read_model(content)
             for names in inner:
                 _add_map(self._model, names)
         except RuntimeError:
@@ -77,16 +73,14 @@ class Graph:
         manager.run_passes(self._model)
         self.output_names = {name for output in self._model.outputs for name in output.names}
         # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
-        preferred = _core(True).get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+        preferred = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
         self._bfloat16 = bfloat16 and preferred == "bf16"
-        self._core = _core(fused or self._bfloat16)
         steps = _openvino().preprocess.PrePostProcessor(self._model)
         for port in reduced if self._bfloat16 else ():
             end = steps.input(port) if isinstance(port, str) else steps.output(port)
             end.tensor().set_element_type(_openvino().Type.bf16)
         self._model = steps.build()
         self._idle: dict[Any, queue.SimpleQueue[Request]] = collections.defaultdict(queue.SimpleQueue)
-        self.compilations = 0
 
     @contextlib.contextmanager
     def request(self, shapes: Shapes, *, fixed: bool, outputs: int | None = None) -> Iterator[Request]:
@@ -106,7 +100,6 @@ class Graph:
         idle.put(request)
 
     def _compile(self, shapes: Shapes, outputs: int | None) -> Request:
-        self.compilations += 1
         whole = self._model.clone()
         model = _openvino().Model(whole.get_results()[:outputs], whole.get_parameters())
         model.reshape(shapes)
@@ -115,7 +108,7 @@ class Graph:
             "INFERENCE_NUM_THREADS": 1,
             "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
         }
-        return Request(self._core.compile_model(model, "CPU", options))
+        return Request(_core().compile_model(model, "CPU", options))
 
 
 def _add_map(model: Any, names: tuple[str, ...]) -> None:
@@ -137,16 +130,8 @@ def _dtype(kind: Any) -> Any:
 
 
 @functools.cache
-def _core(fused: bool) -> Any:
-    # Keeps the layers' code for about 15 shapes of image. By default it grows by some 10 MB for each of 50.
-    properties: dict[str, Any] = {"CPU_RUNTIME_CACHE_CAPACITY": 1500}
-    if not fused:
-        properties["SNIPPETS_MODE"] = "DISABLE"
-    core = _openvino().Core()
-    for name, value in properties.items():
-        with contextlib.suppress(RuntimeError):  # Neither is public, and we can do without both.
-            core.set_property("CPU", {name: value})
-    return core
+def _core() -> Any:
+    return _openvino().Core()
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from oop_kernels import geometry
 from oop_kernels.boxes.diversify import Discounts, diversify
-from oop_kernels.learned import layout
+from oop_kernels.learned import layout, shapes
 from oop_kernels.learned.alternatives import with_alternatives
 from oop_kernels.learned.fit_extras import FitExtras
 from oop_kernels.learned.locality import embedding_field
@@ -28,10 +28,10 @@ _CELLS_A_SEED_IN_A_CLOSER_VIEW = 3  # With fewer, the faint objects of a crowd g
 
 
 class LearnedStages:
-    working_side = smallest_side = layout.WORKING_SIDE
     cue_names = layout.CUE_NAMES
     least_score = 0.08
     reads_inner_maps = False
+    compilations = 0
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
         model = ModelFile.from_bytes(settings.model_bytes())
@@ -45,6 +45,9 @@ class LearnedStages:
         self._network = open_network(model.network, self.tuning.bfloat16, self.reads_inner_maps)
         head = self.extras.adjust_head(model.head)
         self._ranker = Ranker(open_ranker_graph(model.ranker, self.tuning.bfloat16), head)
+
+    def whole_zoom(self, size: Size) -> float:
+        return shapes.whole_zoom(size)
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
         (height, width), outputs = rgb.shape[:2], self._network(rgb)
@@ -93,10 +96,6 @@ class LearnedStages:
     @property
     def discounts(self) -> Discounts:
         return self.tuning.discounts
-
-    @property
-    def compilations(self) -> int:
-        return self._network.graph.compilations + self._ranker.graph.compilations
 
     def calibrate(self, scores: np.ndarray) -> np.ndarray:
         return np.interp(scores, *self.calibration)

@@ -27,6 +27,8 @@ SCHEDULE = search.Schedule(rounds=12, points=48, tolerance=0.05, keep=(1, 3, 6),
 # A box's score is multiplied by this at each IoU with a better box; 0 is the paper's suppression.
 OVERLAP_DISCOUNTS = ((0.5, 1.0), (0.7, 0.55), (PAPER_OVERLAP - 0.01, 0.4), (PAPER_OVERLAP, 0.0))
 RANKED_A_PROPOSAL, MIN_RANKED = 3, 3000
+# An image's long side is brought into this range.
+_SMALLEST_SIDE, _WORKING_SIDE = 200, 500
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,6 @@ class PaperMaps:
 
 
 class PaperStages:
-    working_side = 500
-    smallest_side = 200
     cue_names = ("background", "edges", "gradient")
     discounts = OVERLAP_DISCOUNTS
     least_score = 0.03
@@ -55,6 +55,9 @@ class PaperStages:
         self._forest = Forest.from_bytes(settings.model_bytes())
         self._schedule = replace(SCHEDULE, upright=settings.upright)
         self._ranked = max(RANKED_A_PROPOSAL * int(settings.top_k or 0), MIN_RANKED)
+
+    def whole_zoom(self, size: Size) -> float:
+        return min(max(*size, _SMALLEST_SIDE), _WORKING_SIDE) / max(size)
 
     def maps(self, rgb: np.ndarray) -> PaperMaps:
         cells = to_cells(rgb)
