@@ -15,7 +15,7 @@ READABLE_FORMATS = (1, 2)
 
 _SHARD_FILE = re.compile(r"shard=(\d{6,})/proposals\.parquet|_images/shard=(\d{6,})/images\.parquet")
 _RUN_FILE = re.compile(
-    r"_run/(scenes/\w+/[\w-]+\.npz)|"
+    r"_run/(scenes/\w+/[\w-]+\.npz|catalogue\.json\.gz)|"
     r"_run/((run|progress|snapshot|driver-\w+|manifests/\d+)\.json|lists/\w+\.jsonl\.gz|indexing/[\w-]+\.json\.gz)"
 )
 
@@ -34,6 +34,10 @@ class Layout(NamedTuple):
     @property
     def snapshot(self) -> str:
         return f"{self.url}/_run/snapshot.json"
+
+    @property
+    def catalogue(self) -> str:
+        return f"{self.url}/_run/catalogue.json.gz"
 
     @property
     def heartbeats(self) -> str:

@@ -1,6 +1,9 @@
 """One image of a dataset, and where its bytes are."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from oop_dist.decoding.sidecars import Sidecars
 
 MISSING = "missing"  # the version of a file that a list names but storage lacks
 UNKNOWN = "unknown"  # the version of one that storage would not describe
@@ -20,6 +23,8 @@ class Item(NamedTuple):
     left_out: bool = False  # a member that --include or --exclude dropped when its archive was last indexed
     list_id: str = ""  # identifies the list file that named it, if any
     checksum: str = ""  # if set, other content is refused when the image is fetched
+    sidecars: Sidecars | None = None
+    decoding: Mapping[str, Any] | None = None  # the bands and stretch that a run recorded
 
     @property
     def revision(self) -> str:

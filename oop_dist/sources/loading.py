@@ -65,7 +65,8 @@ def load_images(
         try:
             if isinstance(content, Exception):
                 raise content
-            image = open_image(content, working_size, ignore_exif=ignore_exif, bands=bands, scene_side=scene_side)
+            options = {"ignore_exif": ignore_exif, "bands": bands, "scene_side": scene_side, **(item.decoding or {})}
+            image = open_image(content, working_size, **options)
             with budget.PIXELS.reserve(image.memory):
                 with contextlib.closing(image):
                     picture = image.decode()

@@ -1,6 +1,8 @@
 """How a listing recognises the files that our own commands wrote, so that they never become inputs."""
 
+import contextlib
 import json
+import re
 from typing import NamedTuple
 
 from oop_dist.storage import Storage, urls
@@ -8,6 +10,7 @@ from oop_dist.storage import Storage, urls
 RUN_RECORD, CROPS_RECORD = "_run/run.json", "_crops.json"
 RECORD_PREFIX = ".oop-written"
 FORMAT = 1
+_FOLDER_RECORD = re.compile(rf"{re.escape(RECORD_PREFIX)}(\.shard-\d+)?\.json")
 
 
 class Written(NamedTuple):
@@ -41,7 +44,8 @@ def file_record(url: str) -> str:
 class OwnFiles:
     """The folders and files below `root` that our commands wrote, going by the records that a walk finds there.
 
-    `root` itself is never among the folders, since the user named it as an input.
+    Runs and folders of crops are ours as a whole; elsewhere only the files that a record lists. What a command wrote
+    into `root` as its folder is taken all the same, since the user named it as an input.
     """
 
     def __init__(self, storage: Storage, root: str) -> None:
@@ -56,13 +60,16 @@ class OwnFiles:
             self._add_folder(urls.parent(folder))
         elif name == CROPS_RECORD:
             self._add_folder(folder)
-        elif name.startswith(RECORD_PREFIX):
-            written = Written.load(self._storage, url)
-            if written.whole_folder:
-                self._add_folder(folder)
-            else:
-                self.sizes.update((f"{folder}/{path}", size) for path, (size, _) in written.files.items())
+        elif name.startswith(RECORD_PREFIX) and not (folder == self._root and _FOLDER_RECORD.fullmatch(name)):
+            self._add_files(url)
 
     def _add_folder(self, folder: str) -> None:
         if len(folder) > len(self._root):
             self.folders += (f"{folder}/",)
+
+    def _add_files(self, record: str) -> None:
+        if record.startswith(self.folders):
+            return
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # A damaged one lists nothing.
+            files = json.loads(self._storage.read_if_present(record) or b"")["files"]
+            self.sizes.update((f"{urls.parent(record)}/{path}", entry[0]) for path, entry in files.items())

@@ -76,6 +76,11 @@ def write_in_bulk(root: str, files: Iterable[tuple[str, bytes]]) -> None:
             os.makedirs(folder, exist_ok=True)
         with open(url, "wb") as file:
             file.write(content)
+    flush(root)
+
+
+def flush(root: str) -> None:
+    """Make all that was written to a folder's file system durable, which is far quicker than file by file."""
     descriptor = os.open(root, os.O_RDONLY)
     try:
         libc = ctypes.CDLL(None, use_errno=True)

@@ -133,7 +133,7 @@ def run(
     inputs, output = urls.several(inputs), urls.absolute(output)
     storage, execution = (
         Storage(storage_options),
-        Execution(executor, workers, address, progress).able_to_reach(*inputs, output),
+        Execution(executor, workers, address, progress).suited_to(*inputs, output),
     )
     settings = load_settings(
         storage,
