@@ -7,7 +7,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 from oop_dist.errors import NotFoundError
 from oop_dist.output import commits, manifest
@@ -23,6 +23,15 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from oop_kernels.proposals import Proposals
+
+
+class StoredShard(Protocol):
+    """What it takes to read a shard's files."""
+
+    @property
+    def number(self) -> int: ...
+    @property
+    def digest(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -102,15 +111,15 @@ class Output:
         checksums = self.checksums(shard)
         return [item._replace(checksum=checksums.get(item.image_id, "")) for item in self.items(shard)]
 
-    def images(self, shard: Shard) -> pa.Table:
+    def images(self, shard: StoredShard) -> pa.Table:
         """The shard's `_images` rows, by image id."""
         return self._table(self.layout.images(shard.number), shard)
 
-    def proposals(self, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+    def proposals(self, shard: StoredShard, columns: Sequence[str] | None = None) -> pa.Table:
         """The shard's proposals, by image id and then rank."""
         return self._table(self.layout.proposals(shard.number), shard, columns)
 
-    def by_image(self, shard: Shard, top_k: int | None = None) -> Iterator[tuple[ImageRow, Proposals]]:
+    def by_image(self, shard: StoredShard, top_k: int | None = None) -> Iterator[tuple[ImageRow, Proposals]]:
         """Every image of the shard, failed and empty ones too."""
         from oop_dist.output import tables
 
@@ -135,7 +144,7 @@ class Output:
             for row in tables.image_rows(tables.read_images(images)) if image_id not in pending else ():
                 if row.image_id == image_id:
                     file = self.storage.open(url := self.layout.proposals(shard.number), block=2**18)
-                    _current_record(file, url, shard)
+                    current_record(file, url, shard)
                     return item, row, tables.read_rows(pq.ParquetFile(file), start, row.n_proposals)
                 start += row.n_proposals
         raise UsageError(f"{self.url} has no image with the id {image_id!r}.")
@@ -148,12 +157,12 @@ class Output:
             .shards.values()
         )
 
-    def _read(self, url: str, shard: Shard) -> tuple[BinaryIO, set[str]]:
+    def _read(self, url: str, shard: StoredShard) -> tuple[BinaryIO, set[str]]:
         """A shard's file, and the pending images, whose rows in it are out of date."""
         file = io.BytesIO(self.storage.read(url))
-        return file, _current_record(file, url, shard).pending_ids
+        return file, current_record(file, url, shard).pending_ids
 
-    def _table(self, url: str, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+    def _table(self, url: str, shard: StoredShard, columns: Sequence[str] | None = None) -> pa.Table:
         from oop_dist.output import tables
 
         file, pending = self._read(url, shard)
@@ -165,7 +174,8 @@ class Output:
             raise OopError(f"{url} is damaged; remove it and repeat `oop run`.") from None
 
 
-def _current_record(file: BinaryIO, url: str, shard: Shard) -> commits.CommitRecord:
+def current_record(file: BinaryIO, url: str, shard: StoredShard) -> commits.CommitRecord:
+    """The commit record of one of the shard's files, which must be of the shard as it is planned now."""
     record = commits.read_record(file)
     if not record or record.digest != shard.digest:
         raise OopError(f"{url} is out of date or damaged; repeat `oop run` to finish the run.")

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import bisect
 import copy
+import functools
+import itertools
 import os
 import warnings
-import zlib
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
-from oop_dist.output import Output, Shard, State, tables
+from oop_dist.output import Output, catalogue, tables
+from oop_dist.output.catalogue import Entry
+from oop_dist.output.shard_index import ChangedShardError, ShardIndex
 from oop_dist.output.totals import unfinished
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
+from oop_workflows.reading.shard_finder import ShardFinder
 from oop_workflows.selection import Best
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# If a shard's range of ids overlaps more ranges than this, its ids are indexed when the run is opened, so that a
-# look-up need not read all those shards.
-_MOST_OVERLAPS = 4
-_PLACES = 2**30  # An index key is a checksum times this, plus a shard's position.
+_MOST_INDEXES = 4096  # shards whose index is kept: two million images in 0.3 GB
 
 
 class UnfinishedRunWarning(UserWarning):
@@ -48,6 +48,8 @@ def read_proposals(
     nms: float | None = None,
     min_size: float | None = None,
     max_size: float | None = None,
+    classes: str | Sequence[str] | None = None,
+    objects: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ProposalReader:
     """Open a run as a mapping from image id to `Proposals`. No proposal is read until it is asked for.
@@ -60,50 +62,74 @@ def read_proposals(
         nms: drop a box whose rotated IoU with a better, kept box is above this.
         min_size: drop oriented boxes whose short side has fewer pixels.
         max_size: drop oriented boxes whose long side has more pixels.
+        classes: keep only this class, or these. The run must have been searched with weights that have classes.
+        objects: keep one box on each object, by `nms=0.3` and the `min_score` that the run's fit chose.
         storage_options: fsspec's options for the storage.
 
     Raises:
-        UsageError: if `output` holds no run, or a limit is out of range.
+        UsageError: if `output` holds no run, a limit is out of range, or a class is unknown.
         KeyError: if `images` names an id that the run lacks.
 
     Warns:
         UnfinishedRunWarning: if images are still pending; the finished ones can be read.
     """
-    best, opened = Best(top_k, min_score, nms, min_size, max_size), Output.open(output, Storage(storage_options))
-    state = opened.state()
-    if lack := unfinished(opened, state):
-        warnings.warn(lack, UnfinishedRunWarning, stacklevel=2)
-    return ProposalReader(opened, state, best, [images] if isinstance(images, str) else images)
+    best = Best(top_k, min_score, nms, min_size, max_size, classes, objects)
+    opened = Output.open(output, Storage(storage_options))
+    best = best.for_run(opened.settings)
+    if (shards := catalogue.load(opened)) is None:
+        state = opened.state()
+        shards = catalogue.entries(state)
+        if lack := unfinished(opened, state):
+            warnings.warn(lack, UnfinishedRunWarning, stacklevel=2)
+    reader = ProposalReader(opened, shards, best)
+    return reader if images is None else reader._only({images} if isinstance(images, str) else set(images))
 
 
 class ProposalReader(Mapping[str, Proposals]):
     """A run's proposals by image id; a failed image has none. It holds no open file, so data loaders can share it."""
 
-    def __init__(self, output: Output, state: State, best: Best, images: Iterable[str] | None = None) -> None:
-        self._opened, self._process, self._shards, self._best = output, os.getpid(), state.finished, best
-        self._count = state.done_or_failed
-        self._chosen = None if images is None else set(images)
-        if self._chosen is not None:
-            self._narrow_to(self._chosen)
-        self._finder = _ShardFinder(self._shards, self._ids)
+    def __init__(self, output: Output, shards: list[Entry], best: Best, chosen: set[str] | None = None) -> None:
+        self._opened = output
+        self._process = os.getpid()
+        self._shards = shards
+        self._best = best
+        self._chosen = chosen
+        self._count = sum(shard.rows for shard in shards)
 
     def __getitem__(self, image_id: str) -> Proposals:
         try:
-            return self._best.of(self._output.find(image_id, self._candidates(image_id))[2])
-        except UsageError:
-            raise self._missing(image_id) from None
+            return self._look_up(image_id)
+        except ChangedShardError:  # A run may have rewritten the shard since its index was read.
+            self._index_of.cache_clear()
+            return self._look_up(image_id)
 
     def __contains__(self, image_id: object) -> bool:
-        return any(image_id in self._ids(shard) for shard in self._candidates(image_id))
+        return self._index_holding(image_id) is not None
 
     def __iter__(self) -> Iterator[str]:
         return (image_id for shard in self._shards for image_id in self._ids(shard) if self._is_chosen(image_id))
 
     def __len__(self) -> int:
-        return self._count if self._chosen is None else len(self._chosen)
+        return self._count
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_index_of"}
 
     def __repr__(self) -> str:
         return f"<proposals of {len(self):,} images at {self._output.url}>"
+
+    def split(self, index: int, count: int) -> ProposalReader:
+        """One of `count` readers, numbered from 0, that share this one's shards and together hold each image once.
+
+        Each has an equal share of the images, to within one shard. It can be split again: by rank, then by worker.
+        """
+        if not 0 <= index < count:
+            raise UsageError(f"The index must be at least 0 and below the count, not {index} of {count}.")
+        starts = itertools.accumulate((shard.rows for shard in self._shards), initial=0)
+        shards = [
+            shard for shard, start in zip(self._shards, starts, strict=False) if start * count // len(self) == index
+        ]
+        return ProposalReader(self._output, shards, self._best, self._chosen)
 
     def items(self) -> ItemsView[str, Proposals]:
         """Each image's id and proposals, read a shard at a time, which is much quicker than looking each up."""
@@ -129,7 +155,9 @@ class ProposalReader(Mapping[str, Proposals]):
 
     def to_pandas(self) -> pd.DataFrame:
         """All the chosen proposals in one data frame, a row for each, with the run's own columns."""
-        return pa.concat_tables([tables.PROPOSALS.empty_table(), *self.tables()]).to_pandas()
+        return pa.concat_tables(
+            [tables.proposals_schema(self._output.settings).empty_table(), *self.tables()]
+        ).to_pandas()
 
     @property
     def _output(self) -> Output:
@@ -138,22 +166,45 @@ class ProposalReader(Mapping[str, Proposals]):
             self._opened, self._process = copy.deepcopy(self._opened), os.getpid()
         return self._opened
 
+    @functools.cached_property
+    def _finder(self) -> ShardFinder:
+        return ShardFinder(self._shards)
+
+    @functools.cached_property
+    def _index_of(self) -> functools._lru_cache_wrapper[ShardIndex]:
+        return functools.lru_cache(_MOST_INDEXES)(self._read_index)
+
+    def _read_index(self, shard: Entry) -> ShardIndex:
+        index = ShardIndex(self._output, shard)
+        self._finder.note(shard, index.ids)
+        return index
+
+    def _index_holding(self, image_id: object) -> ShardIndex | None:
+        if not (isinstance(image_id, str) and self._is_chosen(image_id)):
+            return None
+        indexes = map(self._index_of, self._finder.candidates(image_id))
+        return next((index for index in indexes if image_id in index.ids), None)
+
+    def _look_up(self, image_id: str) -> Proposals:
+        if not (index := self._index_holding(image_id)):
+            raise self._missing(image_id)
+        return self._best.of(index.read(self._output.storage, image_id))
+
     def _stream(self) -> Iterator[tuple[str, Proposals]]:
         for shard in self._shards:
             for row, proposals in self._output.by_image(shard):
                 if self._is_chosen(row.image_id):
                     yield row.image_id, self._best.of(proposals)
 
-    def _ids(self, shard: Shard) -> list[str]:
-        return self._output.images(shard)["image_id"].to_pylist()
+    def _ids(self, shard: Entry) -> list[str]:
+        ids = self._output.images(shard)["image_id"].to_pylist()
+        self._finder.note(shard, ids)
+        return ids
 
     def _is_chosen(self, image_id: str) -> bool:
         return self._chosen is None or image_id in self._chosen
 
-    def _candidates(self, image_id: object) -> list[Shard]:
-        return self._finder(image_id) if isinstance(image_id, str) and self._is_chosen(image_id) else []
-
-    def _narrow_to(self, chosen: set[str]) -> None:
+    def _only(self, chosen: set[str]) -> ProposalReader:
         if not all(isinstance(image_id, str) for image_id in chosen):
             raise UsageError("Image ids are text, such as '000005.jpg'.")
         ordered, missing, holding = sorted(chosen), set(chosen), []
@@ -161,10 +212,10 @@ class ProposalReader(Mapping[str, Proposals]):
             in_range = bisect.bisect_left(ordered, shard.first) < bisect.bisect_right(ordered, shard.last)
             if in_range and (found := missing.intersection(self._ids(shard))):
                 missing -= found
-                holding.append(shard)
+                holding.append(shard._replace(rows=len(found)))
         if missing:
             raise self._missing(min(missing))
-        self._shards = holding
+        return ProposalReader(self._output, holding, self._best, chosen)
 
     def _missing(self, image_id: object) -> MissingImageError:
         example = f"; ids look like {self._shards[0].first!r}" if self._shards else ""
@@ -183,30 +234,3 @@ class _Values(ValuesView[Proposals]):
 
     def __iter__(self) -> Iterator[Proposals]:
         return (proposals for _, proposals in self._mapping._stream())
-
-
-class _ShardFinder:
-    """The few shards that may hold an id.
-
-    A shard's first and last id usually tell. Where many shards' ranges overlap, as when an archive's members come in no
-    order, their ids' checksums are indexed instead; a chance match costs only a needless read.
-    """
-
-    def __init__(self, shards: list[Shard], ids_of: Callable[[Shard], list[str]]) -> None:
-        firsts, lasts = sorted(shard.first for shard in shards), sorted(shard.last for shard in shards)
-        self._apart, self._crowded = list[Shard](), list[Shard]()
-        for shard in shards:
-            overlaps = bisect.bisect_right(firsts, shard.last) - bisect.bisect_left(lasts, shard.first)
-            (self._crowded if overlaps > _MOST_OVERLAPS else self._apart).append(shard)
-        keys = (_key(image_id) | place for place, shard in enumerate(self._crowded) for image_id in ids_of(shard))
-        self._keys = np.sort(np.fromiter(keys, np.int64))
-
-    def __call__(self, image_id: str) -> list[Shard]:
-        start, stop = self._keys.searchsorted([key := _key(image_id), key + _PLACES])
-        indexed = [self._crowded[place] for place in self._keys[start:stop] % _PLACES]
-        return indexed + [shard for shard in self._apart if shard.first <= image_id <= shard.last]
-
-
-def _key(image_id: str) -> int:
-    """An id's CRC-32, shifted left so that the low bits can hold a shard's position."""
-    return zlib.crc32(image_id.encode(errors="replace")) * _PLACES
