@@ -1,35 +1,34 @@
 """How runs scale: with the number of images, with workers, and with the distance to storage.
 
-    python -m benchmarks.scale PHOTOS [--only files archives ray s3] [--images 100000 1000000] [--members 20000000]
+    python -m benchmarks.scale PHOTOS [--only files archives executors s3] [--images 100000 1000000] [--members 20000000]
 
 PHOTOS is a folder of JPEGs, which are linked as often as needed. `files` and `archives` swap in a trivial search.
 """
 
 import argparse
 import contextlib
-import functools
 import io
 import itertools
 import logging
 import multiprocessing
 import os
-import statistics
 import tarfile
 import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 from PIL import Image
 
 from oop_dist.executors.jobs import Execution, Workers
-from oop_dist.executors.worker_settings import configure_worker
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_dist.storage import Storage
@@ -42,17 +41,29 @@ LATENCY = 0.05
 MEGABYTE = 2**20
 
 
-class Trivial:
-    """One box for any image."""
+class FixedBoxes:
+    """A proposer that gives the same boxes for any image."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._box = Proposals(np.array([[4, 4, 4, 2, 0]]), np.array([[2, 3, 6, 5]]), np.array([1]))
+    def __init__(self, boxes: Proposals) -> None:
+        self._boxes = boxes
 
     def working_size(self, width: int, height: int) -> tuple[int, int]:
         return width, height
 
-    def __call__(self, rgb: np.ndarray, size: tuple[int, int]) -> Proposals:
-        return self._box
+    first_size = working_size
+
+    def cost(self, size: tuple[int, int]) -> SimpleNamespace:
+        return SimpleNamespace(work=1, memory=0)
+
+    def search_image(self, source: Any) -> tuple[Proposals, int]:
+        return self._boxes, 1
+
+
+class Trivial(Method):
+    """One box for any image."""
+
+    def build(self) -> FixedBoxes:
+        return FixedBoxes(Proposals(np.array([[4, 4, 4, 2, 0]]), np.array([[2, 3, 6, 5]]), np.array([1])))
 
 
 def tiny_jpeg() -> bytes:
@@ -73,10 +84,8 @@ def in_fresh_driver(step: str, inputs: Path, output: Path) -> tuple[float, float
 
 def drive(step: str, inputs: str, output: str) -> tuple[float, float, int]:
     """Seconds, the driver's peak memory in MB, and the images that were planned, searched or counted."""
-    request, began = (
-        driver.Request([inputs], output, Method(Settings(), timeout=60, proposer=Trivial)),
-        time.monotonic(),
-    )
+    request = driver.Request([inputs], output, Trivial(Settings(), timeout=60))
+    began = time.monotonic()
     if step == "plan":
         with Workers(Execution("local")) as workers:
             count = sum(shard.size for shard in driver.plan(request, workers)[1].pending)
@@ -138,100 +147,108 @@ def linked_photos(photos: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def announcing_proposer(folder: Path, settings: Settings) -> Any:
-    """The real one; a file named after the worker says when its start-up ended."""
-    from oop_dist.executors.warmup import warm_proposer
+@dataclass(frozen=True)
+class StartingTogether(Method):
+    """The real search. Each worker leaves a file in `ready` when its start-up ends, and then waits for the others."""
 
-    proposer = warm_proposer(settings)
-    (folder / str(os.getpid())).write_text(str(time.time()))
-    return proposer
+    ready: Path = Path()
+    workers: int = 1
 
+    def build(self) -> Any:
+        proposer = super().build()
+        (self.ready / str(os.getpid())).touch()
+        self.wait_for_workers()
+        return proposer
 
-def steady_rate(inputs: str, output: str, preset: str, execution: Execution, ready: Path, storage: Storage) -> float:
-    """Images a second, from the workers' being ready until the run's end, its last writes and checks included."""
-    ready.mkdir()
-    method = Method(Settings(preset), timeout=60, proposer=functools.partial(announcing_proposer, ready))
-    outcome = driver.run(driver.Request([inputs], output, method, storage), execution)
-    assert outcome.state.complete and not outcome.state.failed
-    return outcome.computed / (time.time() - statistics.mean(float(file.read_text()) for file in ready.iterdir()))
-
-
-@functools.cache
-def bare_search(folder: Path, preset: str) -> tuple[Any, list[Any]]:
-    """A proposer at a long run's speed, and a tenth of the photos, decoded."""
-    from oop_dist.decoding import decode
-    from oop_dist.executors.warmup import warm_proposer
-
-    configure_worker()
-    proposer = warm_proposer(Settings(preset))
-    pictures = [decode(path.read_bytes(), proposer.working_size)[:2] for path in sorted(folder.iterdir())[::10]]
-    for picture in pictures * 3:  # The network is compiled for each shape of photo that has come often.
-        proposer(*picture)
-    return proposer, pictures
+    def wait_for_workers(self) -> None:
+        deadline = time.monotonic() + 600
+        while len(os.listdir(self.ready)) < self.workers:
+            assert time.monotonic() < deadline, "The workers did not start."
+            time.sleep(0.01)
 
 
-def bare_rate(folder: Path, preset: str) -> float:
-    proposer, pictures = bare_search(folder, preset)
-    began = time.perf_counter()
-    for picture in pictures:
-        proposer(*picture)
-    return len(pictures) / (time.perf_counter() - began)
+class Steady(NamedTuple):
+    """A run from the moment that its workers are ready to its end, its last writes and checks included."""
+
+    rate: float  # images a second
+    worker_ms: float  # CPU time for an image
+    other_ms: float  # the same in the driver and the cluster's own processes
+    worker_peak: int  # bytes
 
 
-@contextlib.contextmanager
-def sampling(sample: Callable[[], None]) -> Iterator[None]:
-    def repeat() -> None:
-        while not stop.wait(1):
-            sample()
-
-    stop, thread = threading.Event(), threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-def executor_rate(executor: str, folder: Path, preset: str) -> tuple[float, int]:
-    """Images a second with two workers, and a worker's peak memory in bytes."""
-    from oop_dist.executors import embedded_ray, on_dask
-
-    memory = [0]
-
-    def sample() -> None:
+def cpu_seconds() -> Counter[int]:
+    """The CPU time so far of this process and each of its descendants. That of ended children is under 0."""
+    driver_process = psutil.Process()
+    spent = Counter({0: sum(driver_process.cpu_times()[2:4])})
+    for process in (driver_process, *driver_process.children(recursive=True)):
         with contextlib.suppress(psutil.Error):
-            memory.extend(psutil.Process(int(file.name)).memory_info().rss for file in Path(scratch).glob("ready/*"))
+            spent[process.pid] = sum(process.cpu_times()[:2])
+    return spent
+
+
+def steady(request: driver.Request, execution: Execution) -> Steady:
+    """Measure a run whose method is `StartingTogether`."""
+    method, is_over = request.method, threading.Event()
+
+    def watch() -> tuple[float, Counter[int], int]:
+        method.wait_for_workers()
+        began, spent, peak = time.monotonic(), cpu_seconds(), 0
+        while not is_over.wait(1):
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, *(psutil.Process(int(pid)).memory_info().rss for pid in os.listdir(method.ready)))
+        return began, spent, peak
+
+    method.ready.mkdir()
+    with ThreadPoolExecutor(1) as thread:
+        watching = thread.submit(watch)
+        try:
+            outcome = driver.run(request, execution)
+            ended, spent = time.monotonic(), cpu_seconds()
+        finally:
+            is_over.set()
+    assert outcome.state.complete and not outcome.state.failed
+    began, earlier, peak = watching.result()
+    spent.subtract(earlier)
+    in_workers = sum(spent[int(pid)] for pid in [0, *os.listdir(method.ready)])  # Local ones have ended by now.
+    milliseconds = 1000 / outcome.computed
+    in_others = spent.total() - in_workers
+    return Steady(outcome.computed / (ended - began), in_workers * milliseconds, in_others * milliseconds, peak)
+
+
+def two_workers(executor: str, folder: Path, preset: str) -> Steady:
+    from oop_dist.executors import embedded_ray, on_dask
 
     # Clusters are started here, so that their stopping is not timed either.
     start: Any = {"ray": embedded_ray.running, "dask": on_dask.local_cluster}.get(executor, contextlib.nullcontext)
-    with tempfile.TemporaryDirectory() as scratch, start(2) as cluster, sampling(sample):
-        execution = Execution(executor, 2, cluster.scheduler_address if executor == "dask" else None)
-        rate = steady_rate(str(folder), f"{scratch}/out", preset, execution, Path(scratch, "ready"), Storage())
-    return rate, max(memory)
+    with tempfile.TemporaryDirectory() as scratch, start(2) as cluster:
+        address = cluster.scheduler_address if executor == "dask" else None
+        execution = Execution(executor, 2 if executor == "local" else None, address)
+        method = StartingTogether(Settings(preset), timeout=60, ready=Path(scratch, "ready"), workers=2)
+        return steady(driver.Request([str(folder)], f"{scratch}/out", method), execution)
 
 
-def ray(options: argparse.Namespace, scratch: Path) -> None:
-    """A machine's speed drifts, so each run is compared with the bare search just before and just after it."""
-    folder, preset = linked_photos(options.photos, scratch / "photos", options.ray_photos), options.preset
-    results, before = defaultdict(list), bare_rate(folder, preset)
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pair:
-        # Two cores share caches and memory, so two bare searches give the most that any executor could reach.
-        for name in ("two bare searches at once", "ray", "local", "dask") * options.rounds:
-            if name.startswith("two"):
-                rate, memory = sum(pair.map(bare_rate, [folder] * 2, [preset] * 2)), 0
-            else:
-                rate, memory = executor_rate(name, folder, preset)
-            after = bare_rate(folder, preset)
-            results[name].append((rate, rate / (before + after), memory // MEGABYTE))
-            before = after
+def executors(options: argparse.Namespace, scratch: Path) -> None:
+    """A machine's speed drifts, so each run on Ray or Dask is compared with the local runs just before and after it."""
+    folder = linked_photos(options.photos, scratch / "photos", options.executor_photos)
+
+    def measure(executor: str) -> Steady:
+        # In a new process, since Ray and Dask leave threads behind.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(two_workers, executor, folder, options.preset).result()
+
+    runs, ratios = defaultdict(list, local=[measure("local")]), defaultdict(list)
+    for name in ("ray", "dask") * options.rounds:
+        runs[name].append(measure(name))
+        runs["local"].append(measure("local"))
+        ratios[name].append(runs[name][-1].rate / np.mean([run.rate for run in runs["local"][-2:]]))
     rows = []
-    for name, rounds in results.items():
-        rates, shares, peaks = zip(*rounds, strict=True)
-        spread = f"{min(shares):.0%} to {max(shares):.0%}"
-        rows.append([name, f"{np.median(rates):.1f}", f"{np.median(shares):.0%}", spread, max(peaks) or ""])
-    header = ["Executor", "Images/s", "Of twice the bare search", "Its range", "Worker's peak, MB"]
-    title = f"Two workers on {options.ray_photos:,} photos, `{preset}`; medians of {options.rounds} rounds"
+    for name, measured in runs.items():
+        median, shares = Steady(*np.median(measured, axis=0)), ratios[name]
+        share = f"{np.median(shares):.3f} ({min(shares):.3f} to {max(shares):.3f})" if shares else ""
+        times = f"{median.worker_ms:.2f}", f"{median.other_ms:.2f}"
+        rows.append([name, f"{median.rate:.1f}", share, *times, round(median.worker_peak / MEGABYTE)])
+    header = ["Executor", "Images/s", "Of local", "Workers' CPU, ms an image", "Other CPU", "Worker's peak, MB"]
+    title = f"Two workers on {options.executor_photos:,} photos, `{options.preset}`; medians of {options.rounds} rounds"
     print_table(title, header, rows)
 
 
@@ -256,52 +273,71 @@ def serve_slow_s3(pipe: Any, latency: Any) -> None:
         requests.clear()
 
 
-def s3(options: argparse.Namespace, scratch: Path) -> None:
-    """One worker, which leaves a core for the server."""
+class SlowS3(NamedTuple):
+    options: dict[str, str]
+    latency: Any  # its `value` is the seconds that are added to each request
+    pipe: Any
+
+    def requests(self) -> dict[str, int]:
+        """The number of each kind since the last call."""
+        self.pipe.send(True)
+        return self.pipe.recv()
+
+
+@contextlib.contextmanager
+def slow_s3() -> Iterator[SlowS3]:
+    """A server in another process, with the empty bucket `bench`."""
     import s3fs
 
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    folder, context = (
-        linked_photos(options.photos, scratch / "s3-photos", options.s3_photos),
-        multiprocessing.get_context("spawn"),
-    )
-    with tarfile.open(scratch / "photos.tar", "w", dereference=True) as archive:
-        archive.add(folder, "photos")
+    context = multiprocessing.get_context("spawn")
     (pipe, theirs), latency = context.Pipe(), context.Value("d", 0.0)
     context.Process(target=serve_slow_s3, args=(theirs, latency), daemon=True).start()
     login = {"endpoint_url": f"http://127.0.0.1:{pipe.recv()}", "key": "benchmark-key", "secret": "benchmark-secret"}
     s3fs.S3FileSystem(**login).mkdir("bench")
-    storage = Storage(login)
-    for path in folder.iterdir():
-        storage.write(f"s3://bench/files/{path.name}", path.read_bytes())
-    storage.publish("s3://bench/photos.tar", scratch / "photos.tar")
-    latency.value, rates, rows = LATENCY, [], []
-    for label, inputs, output in [
-        ("local files", str(folder), str(scratch / "near")),
-        ("S3 files", "s3://bench/files", "s3://bench/out-files"),
-        ("S3 tar", "s3://bench/photos.tar", "s3://bench/out-tar"),
-    ]:
-        pipe.send(True)
-        pipe.recv()
-        rates.append(steady_rate(inputs, output, options.preset, Execution("local", 1), scratch / label, storage))
-        pipe.send(True)
-        requests = ", ".join(f"{count:,} {method}" for method, count in sorted(pipe.recv().items()))
-        rows.append([label, f"{rates[-1]:.1f}", f"{rates[-1] / rates[0]:.0%}", requests])
+    yield SlowS3(login, latency, pipe)
     pipe.send(False)
+
+
+def listed(requests: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {method}" for method, count in sorted(requests.items()))
+
+
+def s3(options: argparse.Namespace, scratch: Path) -> None:
+    """One worker, which leaves a core for the server."""
+    folder = linked_photos(options.photos, scratch / "s3-photos", options.s3_photos)
+    with tarfile.open(scratch / "photos.tar", "w", dereference=True) as archive:
+        archive.add(folder, "photos")
+    rates, rows = [], []
+    with slow_s3() as server:
+        storage = Storage(server.options)
+        for path in folder.iterdir():
+            storage.write(f"s3://bench/files/{path.name}", path.read_bytes())
+        storage.publish("s3://bench/photos.tar", scratch / "photos.tar")
+        server.latency.value = LATENCY
+        for label, inputs, output in [
+            ("local files", str(folder), str(scratch / "near")),
+            ("S3 files", "s3://bench/files", "s3://bench/out-files"),
+            ("S3 tar", "s3://bench/photos.tar", "s3://bench/out-tar"),
+        ]:
+            server.requests()
+            method = StartingTogether(Settings(options.preset), timeout=60, ready=scratch / label)
+            rates.append(steady(driver.Request([inputs], output, method, storage), Execution("local", 1)).rate)
+            rows.append([label, f"{rates[-1]:.1f}", f"{rates[-1] / rates[0]:.0%}", listed(server.requests())])
     title = f"One worker on {options.s3_photos:,} photos, with {LATENCY * 1000:.0f} ms added to each S3 request"
     print_table(title, ["Input and output", "Images/s", "Of local disk's", "Requests"], rows)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (files, archives, ray, s3)}
+    parts = {part.__name__: part for part in (files, archives, executors, s3)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--preset", choices=PRESETS, default="learned")
     parser.add_argument("--images", nargs="+", type=int, default=[10_000, 100_000], help="sizes of the plain datasets")
     parser.add_argument("--members", nargs="+", type=int, default=[100_000, 500_000], help="sizes of the tar datasets")
-    parser.add_argument("--ray-photos", type=int, default=3000)
-    parser.add_argument("--rounds", type=int, default=3, help="of the `ray` part")
+    parser.add_argument("--executor-photos", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=3, help="of the `executors` part")
     parser.add_argument("--s3-photos", type=int, default=2000)
     options = parser.parse_args()
     for name in options.only:

@@ -35,7 +35,7 @@ def save(output: Output, state: State) -> None:
     """Bring the stored catalogue up to date, if the run is large enough to have one."""
     if len(state.manifest.shards) < _LEAST_SHARDS:
         return
-    storage, url = output.storage.impatient(), _url(output)
+    storage, url = output.storage.impatient(), output.layout.catalogue
     with contextlib.suppress(StorageError):
         if not state.complete:
             storage.remove(url)
@@ -50,12 +50,8 @@ def load(output: Output) -> list[Entry] | None:
     """The shards of a complete run; None if no catalogue is stored, or it is damaged or out of date."""
     storage, layout = output.storage, output.layout
     with contextlib.suppress(gzip.BadGzipFile, zlib.error, EOFError, ValueError, KeyError, TypeError):
-        record = json.loads(gzip.decompress(storage.read_if_present(_url(output)) or b""))
+        record = json.loads(gzip.decompress(storage.read_if_present(layout.catalogue) or b""))
         is_superseded = storage.read_if_present(layout.manifest(record["generation"] + 1)) is not None
         if record["run_id"] == output.run_id and not is_superseded:
             return list(map(Entry._make, zip(*record["columns"], strict=True)))
     return None
-
-
-def _url(output: Output) -> str:
-    return f"{output.url}/_run/catalogue.json.gz"
