@@ -1,6 +1,6 @@
 """How runs scale: with the number of images, with workers, and with the distance to storage.
 
-    python -m benchmarks.scale PHOTOS [--only files archives executors s3] [--images 100000 1000000] [--members 20000000]
+    python -m benchmarks.scale PHOTOS [--only files archives executors s3] [--images 100000 1000000]
 
 PHOTOS is a folder of JPEGs, which are linked as often as needed. `files` and `archives` swap in a trivial search.
 """
