@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from oop_dist.decoding import Content, Picture, open_image
@@ -66,9 +66,9 @@ class ImageProcessor(Generic[R]):
 
     def __call__(self, items: Sequence[Item], extras: Sequence[Any]) -> Iterator[R | ImageError | OneFileError]:
         """Each image's result, its fault, or the reason that it cannot be read just now; in order."""
-        for (_, content), extra in zip(fetch_images(self._storage, items), extras, strict=True):
+        for (item, content), extra in zip(fetch_images(self._storage, items), extras, strict=True):
             try:
-                yield content if isinstance(content, Exception) else self._isolated(content, extra)
+                yield content if isinstance(content, Exception) else self._isolated(content, item.decoding or {}, extra)
             except (ImageError, OneFileError) as error:
                 yield error
 
@@ -112,13 +112,20 @@ def _map_batch(processor: ImageProcessor[R], batch: tuple[int, Sequence[Item], S
     return results
 
 
-def _process(work: ImageWork[R], timeout: float, decoding: dict[str, Any], content: Content, extra: Any) -> R:
+def _process(
+    work: ImageWork[R],
+    timeout: float,
+    decoding: dict[str, Any],
+    content: Content,
+    recorded: Mapping[str, Any],
+    extra: Any,
+) -> R:
     # These load OpenCV and Numba, which only a worker needs.
     from oop_dist.decoding.windows import Windows
     from oop_kernels.zoom.views import ArraySource
 
     with exit_after(timeout):
-        image = open_image(content, functools.partial(work.working_size, extra), **decoding)
+        image = open_image(content, functools.partial(work.working_size, extra), **{**decoding, **recorded})
     pixels = image.size[0] * image.size[1]
     to_decode, to_work = time_allowed(timeout, pixels), time_allowed(_TIMEOUTS_FOR_WORK * timeout, pixels)
     with budget.PIXELS.reserve(image.memory):

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import rasterio
@@ -14,6 +14,7 @@ from rasterio.session import DummySession
 from oop_dist.decoding import sidecars
 from oop_dist.decoding.files import NAME, GdalFolder
 from oop_dist.decoding.formats import RASTER_DRIVERS
+from oop_dist.decoding.page_stack import PageStack
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
 from oop_kernels.errors import OopError
@@ -33,10 +34,12 @@ _TRUNCATED = re.compile(r"got \d+ bytes, expected|Seek error")
 class GdalDataset:
     """Use it from the thread that made it, and close it. Every failure is an `ImageError`, or storage's own error."""
 
-    def __init__(self, folder: GdalFolder, kind: str, page: int = 1, overviews_from: float = math.inf) -> None:
-        """An `.ovr` file is looked for only if the raster has more than `overviews_from` pixels."""
+    def __init__(
+        self, folder: GdalFolder, kind: str, pages: Sequence[int] = (1,), overviews_from: float = math.inf
+    ) -> None:
+        """Several `pages` are its bands. Overview files are used if it has more than `overviews_from` pixels."""
         self._overviews_from = overviews_from
-        self._folder, self._kind, self._page = folder, kind, page
+        self._folder, self._kind, self._pages = folder, kind, pages
         self._opened = contextlib.ExitStack()
         self._dataset: Any = None
 
@@ -80,8 +83,10 @@ class GdalDataset:
             self._show_sidecar(path, sidecars.OVERVIEWS)
             if self._folder.sidecar(sidecars.MASK):
                 self._show_sidecar(path, sidecars.MASK_OVERVIEWS)
-        name = path if self._page == 1 else f"GTIFF_DIR:{self._page}:{path}"
-        if self._page > 1:
+        if len(self._pages) > 1:
+            return PageStack(lambda page: self._open_checked(f"GTIFF_DIR:{page}:{path}", driver), self._pages)
+        name = path if self._pages[0] == 1 else f"GTIFF_DIR:{self._pages[0]}:{path}"
+        if name != path:
             dataset = self._open_checked(name, driver)
         # GDAL's own conversion mirrors each strip of a turned image, and knows nothing of 16 bits.
         if dataset.tags(ns="IMAGE_STRUCTURE").get("SOURCE_COLOR_SPACE") == "CMYK":

@@ -26,6 +26,7 @@ from oop_dist.decoding.picture import (
 from oop_dist.decoding.quiet import no_library_warnings
 from oop_dist.errors import ImageError
 from oop_kernels.imaging.pixels import render
+from oop_kernels.imaging.stretch import Stretch
 from oop_kernels.imaging.visibility import visible_under
 from oop_kernels.zoom.views import ArraySource, ImageSource, Region, Size, View, zoomed_size
 
@@ -54,9 +55,10 @@ class Photo:
         working_size: WorkingSize | None,
         ignore_exif: bool,
         bands: Bands | None,
+        stretch: Stretch | None,
     ) -> None:
         self._data = file if isinstance(file, bytes) else file.read(0, file.size)
-        self._kind, self._bands = kind, bands
+        self._kind, self._bands, self._stretch = kind, bands, stretch
         with _as_image_error(kind), no_library_warnings():
             self._image = image = self._open()
             require_whole_size(*image.size)
@@ -93,9 +95,10 @@ class Photo:
         chosen = [band - 1 for band in self._bands] if self._bands else slice(count - has_alpha)
         colours = samples[..., chosen]
         valid = self._sidecars.valid(colours) if self._sidecars else None
-        rgb, visible, stretch = render(colours, valid, opaque, cut_out=self.facts.transform is None)
+        cut_out = self.facts.transform is None
+        rgb, visible, stretch = render(colours, valid, opaque, cut_out=cut_out, stretch=self._stretch)
         if samples.dtype != np.uint8:
-            self.facts = self.facts._replace(stretch=stretch)
+            self.facts = self.facts._replace(stretch=stretch.pairs(colours.shape[2]))
         return Picture(self._turn.display(rgb), self.size, None if visible is None else self._turn.display(visible))
 
     def source(self, first_size: Size) -> ImageSource:

@@ -38,7 +38,7 @@ class Facts(NamedTuple):
     """How an image was read, and where it lies on the map. Each is a column of a run's `_images` table."""
 
     bands: Bands | None = None  # None for a photo's own colours
-    stretch: tuple[float, float] | None = None  # the sample values shown as 0 and 255; None for 8-bit data
+    stretch: tuple[float, ...] | None = None  # the values shown as 0 and 255, band after band; None for 8-bit data
     unread_pages: int = 0
     crs: str | None = None  # an authority's code, or WKT
     transform: tuple[float, ...] | None = None  # a to f in X = a x + b y + c, Y = d x + e y + f, for displayed pixels

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ SCENE_PIXELS = 25_000_000  # a raster with more is read in windows
 MAX_SCENE_PIXELS, MAX_SCENE_SIDE = 100_000_000_000, 1_000_000
 _MAX_BLOCK_BYTES = 2**31
 _CACHED_BYTES = 2**26
-_SURVEYED_PIXELS = 2**22
+_PATCH_SIDE, _ALPHA_PATCHES = 512, 16
 
 
 class Raster:
@@ -40,22 +42,21 @@ class Raster:
         working_size: WorkingSize | None,
         ignore_exif: bool,
         bands: Bands | None,
+        stretch: Stretch | None,
         scene_side: int | None = None,
     ) -> None:
-        self._working_size, self._arguments = working_size, (file, kind, None, ignore_exif, bands)
-        self._scene_side = scene_side
+        self._working_size, self._arguments = working_size, (file, kind, None, ignore_exif, bands, stretch)
+        self._stretch, self._scene_side = stretch, scene_side
         self._folder = GdalFolder(file)
-        self._pages = (
-            page for page in (tiff_pages.pages(self._folder.main) if kind == "TIFF" else ()) if page.is_picture
-        )
-        page = next(self._pages, tiff_pages.Page(1, True, 1))
-        self.turn = Orientation.from_tag(1 if ignore_exif else page.orientation)
-        self._gdal = GdalDataset(self._folder, kind, page.number, SCENE_PIXELS)
+        self._plane = tiff_pages.first_plane(self._folder) if kind == "TIFF" else tiff_pages.Plane()
+        if self._plane.rearranged:
+            self._folder.replace_raster(self._plane.rearranged)
+        self.turn = Orientation.from_tag(1 if ignore_exif else self._plane.orientation)
+        self._gdal = GdalDataset(self._folder, kind, self._plane.pages, SCENE_PIXELS)
         self._cached = 0
-        self._stretch: Stretch | None = None
         try:
             with self._gdal.use() as dataset:
-                self._inspect(dataset, page.orientation)
+                self._inspect(dataset, self._plane.orientation)
                 self._reader = BandReader(dataset, bands)
         except BaseException:
             self.close()
@@ -93,8 +94,9 @@ class Raster:
     @property
     def facts(self) -> Facts:
         """The stretch is known once the raster has been decoded or surveyed."""
-        stretch = None if self._reader.is_8_bit else self._stretch
-        return Facts(self._reader.bands, stretch, self._unread_pages, *self._georeference)
+        bands = self._reader.bands
+        stretch = self._stretch.pairs(min(len(bands), 3)) if self._stretch and not self._reader.is_8_bit else None
+        return Facts(bands, stretch, self._unread_pages, *self._georeference)
 
     def decode(self) -> Picture:
         """The whole raster. A scene is reduced, as `open_image` describes."""
@@ -114,7 +116,8 @@ class Raster:
         opaque = None if alpha is None else self._opaque_value(alpha)
         shown = visible_under(alpha, opaque) if alpha is not None and opaque else None
         # In a georeferenced raster, the visible parts mark where there is data, so they are not cut-out objects.
-        rgb, visible, self._stretch = render(colours, valid, shown, cut_out=self._georeference[1] is None)
+        cut_out = self._georeference[1] is None
+        rgb, visible, self._stretch = render(colours, valid, shown, cut_out=cut_out, stretch=self._stretch)
         return Picture(self.turn.display(rgb), self.size, None if visible is None else self.turn.display(visible))
 
     def source(self, first_size: Size) -> ImageSource:
@@ -123,13 +126,14 @@ class Raster:
 
     def survey(self) -> Rendering:
         """Choose a scene's stretch, and judge its alpha band, from patches spread over it at full resolution."""
-        if self._reader.is_8_bit and not self._reader.alpha_band:
-            return Rendering(EIGHT_BITS, None)
-        patches = self._patches()
-        alphas = [patch.alpha.ravel() for patch in patches if patch.alpha is not None]
-        opaque = self._opaque_value(np.concatenate(alphas)) if alphas else None
-        counted = ((patch.colours, patch.masks(opaque)[1]) for patch in patches)
-        self._stretch = EIGHT_BITS if self._reader.is_8_bit else fit_stretch(counted)
+        patches, opaque = self._patches(), None
+        if self._reader.alpha_band:
+            first = list(itertools.islice(patches, _ALPHA_PATCHES))
+            opaque = self._opaque_value(np.concatenate([patch.alpha for patch in first], axis=None))
+            patches = itertools.chain(first, patches)
+        if self._reader.is_8_bit:
+            return Rendering(EIGHT_BITS, opaque)
+        self._stretch = self._stretch or fit_stretch((patch.colours, patch.masks(opaque)[1]) for patch in patches)
         return Rendering(self._stretch, opaque)
 
     def read(self, x: int, y: int, width: int, height: int, factor: int = 1) -> Samples:
@@ -165,27 +169,26 @@ class Raster:
         # GDAL tags any fourth band of 8 bits as alpha, near-infrared too.
         return opaque_value(alpha) if self._reader.alpha_band != 4 or is_alpha(alpha) else None
 
-    def _patches(self) -> list[Samples]:
-        """Read patches in a fixed random order until enough are not uniform, since a scene may be mostly empty."""
+    def _patches(self) -> Iterator[Samples]:
+        """Patches in a fixed random order. A scene may be mostly empty, so uniform ones are not repeated."""
         width, height = self.stored_size
-        patch_width, patch_height = (width, 8) if self.is_striped else (256, 256)
+        patch_width = width if self.is_striped else _PATCH_SIDE
+        patch_height = math.ceil(_PATCH_SIDE**2 / patch_width)
         columns, rows = math.ceil(width / patch_width), math.ceil(height / patch_height)
-        varied: list[Samples] = []
-        flat: dict[bytes, Samples] = {}
+        colours: set[bytes] = set()
         for index in np.random.RandomState(0).permutation(columns * rows).tolist():
             patch = self.read(index % columns * patch_width, index // columns * patch_height, patch_width, patch_height)
             planes = [*patch.colours.transpose(2, 0, 1), *([] if patch.alpha is None else [patch.alpha])]
+            colour = b"".join(plane[0, 0].tobytes() for plane in planes)
             if any(np.fmin.reduce(plane, None) < np.fmax.reduce(plane, None) for plane in planes):
-                varied.append(patch)
-            elif len(flat) < 16:
-                flat.setdefault(b"".join(plane[0, 0].tobytes() for plane in planes), patch)
-            if len(varied) * patch_width * patch_height >= _SURVEYED_PIXELS:
-                break
-        return [*varied, *flat.values()]
+                yield patch
+            elif colour not in colours:
+                colours.add(colour)
+                yield patch
 
     @functools.cached_property
     def _unread_pages(self) -> int:
-        return sum(1 for _ in self._pages)
+        return self._plane.count_others()
 
     @functools.cached_property
     def _georeference(self) -> Georeference:

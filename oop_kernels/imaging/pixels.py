@@ -69,7 +69,12 @@ def as_visible_rgb(image: Any) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def render(
-    samples: np.ndarray, valid: np.ndarray | None = None, opaque: np.ndarray | None = None, *, cut_out: bool = True
+    samples: np.ndarray,
+    valid: np.ndarray | None = None,
+    opaque: np.ndarray | None = None,
+    *,
+    cut_out: bool = True,
+    stretch: Stretch | None = None,
 ) -> Rendered:
     """Stretch a whole image to 8 bits and paint over its hidden pixels. Files and arrays both come through here.
 
@@ -78,9 +83,10 @@ def render(
         valid: which samples are not the no-data value, in the same shape.
         opaque: (H, W), which pixels the alpha band lets show.
         cut_out: whether the image may be shapes on a clear ground, whose outlines are then kept.
+        stretch: the one to use, instead of one that is fitted to the samples.
     """
     visible, counted = visible_pixels(samples, valid, opaque)
-    stretch = EIGHT_BITS if samples.dtype == np.uint8 else fit_stretch([(samples, counted)])
+    stretch = EIGHT_BITS if samples.dtype == np.uint8 else stretch or fit_stretch([(samples, counted)])
     rgb = three_channels(stretch.apply(samples))
     if visible is None:
         return Rendered(rgb, None, stretch)

@@ -146,7 +146,7 @@ def test_a_narrow_range_in_a_16_bit_png_is_spread(channels):
     deep = RGB[..., :channels].astype(np.uint16) + 29_000
     image = open_image(cv2.imencode(".png", deep[..., ::-1])[1].tobytes())
     assert np.array_equal(image.decode().rgb, as_rgb(deep))
-    assert image.facts.stretch == pytest.approx((29_000, 29_255), abs=100)
+    assert image.facts.stretch == pytest.approx((29_000, 29_255) * channels, abs=100)
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "GIF", "TIFF"])

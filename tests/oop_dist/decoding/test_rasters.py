@@ -294,6 +294,31 @@ def test_all_windows_share_one_stretch_even_if_the_scene_is_mostly_empty(tmp_pat
     assert windows.read((0, 0, 1000, 1000), 250, 250)[1].sum() == 40 * 30
 
 
+def test_a_scene_is_stretched_like_the_whole_image_however_rare_its_objects(monkeypatch):
+    monkeypatch.setattr(rasters, "_PATCH_SIDE", 64)
+    monkeypatch.setattr("oop_kernels.imaging.stretch._ENOUGH_PIXELS", 64 * 64 * 2)
+    samples = np.random.default_rng(0).normal(300, [20, 1], (512, 512, 2)).astype(np.uint16)
+    samples[40:50, 40:60, 0], samples[400:410, 300:320, 1] = 9000, 340
+    content = tiff(samples, planarconfig="contig", tile=(64, 64))
+    whole = decode(content).rgb
+    monkeypatch.setattr(rasters, "SCENE_PIXELS", 10_000)
+    assert whole[45, 50, 0] == whole[405, 310, 1] == 255 and whole[100:300].mean() < 30
+    assert np.abs(decode(content).rgb.astype(int) - whole).max() <= 8
+
+
+@pytest.mark.parametrize("scene_pixels", [10_000, 100_000])
+def test_a_recorded_stretch_shows_the_image_again(tmp_path, opened, monkeypatch, scene_pixels):
+    monkeypatch.setattr(rasters, "SCENE_PIXELS", scene_pixels)
+    samples = RGB * np.float32([0.01, 1, 100])
+    image = opened(path := write_raster(tmp_path / "a.tif", samples))
+    rgb = image.decode().rgb
+    low, high = np.reshape(image.facts.stretch, (3, 2)).T
+    assert np.abs(((samples - low) / (high - low)).clip(0, 1) * 255 - rgb).max() < 0.51
+    assert np.array_equal(opened(path, stretch=image.facts.stretch).decode().rgb, rgb)
+    one_for_all = opened(path, stretch=(0, 255)).decode().rgb  # as runs of 0.2 have it
+    assert np.array_equal(one_for_all, np.rint(samples.clip(0, 255)))
+
+
 def test_decoding_prints_nothing_and_changes_nothing_global(tmp_path):
     write_raster(tmp_path / "a.tif", np.dstack([RGB] * 3))
     Image.fromarray(RGB).save(tmp_path / "b.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0")

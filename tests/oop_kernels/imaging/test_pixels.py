@@ -43,6 +43,48 @@ def test_sparse_objects_stand_out_from_a_quiet_ground(noise, sign):
     assert rgb[:400].std() < 6 and sign * (rgb[500:520, 500:550].mean() - rgb[:400].mean()) > 200
 
 
+GROUNDS = {
+    "flat": lambda rng, shape: np.zeros(shape),
+    "noisy": lambda rng, shape: rng.normal(100, 5, shape),
+    "clipped": lambda rng, shape: rng.normal(0, 20, shape).clip(0),
+    "speckled": lambda rng, shape: rng.exponential(20, shape),
+}
+
+
+@pytest.mark.parametrize("ground", GROUNDS)
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+@pytest.mark.parametrize(("side", "values"), [(2, [4000] * 3), (12, [1500, 3000, 30_000]), (30, [1000, 3000, 3100])])
+def test_small_objects_on_a_dark_ground_survive_with_or_without_a_hot_pixel(ground, dtype, side, values):
+    deep = GROUNDS[ground](np.random.default_rng(0), (400, 600))
+    for number, value in enumerate(values):
+        deep[100 : 100 + side, 100 + 100 * number :][:, :side] = value
+    clean = as_rgb(deep.astype(dtype))
+    deep[-1, -1] = 65535
+    spoilt = as_rgb(deep.astype(dtype))
+    assert clean[100, 100:400:100].min() > 60 and np.percentile(clean[200:], 99) < 50
+    assert np.abs(spoilt[:-1].astype(int) - clean[:-1]).max() <= 6
+
+
+@pytest.mark.parametrize("cast", [(1, 1, 1), (0.5, 1, 0.6), (1, 0.6, 0.25), (1, 1, 0)])
+def test_a_deep_photo_keeps_its_balance(cast):
+    linear = (RGB / 255) ** 2.2 * cast
+    assert np.corrcoef(as_rgb((linear * 40_000 + 200).astype(np.uint16)).ravel(), linear.ravel())[0, 1] > 0.998
+
+
+def test_a_dim_band_that_follows_the_others_is_a_colour():
+    sepia = RGB[..., :1] * np.array([1, 0.5, 0.15])
+    assert np.corrcoef(as_rgb(sepia * 100).ravel(), sepia.ravel())[0, 1] > 0.998
+
+
+@pytest.mark.parametrize(
+    ("gains", "offsets"), [((1, 0.2, 30), (0, 0, 0)), ((40, 1, 5), (9, 9, 9)), ((1, 1, 1), (0, 0, 9000))]
+)
+def test_bands_that_are_not_colours_each_get_their_own_stretch(gains, offsets):
+    bands = np.dstack([RGB[..., 0], RGB[::-1, :, 1], RGB[:, ::-1, 2]])
+    rgb = as_rgb(bands * np.float32(gains) + offsets)
+    assert all(contrast(rgb[..., band], bands[..., band]) > 0.9 for band in range(3))
+
+
 def hidden_forms(hidden):
     yield np.where(hidden[..., None], np.nan, RGB / 255)
     yield np.ma.masked_array(RGB, np.dstack([hidden] * 3))
