@@ -77,6 +77,27 @@ def test_errors_name_the_cause(tmp_path):
         read_truth(write(tmp_path, feature(), crs="+proj=utm +zone=33"), geo_images=[image("a")])
 
 
+@pytest.mark.parametrize("crs", ["EPSG:4326", None])
+@pytest.mark.parametrize(("west", "written"), [(202, -158), (202, 202), (-158, 202), (179.9, -180.1), (-180.2, 179.8)])
+def test_longitudes_may_be_a_turn_apart(tmp_path, crs, west, written):
+    polygon = feature(place=Affine(1e-3, 0, written, 0, -1e-3, 20), crs=UTM)  # which leaves the numbers as they are
+    truth = read_truth(write(tmp_path, polygon), geo_images=[image("a", Affine(1e-3, 0, west, 0, -1e-3, 20), crs)])
+    np.testing.assert_allclose(truth.objects.boxes, [BOX], atol=1e-3)
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_qupath_labels_the_image_that_its_file_is_named_after(tmp_path, is_bare):
+    classes = [{"name": "Tumor", "color": [200, 0, 0]}, {"names": ["Tumor", "Positive"]}, None]
+    features = [feature(BOX, Affine.identity(), UTM, objectType="annotation", classification=one) for one in classes]
+    path = write(tmp_path, *features, name="slide.geojson")
+    if is_bare:
+        path.write_text(json.dumps(features))
+    truth = read_truth(tmp_path)
+    assert truth.format.startswith("QuPath") and truth.names.tolist() == ["slide"]
+    assert truth.objects.classes.tolist() == ["Tumor", "Tumor: Positive", "object"]
+    np.testing.assert_allclose(truth.objects.boxes, [BOX] * 3, atol=1e-3)
+
+
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory, bars):
     """Three GeoTIFFs and a photo with a bar each, their run, and the GeoTIFFs' labels as GeoJSON and in pixels."""

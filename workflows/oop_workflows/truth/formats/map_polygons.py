@@ -1,51 +1,50 @@
-"""Polygons in map coordinates, from GeoJSON or GeoParquet, as labels in the pixels of the images that they lie on."""
+"""Polygons in map coordinates, as labels in the pixels of the images that they lie on."""
 
-import io
-import re
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import shapely
-from pyproj import Transformer
+from pyproj import CRS, Transformer
 from pyproj.exceptions import ProjError
 from shapely.errors import ShapelyError
 
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.truth.builder import TruthBuilder
-from oop_workflows.truth.label_files import MALFORMED, LabelFiles, parse_json, unreadable
+from oop_workflows.truth.formats import map_layers
+from oop_workflows.truth.formats.map_layers import CLASS_FIELDS, IMAGES_OWN, PIXELS, Layer
+from oop_workflows.truth.label_files import MALFORMED, LabelFiles, unreadable
 from oop_workflows.truth.label_formats import Format, GeoImage
 from oop_workflows.truth.outlines import Polygons
 from oop_workflows.truth.table import GroundTruth
 
-_LON_LAT, _PIXELS, _IMAGES_OWN = "OGC:CRS84", "pixels", "the images' own system"
-# Only an authority's code is passed to PROJ, since its other notations can name files.
-_CRS_CODE = re.compile(r"(?:urn:ogc:def:crs:)?(\w+):(?:[\d.]*:)?(\w+)", re.IGNORECASE)
-_CLASS_FIELDS = ("class", "label", "category")
+_READERS = {
+    "geojson": map_layers.geojson_layers,
+    "geoparquet": map_layers.geoparquet_layers,
+    "geopackage": map_layers.geopackage_layers,
+    "shapefile": map_layers.shapefile_layers,
+}
 _POLYGON_TYPES = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
-
-
-class _Layer(NamedTuple):
-    crs: Any
-    shapes: np.ndarray
-    properties: list[dict[str, Any]]
 
 
 def read_map_polygons(
     files: LabelFiles, builder: TruthBuilder, kind: Format, images: Iterable[GeoImage]
 ) -> GroundTruth:
     """A polygon labels each image that holds its centre; or only the one that its `image_id` names, if that does."""
-    known, positions, elsewhere, example = list(images), dict[str, int](), 0, ""
+    known = list(images)
+    positions: dict[str, int] = {}
+    elsewhere, example, format = 0, "", ""
     for url, data in files.contents():
         try:
-            for layer in (_geojson_layers if kind == Format.GEOJSON else _geoparquet_layers)(url, data):
+            for layer in _READERS[kind](files, url, data):
                 rows = np.flatnonzero(np.isin(shapely.get_type_id(layer.shapes), _POLYGON_TYPES))
                 rows = rows[~shapely.is_empty(layer.shapes[rows])]
                 builder.skipped += len(layer.shapes) - len(rows)
-                layer, placed = _Layer(layer.crs, layer.shapes[rows], [layer.properties[row] for row in rows]), set()
+                layer = layer._replace(shapes=layer.shapes[rows], properties=[layer.properties[row] for row in rows])
+                format, placed = layer.format, set()
                 for row, image_id, size, shape in _in_pixels(url, layer, known):
                     if image_id not in positions:
                         positions[image_id] = builder.add_image(image_id, url, size)
@@ -65,57 +64,37 @@ def read_map_polygons(
             "area or coordinate system, or have latitude before longitude."
         )
     left_out = f" (polygons on none of the images: {elsewhere:,})" if elsewhere else ""
-    return builder.build(("GeoJSON" if kind == Format.GEOJSON else "GeoParquet") + left_out)
+    return builder.build(format + left_out)
 
 
-def _geojson_layers(url: str, data: bytes) -> Iterator[_Layer]:
-    """GeoJSON is in longitude and latitude, unless it has the older `crs` member or its numbers are too large."""
-    document = parse_json(url, data)
-    features = [document] if document["type"] == "Feature" else document["features"]
-    shapes = np.array([one["geometry"] and shapely.geometry.shape(one["geometry"]) for one in features], object)
-    if document.get("crs"):
-        if not (code := _CRS_CODE.fullmatch(name := document["crs"]["properties"]["name"])):
-            raise ValueError(f"its crs {name!r} is not a code such as EPSG:32633")
-        crs = ":".join(code.groups())
-    else:
-        crs = _IMAGES_OWN if (np.abs(shapely.get_coordinates(shapes)) > 360).any() else _LON_LAT
-    yield _Layer(crs, shapes, [one.get("properties") or {} for one in features])
-
-
-def _geoparquet_layers(url: str, data: bytes) -> Iterator[_Layer]:
-    """A null `crs` means pixels. `oop export` adds `pixel_geometry` if only some images are georeferenced."""
-    table = pq.ParquetFile(io.BytesIO(data)).read()
-    geo = parse_json(url, (table.schema.metadata or {})[b"geo"])
-    wanted = [name for name in table.column_names if name.lower() in ("image_id", *_CLASS_FIELDS)]
-    for column in {geo["primary_column"], "pixel_geometry"} & geo["columns"].keys():
-        if geo["columns"][column]["encoding"] != "WKB":
-            raise ValueError("its geometry is not encoded as WKB")
-        rows = table.filter(table[column].is_valid())
-        properties = rows.select(wanted).to_pylist() if wanted else [{}] * len(rows)
-        crs = geo["columns"][column].get("crs", _LON_LAT) or _PIXELS
-        yield _Layer(crs, shapely.from_wkb(rows[column].to_pylist()), properties)
-
-
-def _in_pixels(url: str, layer: _Layer, images: list[GeoImage]) -> Iterator[tuple[int, str, tuple[int, int], Any]]:
+def _in_pixels(url: str, layer: Layer, images: list[GeoImage]) -> Iterator[tuple[int, str, tuple[int, int], Any]]:
     """For each polygon on each image: its row in the layer, the image's id and size, and its shape in pixels."""
     named = [fields.get("image_id") for fields in layer.properties]
-    if layer.crs == _PIXELS and all(named):
+    # Our exports give each box's units, which tell pixels from a Shapefile that has lost its system.
+    if layer.crs == PIXELS and all(named) and all(fields.get("units") != "m" for fields in layer.properties):
         yield from ((row, str(name), (0, 0), layer.shapes[row]) for row, name in enumerate(named))
         return
     if not images:
-        raise UsageError(f"{url} holds polygons on a map, so it needs georeferenced images, and there are none.")
+        raise UsageError(
+            f"{url} holds polygons on a map, so it needs georeferenced images, and there are none. Ground control "
+            "points count only if an affine transform fits them; gdalwarp rectifies other rasters."
+        )
     by_crs, places = defaultdict(list), defaultdict(list)
     for image in images:
         by_crs[image.crs].append(image)
     for crs, group in by_crs.items():
-        shapes = layer.shapes
-        if crs and layer.crs not in (_IMAGES_OWN, _PIXELS):  # A world file gives a transform but no system.
-            project = Transformer.from_crs(layer.crs, crs, always_xy=True).transform
+        shapes, system = layer.shapes, crs
+        if layer.crs not in (IMAGES_OWN, PIXELS):
+            system = crs or layer.crs  # A world file gives a transform but no system.
+            project = Transformer.from_crs(layer.crs, system, always_xy=True).transform
             shapes = shapely.transform(shapes, project, interleaved=False)
         bounds = np.nan_to_num(shapely.bounds(shapes), nan=1e30, posinf=1e30, neginf=1e30)  # Off this projection.
         centres = shapely.STRtree(shapely.points((bounds[:, :2] + bounds[:, 2:]) / 2))
-        for image in group:
-            (width, height), matrix = image.size, np.reshape(image.transform, (2, 3))
+        # Longitudes may run from 0 to 360, or across 180, so an image also lies a turn to the east and to the west.
+        turns = (0, -360, 360) if system and CRS(system).is_geographic else (0,)
+        for image, turn in itertools.product(group, turns):
+            width, height = image.size
+            matrix = np.reshape(image.transform, (2, 3)) + np.array([[0, 0, turn], [0, 0, 0]])
             corners = np.array([[0, 0, 1], [width, 0, 1], [width, height, 1], [0, height, 1]]) @ matrix.T
             rows = centres.query(shapely.Polygon(corners), "covers")
             for row, shape in zip(rows.tolist(), _to_pixels(shapes[rows], matrix), strict=True):
@@ -130,4 +109,4 @@ def _to_pixels(shapes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _class(properties: dict[str, Any]) -> str:
     fields = {key.lower(): value for key, value in properties.items() if value not in (None, "")}
-    return next((str(fields[key]).strip() for key in _CLASS_FIELDS if key in fields), "object")
+    return next((str(fields[key]).strip() for key in CLASS_FIELDS if key in fields), "object")
