@@ -82,7 +82,7 @@ def test_repeating_does_only_what_is_missing_or_changed(bars, tmp_path, tar):
     shutil.copyfile(photos / "b.v2.png", photos / "new.png")
     bars.search(photos, output)
     again = cut("crops")
-    assert (again.images, again.images_done_before) == (2, 5)
+    assert (again.images, again.images_done_before) == (3, 4)
     cut("fresh")
     assert contents(tmp_path / "crops") == contents(tmp_path / "fresh")
 
@@ -207,7 +207,7 @@ def test_crops_follow_a_renamed_image_and_go_with_a_pruned_one(bars, tmp_path):
     for name in "crops", "fresh":
         crops(output, tmp_path / name, top_k=1, executor="inline")
     assert contents(tmp_path / "crops") == contents(tmp_path / "fresh")
-    assert {path.name for path in (tmp_path / "crops").glob("[!_]*")} == {"=1+1.png", "b.v2.png", "other"}
+    assert {path.name for path in (tmp_path / "crops").glob("[!_.]*")} == {"=1+1.png", "b.v2.png", "other"}
 
 
 def test_crops_says_how_much_it_is_about_to_write(bars, tmp_path, oop):

@@ -34,7 +34,6 @@ class Subject(NamedTuple):
     """An image to cut."""
 
     item: Item
-    key: str  # a digest of the image and its boxes, which tells whether earlier crops are still valid
     boxes: Callable[[tuple[int, int]], Boxes]  # given the image's size
 
 
@@ -69,11 +68,12 @@ class ProposalBatch:
                 subjects[item.image_id] = None
                 continue
             row, proposals = found[item.image_id]
-            if len(chosen := proposals[ranks := self.best.ranks(proposals)]):
-                boxes = Boxes(chosen.boxes, ranks.tolist(), chosen.scores.tolist(), [None] * len(chosen))
+            ranks = self.best.ranks(proposals)
+            if len(chosen := proposals[ranks]):
+                classes = [None] * len(chosen) if chosen.classes is None else chosen.classes.tolist()
+                boxes = Boxes(chosen.boxes, ranks.tolist(), chosen.scores.tolist(), classes)
                 of_size = functools.partial(_searched_boxes, boxes, item.image_id, (row.width, row.height))
-                key = _digest(item.checksum.encode(), chosen.boxes.tobytes())
-                subjects[item.image_id] = Subject(located(item, self.places), key, of_size)
+                subjects[item.image_id] = Subject(located(item, self.places), of_size)
         return subjects
 
 
@@ -92,16 +92,15 @@ class LabelBatch:
 
     def subjects(self) -> Subjects:
         subjects: Subjects = {
-            item.image_id: Subject(item, self._key(row), functools.partial(_labelled_boxes, self._truth, row))
+            item.image_id: Subject(item, functools.partial(_labelled_boxes, self._truth, row))
             for row, item in enumerate(self._items)
         }
         return subjects | dict.fromkeys(self._absent)
 
     def _key(self, row: int) -> str:
         objects, rows = self._truth.objects, slice(*self._truth.offsets[row : row + 2])
-        return _digest(
-            ascii([self._items[row].version, *objects.classes[rows]]).encode(), objects.boxes[rows].tobytes()
-        )
+        names = ascii([self._items[row].version, *objects.classes[rows]]).encode()
+        return hashlib.sha256(names + objects.boxes[rows].tobytes()).hexdigest()[:16]
 
 
 Batch = ProposalBatch | LabelBatch
@@ -141,7 +140,3 @@ def _searched_boxes(boxes: Boxes, image_id: str, searched_size: tuple[int, int],
 def _labelled_boxes(truth: GroundTruth, row: int, size: tuple[int, int]) -> Boxes:
     objects = truth.objects_of(row, size)
     return Boxes(objects.boxes, list(range(len(objects))), [None] * len(objects), objects.classes.tolist())
-
-
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,9 +17,9 @@ from oop_dist.storage import File, Storage, urls
 from oop_kernels.boxes.cropping import Align, Framing
 from oop_kernels.errors import UsageError
 from oop_workflows.cropping.crop_batches import Batch, ProposalBatch, label_batches
-from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder
+from oop_workflows.cropping.crop_folder import UNFINISHED, CropFolder
 from oop_workflows.cropping.cutting import ENCODINGS, Cut, Job, Unit, cut_batch, trim_batch
-from oop_workflows.destinations import folder_destination
+from oop_workflows.destinations import Inputs, folder_destination, warn_of_leftovers
 from oop_workflows.labelled.georeference import geo_images_of_items
 from oop_workflows.search_settings import decoding_options
 from oop_workflows.selection import Best
@@ -83,7 +84,7 @@ def crops(
         objects, classes, top_k, min_score, nms, min_size, max_size: choose among the proposals, as in `read_proposals`.
         format: `jpg`, `png` or `webp`.
         tar: write a WebDataset tar for each shard instead of a file for each crop.
-        overwrite: replace crops that were cut with other settings.
+        overwrite: replace crops that were cut with other settings, or have been edited.
         executor, workers, address, storage_options, progress: as for `run`.
 
     Returns:
@@ -95,14 +96,21 @@ def crops(
     """
     best, framing = Best(top_k, min_score, nms, min_size, max_size, classes, objects), Framing(align, padding, size)
     storage, inputs = Storage(storage_options), urls.several(inputs)
-    execution = Execution(executor, workers, address, progress).suited_to(source, target, *inputs)
+    execution = Execution(executor, workers, address, progress)
     if format not in ENCODINGS:
         raise UsageError(f"The format must be jpg, png or webp, not {format!r}; add --tar for WebDataset.")
     if gt and best != Best():
-        raise UsageError("With --gt every label is cut; top-k, min-score, nms and the sizes choose among proposals.")
+        raise UsageError("With --gt every label is cut; the limits, such as --top-k, choose among proposals.")
     output = Output.open_if_present(urls.absolute(source), storage) if gt else Output.open(source, storage)
-    folder = CropFolder(folder_destination(storage, target), storage)
-    best = best.for_run(output.settings if output else {})
+    read = Inputs(
+        storage,
+        runs=[output] if output else [],
+        images=inputs if output else [source],
+        labels=[gt],
+        gt_format=gt_format,
+        files=[image_list],
+    )
+    folder = CropFolder(folder_destination(storage, target), read, overwrite)
     if inputs and not output:
         raise UsageError("--input says where a run's images are, so it needs a run as the source.")
     decoding = decoding_options(output, ignore_exif, bands)
@@ -117,9 +125,9 @@ def crops(
         "format": format,
         "tar": tar,
     }
-    job = Job(folder, framing, format, tar, decoding)
-    with Workers(execution) as pool:
-        state = output.state() if output else None
+    best = best.for_run(output.settings if output else {})
+    state = output.state() if output else None
+    with Workers(execution.suited_to(source, target, *inputs, *(state.manifest.roots if state else ()))) as pool:
         places = locate(output, state, inputs, pool) if output and state and inputs else {}
         if gt:
             items = _items_of(output, places) if output else list_images([source], storage)
@@ -128,18 +136,20 @@ def crops(
             reading = {"format": gt_format, "image_list": image_list, "angle": angle, "geo_images": on_map}
             batches_for = _labelled(items, gt, storage_options=storage_options, **reading)
         chosen_bands = {"bands": list(decoding["bands"])} if decoding["bands"] else {}
-        folder.claim({**origin, **cut_with, "ignore_exif": decoding["ignore_exif"], **chosen_bands}, overwrite)
+        folder.claim({**origin, **cut_with, "ignore_exif": decoding["ignore_exif"], **chosen_bands})
         indexes = folder.indexes()
         if gt:
-            batches = batches_for({name: n for n, files in indexes.items() for name in folder.read_index(files).keys})
+            batches = batches_for({name: n for n, files in indexes.items() for name in folder.read_index(files)})
         else:
             assert output and state
             batches = _proposal_batches(output, state, best, places)
-        units = _outdated(folder, batches, indexes, tar)
+        units, present = _outdated(folder, batches, indexes)
+        for_workers = CropFolder(folder.url, read.among(f"{folder.url}/{path}" for path in present), overwrite, present)
+        job = Job(for_workers, framing, format, tar, decoding)
         if state and not gt and top_k is None:
             _warn_of_count(state, units, job, is_exact=best == Best())
         cut = _cut(pool, job, units, is_run=bool(output))
-    images = sum(unit.batch.size for unit in units) - cut.kept
+    images = sum(unit.batch.size for unit in units)
     return Cropped(folder.url, cut.crops, images, sum(batch.size for batch in batches) - images, sorted(cut.unreadable))
 
 
@@ -175,24 +185,37 @@ def _labelled(items: list[Item], gt: urls.Location, **reading: Any) -> Callable[
     return lambda earlier: list(label_batches(paired, labels, earlier, lambda name: stem_of(name) in stems))
 
 
-def _outdated(folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, list[str]], tar: bool) -> list[Unit]:
-    """The batches whose crops are missing or out of date. Also removes the crops of batches that no longer exist."""
+def _outdated(
+    folder: CropFolder, batches: Sequence[Batch], indexes: dict[int, list[str]]
+) -> tuple[list[Unit], set[str]]:
+    """The batches to cut, and the folder's files but for those of the finished batches.
+
+    The crops of batches that no longer exist are removed.
+    """
     numbers = {batch.number for batch in batches}
     folder.discard({number: files for number, files in indexes.items() if number not in numbers})
-    tars = {urls.name(file.url) for file in folder.storage.walk(folder.url)} if tar else set()
-    return [
-        Unit(batch, indexes.get(batch.number, []))
-        for batch in batches
-        if indexes.get(batch.number) != [folder.index(batch.number, batch.digest)]
-        or (tar and folder.tar_name(batch.number) not in tars)
-    ]
+    present = {file.url[len(folder.url) + 1 :] for file in folder.storage.walk(folder.url)}
+
+    def files_if_done(batch: Batch) -> set[str] | None:
+        url = folder.index(batch.number, batch.digest)
+        files = folder.listed_files(url) if indexes.get(batch.number) == [url] else None
+        return files if files is not None and files <= present else None
+
+    units = []
+    with ThreadPoolExecutor(16) as threads:
+        for batch, files in zip(batches, threads.map(files_if_done, batches), strict=True):
+            if files is None:
+                units.append(Unit(batch, indexes.get(batch.number, [])))
+            else:
+                present -= files
+    return units, present if units else set()
 
 
 def _warn_of_count(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
     """Warn how many crops are coming, since every proposal of every image is seldom what is wanted."""
     records = [record for unit in units if (record := state.record(state.manifest.shards[unit.batch.number]))]
     if count := sum(record.proposals for record in records):
-        bound = "" if is_exact and not any(unit.indexes for unit in units) else "up to "
+        bound = "" if is_exact else "up to "
         _log.warning(
             f"About to write {bound}{count:,} {'crops into tars' if job.tar else 'files'} for "
             f"{sum(record.ok for record in records):,} images; --top-k N cuts only each image's best N."
@@ -201,17 +224,22 @@ def _warn_of_count(state: State, units: list[Unit], job: Job, *, is_exact: bool)
 
 def _cut(pool: Workers, job: Job, units: list[Unit], *, is_run: bool) -> Cut:
     total, folder = Cut(), job.folder
-    trimmed = [Unit(batch, indexes and [folder.index(batch.number, PARTIAL)]) for batch, indexes in units if batch.size]
+    trimmed = [
+        Unit(batch, indexes and [folder.index(batch.number, UNFINISHED)]) for batch, indexes in units if batch.size
+    ]
+    to_cut = [unit for unit in trimmed if unit.batch.size]
     try:
         # Every batch is trimmed before any is cut, so that no crop is removed after another batch has taken its name.
-        list(pool.map(trim_batch, [unit for unit in units if unit.indexes], job, label="Comparing"))
-        for _, cut in pool.map(cut_batch, trimmed, job, label="Cropping", size=lambda unit: unit.batch.size):
+        for _, leftovers in pool.map(trim_batch, [unit for unit in units if unit.indexes], job, label="Comparing"):
+            total.leftovers += leftovers
+        for _, cut in pool.map(cut_batch, to_cut, job, label="Cropping", size=lambda unit: unit.batch.size):
             total.crops += cut.crops
-            total.kept += cut.kept
+            total.leftovers += cut.leftovers
             total.unreadable += cut.unreadable
             total.problems |= cut.problems
     except IncompleteError as error:
         raise IncompleteError(f"{error} Wrote {total.crops:,} crops; repeat this command for the rest.") from None
+    warn_of_leftovers(folder.url, list(set(total.leftovers)))
     if unreadable := total.unreadable:
         _log.warning(
             f"{len(unreadable):,} images, such as {min(unreadable)}, are gone or unreadable, and have no crops."

@@ -1,14 +1,15 @@
-"""The tasks that remove a batch's outdated crops, and that cut, encode and commit the missing ones."""
+"""The tasks that remove a batch's outdated crops, and that cut, encode and commit the new ones."""
 
 import contextlib
 import functools
 import io
+import itertools
 import json
 import math
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -19,12 +20,13 @@ from oop_dist.executors.isolation import Isolated
 from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output import tables
 from oop_dist.processing import TIMEOUT, ImageProcessor
+from oop_dist.storage import urls
+from oop_dist.storage.disk import write_in_bulk
 from oop_kernels import geometry
 from oop_kernels.boxes.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
 from oop_workflows.cropping.crop_batches import Batch, Boxes, Subject
-from oop_workflows.cropping.crop_folder import PARTIAL, CropFolder, Index, Row
-from oop_workflows.destinations import streamed
+from oop_workflows.cropping.crop_folder import UNFINISHED, CropFolder, Index, Row, files_of
 
 ENCODINGS = {"jpg": [cv2.IMWRITE_JPEG_QUALITY, 95], "png": [], "webp": [cv2.IMWRITE_WEBP_QUALITY, 90]}
 
@@ -49,77 +51,80 @@ class Cut:
     """The counts and failures of cutting one or more batches."""
 
     crops: int = 0
-    kept: int = 0  # images whose earlier crops still stand
     unreadable: list[str] = field(default_factory=list)  # images that the run knows are gone, or that do not decode
     problems: dict[str, str] = field(default_factory=dict)  # why each other image could not be read
+    leftovers: list[str] = field(default_factory=list)  # outdated files that may not be deleted
 
 
-def trim_batch(job: Job, unit: Unit) -> None:
-    """Remove the crops of images that have changed, or have left the batch."""
-    folder, subjects, earlier = job.folder, unit.batch.subjects(), job.folder.read_index(unit.indexes)
-    kept = earlier.only(
-        {name for name, subject in subjects.items() if not subject or earlier.keys.get(name) in ("", subject.key)}
-    )
-    folder.commit(folder.index(unit.batch.number, PARTIAL), kept, unit.indexes)
-    if not job.tar:
-        folder.remove_crops(earlier.files - kept.files)
+def trim_batch(job: Job, unit: Unit) -> list[str]:
+    """Mark a batch as unfinished, and remove the crops of images that have left it. Returns those that must stay."""
+    folder, number, subjects = job.folder, unit.batch.number, unit.batch.subjects()
+    earlier = folder.read_index(unit.indexes)
+    staying = {image_id: rows for image_id, rows in earlier.items() if image_id in subjects}
+    leftovers = [] if job.tar else folder.destination(number).remove(files_of(earlier) - files_of(staying))
+    folder.commit(folder.index(number, UNFINISHED), staying, unit.indexes)
+    return leftovers
 
 
 def cut_batch(job: Job, unit: Unit) -> Cut:
-    """Cut the images of a trimmed batch that have no crops yet."""
-    folder, batch, cut, index = job.folder, unit.batch, Cut(), Index({}, {})
-    earlier, subjects, tar_name = folder.read_index(unit.indexes), batch.subjects(), folder.tar_name(batch.number)
-    kept = _TarCrops(folder, tar_name) if job.tar else None
-    earlier = earlier.only({name for name in earlier.keys if not kept or name not in earlier.rows or kept.holds(name)})
-    wanted = {name: s for name, s in subjects.items() if s and earlier.keys.get(name) != s.key}
+    """Cut all of a batch. An image that cannot be read keeps its earlier crops."""
+    folder, batch, cut = job.folder, unit.batch, Cut()
+    subjects, tar_name = batch.subjects(), folder.tar_name(batch.number)
+    earlier, index = folder.read_index(unit.indexes), Index()
+    earlier_tar = functools.cache(lambda: _TarCrops(folder, tar_name))
+    wanted = [subject for subject in subjects.values() if subject]
     processor = ImageProcessor(folder.storage, lambda: _Decoding(job.framing), scene_side=0, **job.decoding)
-    pictures = processor([subject.item for subject in wanted.values()], [subject.boxes for subject in wanted.values()])
+    pictures = processor([subject.item for subject in wanted], [subject.boxes for subject in wanted])
     is_whole = batch.is_whole
 
-    def crops_of(image_id: str) -> Iterator[_Crop]:
+    def earlier_crops(image_id: str) -> list[_Crop]:
+        if job.tar and image_id in earlier:
+            return list(earlier_tar().crops(image_id))
+        return [(row, None) for row in earlier.get(image_id, ()) if row["file"] in (folder.present or ())]
+
+    def crops_of(image_id: str, subject: Subject | None) -> Iterator[_Crop]:
         nonlocal is_whole
-        picture = next(pictures) if (subject := wanted.get(image_id)) else None
+        picture = next(pictures) if subject else None
         if subject and isinstance(picture, Picture):
-            index.keys[image_id] = subject.key
             try:
                 for crop in _encoded_crops(job, subject, picture):
                     cut.crops += 1
                     yield crop
             except ImageError:  # A scene's pixels are first read while it is cropped.
                 cut.unreadable.append(image_id)
-        elif image_id in earlier.keys:
-            index.keys[image_id] = earlier.keys[image_id]
-            cut.kept += subjects[image_id] is not None
-            yield from kept.crops(image_id) if kept else ((row, None) for row in earlier.rows.get(image_id, ()))
-        elif subject and isinstance(picture, ImageError):
-            index.keys[image_id] = subject.key
-            cut.unreadable.append(image_id)
-        elif subject and isinstance(picture, OneFileError):
+            return
+        yield from (kept := earlier_crops(image_id))
+        if subject and isinstance(picture, OneFileError) and not subject.item.gone:
+            cut.problems[image_id] = str(picture)
             is_whole = False
-            if subject.item.gone:
-                cut.unreadable.append(image_id)
-            else:
-                cut.problems[image_id] = str(picture)
+        elif subject and not kept:
+            cut.unreadable.append(image_id)
+            is_whole &= isinstance(picture, ImageError)  # A file that is gone may come back.
 
     def indexed() -> Iterator[tuple[Row, bytes]]:
-        crops = (crop for image_id in subjects for crop in crops_of(image_id))
-        for position, (row, content) in enumerate(crops):
-            if job.tar:
-                # WebDataset splits a name at its first dot, so a key cannot hold the image's id.
-                row |= {"file": tar_name, "key": f"{batch.number:06d}{position:07d}"}
-            elif content is not None:
-                row["file"] = folder.file_name(row["image_id"], row["number"], row["class"], job.extension)
-            index.rows.setdefault(row["image_id"], []).append(row)
-            if content is not None:
+        positions = itertools.count()
+        for image_id, subject in subjects.items():
+            index[image_id] = []
+            for row, content in crops_of(image_id, subject):
+                index[image_id].append(row)
+                if content is None:
+                    continue
+                if job.tar:
+                    # WebDataset splits a name at its first dot, so a key cannot hold the image's id.
+                    row |= {"file": tar_name, "key": f"{batch.number:06d}{next(positions):07d}"}
+                else:
+                    row["file"] = folder.file_name(row, job.extension)
                 yield row, content
 
+    destination = folder.destination(batch.number)
     if job.tar:
-        _write_tar(job, f"{folder.url}/{tar_name}", indexed())
+        destination.write([(tar_name, functools.partial(_write_tar, job.extension, indexed()))])
     else:
-        folder.write_crops((row["file"], content) for row, content in indexed())
-    folder.commit(folder.index(batch.number, batch.digest if is_whole else PARTIAL), index, unit.indexes)
-    if not job.tar:
-        folder.remove_crops(earlier.files - index.files)
+        destination.write((row["file"], content) for row, content in indexed())
+        cut.leftovers = destination.remove((files_of(earlier) | destination.recorded.keys()) - files_of(index))
+        if urls.is_local(folder.url):
+            write_in_bulk(folder.url, ())  # An index may list only what survives power loss.
+    folder.commit(folder.index(batch.number, batch.digest if is_whole else UNFINISHED), index, unit.indexes)
     return cut
 
 
@@ -185,9 +190,6 @@ class _TarCrops:
             for row, crop in found:
                 self._entries.setdefault(row["image_id"], []).append((row, crop))
 
-    def holds(self, image_id: str) -> bool:
-        return image_id in self._entries
-
     def crops(self, image_id: str) -> Iterator[_Crop]:
         return ((row, self._read(member)) for row, member in self._entries.get(image_id, ()))
 
@@ -196,10 +198,10 @@ class _TarCrops:
         return self._file.read(member.size)
 
 
-def _write_tar(job: Job, url: str, crops: Iterable[tuple[Row, bytes]]) -> None:
-    with streamed(job.folder.storage, url) as file, tarfile.TarFile(None, "w", file, tarfile.USTAR_FORMAT) as tar:
+def _write_tar(encoding: str, crops: Iterable[tuple[Row, bytes]], file: BinaryIO) -> None:
+    with tarfile.TarFile(None, "w", file, tarfile.USTAR_FORMAT) as tar:
         for row, content in crops:
-            for extension, data in (job.extension, content), ("json", json.dumps(row).encode()):
+            for extension, data in (encoding, content), ("json", json.dumps(row).encode()):
                 member = tarfile.TarInfo(f"{row['key']}.{extension}")
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))

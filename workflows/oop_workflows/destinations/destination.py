@@ -6,10 +6,10 @@ replaces any file that is being written, except an input of the command.
 """
 
 import collections
-import functools
 import hashlib
 import io
 import json
+import logging
 import os
 import secrets
 import tempfile
@@ -58,6 +58,9 @@ class Destination:
     overwrite: bool
     present: Container[str] | None = None
 
+    def __post_init__(self) -> None:
+        self.recorded = self._load()
+
     @classmethod
     def of_file(cls, target: urls.Location, command: str, inputs: Inputs, overwrite: bool) -> Self:
         """A file, and any that go beside it. Each has its own record, so commands can write into one folder at once."""
@@ -74,12 +77,11 @@ class Destination:
         present = None if urls.is_local(url) else {file.url[len(url) + 1 :] for file in inputs.storage.walk(url)}
         return cls(url, url, f"{url}/{RECORD_PREFIX}.json", command, inputs, overwrite, present)
 
-    @functools.cached_property
-    def recorded(self) -> dict[str, _Written]:
+    def _load(self) -> dict[str, _Written]:
         """The record's entries. One that is absent or damaged has none."""
         try:
             record = json.loads(self.inputs.storage.read_if_present(self.record) or b"")
-            return {path: _Written(*fields) for path, fields in record["files"].items() if ".." not in path.split("/")}
+            return {path: _Written(*fields) for path, fields in record["files"].items()}
         except (ValueError, KeyError, TypeError, AttributeError):
             return {}
 
@@ -129,17 +131,19 @@ class Destination:
         return set(written)
 
     def remove(self, paths: Iterable[str]) -> list[str]:
-        """Delete those of these recorded files that the rule allows. Returns the others that are still there."""
-        storage, origins = self.inputs.storage, set(self.inputs.origins)
+        """Delete those of these files that the rule allows. Returns the others that are still there."""
+        storage = self.inputs.storage
         removed, left = set[str](), list[str]()
-        for path in self.recorded.keys() & paths:
-            url = f"{self.folder}/{path}"
+
+        def sort(path: str) -> None:
             checksum = self._checksum(path)
-            is_outdated = self._is_ours(path, checksum) and not origins.isdisjoint(self.recorded[path].origins)
-            if not checksum or (is_outdated and url not in self.inputs):
+            is_outdated = self._is_ours(path, checksum) and set(self.recorded[path].origins) & set(self.inputs.origins)
+            if not checksum or (is_outdated and f"{self.folder}/{path}" not in self.inputs):
                 removed.add(path)
             else:
                 left.append(path)
+
+        _on_threads(sort, ((path,) for path in paths if ".." not in path.split("/")))
         storage.remove_all((f"{self.folder}/{path}" for path in removed), self.folder)
         self._save({path: entry for path, entry in self.recorded.items() if path not in removed})
         return sorted(left)
@@ -187,6 +191,15 @@ def folder_destination(storage: Storage, target: urls.Location) -> str:
     if url != urls.origin(url) and storage.stat(url):
         raise UsageError(f"{url} is a file; name a folder.")
     return url
+
+
+def warn_of_leftovers(folder: str, paths: Sequence[str]) -> None:
+    """Tell the user of files that `Destination.remove` has left, as a reader of the folder may take them in."""
+    if paths:
+        logging.getLogger("oop_workflows").warning(
+            f"{len(paths):,} earlier files, such as {folder}/{min(paths)}, are not part of this result. They are kept, "
+            "since they were edited, or no record shows that they came from the same run or inputs."
+        )
 
 
 def _outside_runs(storage: Storage, target: urls.Location) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import posixpath
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from oop_dist.output import Output, manifest
@@ -22,6 +22,7 @@ class Inputs:
         images: anything that `run` takes.
         labels: label files or folders, in the format `gt_format`.
         files: single files, such as weights or an image list.
+        known_origins: set by `among`.
     """
 
     storage: Storage
@@ -30,15 +31,22 @@ class Inputs:
     labels: Sequence[urls.Location | None] = ()
     gt_format: str | None = None
     files: Sequence[urls.Location | None] = ()
+    known_origins: Sequence[str] = ()
 
     def __contains__(self, url: str) -> bool:
         return _identity(url) in self._identities
 
+    def among(self, files: Iterable[str]) -> "Inputs":
+        """The same for a command that can touch only these files. Workers can use it without listing anything."""
+        return Inputs(self.storage, files=[url for url in files if url in self], known_origins=self.origins)
+
     @functools.cached_property
-    def origins(self) -> list[str]:
+    def origins(self) -> Sequence[str]:
         """Digests of the runs and of the places read. Two commands that share one have the same run or inputs."""
+        if self.known_origins:
+            return self.known_origins
         if not self.runs:
-            return [manifest.digest(sorted(map(urls.absolute, self.images)))]
+            return [manifest.digest(sorted(urls.absolute(named) for named in (*self.images, *self.labels) if named))]
         places = [[run.url, *run.state().manifest.roots] for run in self.runs]
         return [manifest.digest([run.run_id for run in self.runs]), manifest.digest(places)]
 

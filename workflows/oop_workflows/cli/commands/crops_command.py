@@ -30,7 +30,7 @@ def command(
     angle: truth_options.Angle = None,
     ignore_exif: options.IgnoreExif = False,
     bands: options.Bands = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace crops cut with other settings.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace edited crops, or those of other settings.")] = False,
     executor: options.Executor = "auto",
     workers: options.Workers = None,
     address: options.Address = None,
