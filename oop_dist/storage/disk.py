@@ -6,7 +6,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from oop_dist.storage.backend import File, Page, temporary_beside
@@ -63,20 +63,6 @@ class LocalBackend:
 
     def remove(self, url: str) -> None:
         Path(url).unlink(missing_ok=True)
-
-
-def write_in_bulk(root: str, files: Iterable[tuple[str, bytes]]) -> None:
-    """Write many small files below `root`, and flush them all at the end, which is far quicker than one by one.
-
-    An interruption can leave a short file, so do not record them as written until this returns.
-    """
-    folder = ""
-    for url, content in files:
-        if folder != (folder := os.path.dirname(url)):
-            os.makedirs(folder, exist_ok=True)
-        with open(url, "wb") as file:
-            file.write(content)
-    flush(root)
 
 
 def flush(root: str) -> None:

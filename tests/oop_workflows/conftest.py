@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 import oop_workflows
-from oop_kernels import geometry
+from oop_kernels import Proposals, geometry
 from oop_workflows.cli import invoke
+from tests import kit
 
 WIDTH, HEIGHT = 240, 160
 # A red bar with a white end, in each photo.
@@ -20,6 +21,31 @@ BARS = {
     "=1+1.png": [130, 70, 130, 50, -0.3],
     "deep/café<b>.png": [120, 80, 100, 50, 0.9],
 }
+# The second box lies on the first, and the last scores below the threshold.
+_BOXES = [[30, 30, 40, 20, 0.5], [31, 30, 38, 20, 0.5], [70, 55, 30, 10, -0.4], [75, 15, 16, 10, 0.2]]
+FITTED = Proposals(
+    _BOXES, geometry.hull(_BOXES) + np.array([1, 1, -1, -1]), [0.9, 0.8, 0.7, 0.3], ["größe<&>", *["=car"] * 3]
+)
+
+
+class _Fitted(kit.StandIn):
+    def __call__(self, rgb, size):
+        return FITTED
+
+
+def fitted_run(folder, upright=False):
+    """A run with a detector, which finds `FITTED` in each of three images."""
+    (folder / "photos").mkdir()
+    for shade, name in enumerate("abc"):
+        Image.new("L", (100, 80), shade).save(folder / "photos" / f"{name}.png")
+    detector = {"classes": ["=car", "größe<&>"], "threshold": 0.5, "upright": upright}
+    kit.run(folder / "photos", folder / "out", proposer=_Fitted, detector=detector)
+    return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def fitted(tmp_path_factory):
+    return fitted_run(tmp_path_factory.mktemp("fitted"))
 
 
 def bar_photo(box):

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pandas as pd
@@ -6,7 +7,8 @@ import pytest
 from oop_dist.sources import list_images
 from oop_dist.storage import Storage
 from oop_kernels.errors import UsageError
-from oop_workflows.destinations import write_folder
+from oop_workflows import export
+from oop_workflows.destinations import Destination, Inputs
 from tests.kit import png, write
 
 
@@ -75,13 +77,79 @@ def test_what_we_write_inside_the_input_does_not_become_input(here, oop):
     assert image_ids(here) == photos | {"one.png"}
 
 
-def test_a_folder_of_ours_is_skipped_on_s3_and_edits_in_it_are_kept(s3):
+def test_photos_added_to_a_folder_of_ours_are_found(here, oop):
+    photos = image_ids(here)
+    assert oop("export", "out", "-o", "set", "--format", "cvat")[0] == 0
+    write(here, {"set/images/mine.png": png(1)})
+    assert image_ids(here) == photos | {"set/images/mine.png"}
+
+
+def folder_of(url, storage=None, command="export", source="photos", overwrite=False):
+    return Destination.of_folder(url, command, Inputs(storage or Storage(), known_origins=[source]), overwrite)
+
+
+def test_a_refusal_leaves_the_folder_as_it_was(s3):
     storage, folder = Storage(s3.options), f"{s3.url}/export"
     storage.write(f"{s3.url}/photo.png", png(1))
     for shade in 2, 3:
-        write_folder(storage, folder, [("!first.png", png(shade)), ("labels/a.txt", b"0")])
+        folder_of(folder, storage).write([("!first.png", png(shade)), ("labels/a.txt", b"0")])
     assert image_ids(s3.url, storage) == {"photo.png"}
     storage.write(f"{folder}/labels/a.txt", b"1")
-    with pytest.raises(UsageError, match=r"a\.txt, which has been edited"):
-        write_folder(storage, folder, [("!first.png", png(4)), ("labels/a.txt", b"0")])
-    assert [storage.read(f"{folder}/{name}") for name in ("!first.png", "labels/a.txt")] == [png(3), b"1"]
+    before = set(storage.walk(folder))
+    with pytest.raises(UsageError, match=r"a\.txt has been edited"):
+        folder_of(folder, storage).write([("!first.png", png(4)), ("new.txt", b"0"), ("labels/a.txt", b"0")])
+    assert set(storage.walk(folder)) == before
+
+
+def test_only_the_same_command_replaces_and_only_the_same_inputs_delete(tmp_path, caplog):
+    write(tmp_path, {"same": b"1", "mine": b""})
+    folder_of(tmp_path).write((name, b"1") for name in ("same", "edited", "outdated"))
+    folder_of(tmp_path, source="other photos").write([("other", b"1")])
+    folder_of(tmp_path, command="show").write([("shown", b"1")])
+    write(tmp_path, {"edited": b"2"})
+    for name in "mine", "edited", "shown":
+        with pytest.raises(UsageError, match="--overwrite"):
+            folder_of(tmp_path).write([(name, b"3")])
+    folder_of(tmp_path, overwrite=True).remove_all_but(set())
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"same", "mine", "edited", "other", "shown"}
+    assert "3 earlier files" in caplog.text
+
+
+def test_an_export_keeps_the_files_of_another_run(bars, here):
+    bars.search("b.v2.png", "other")
+    export("out", "set", "ultralytics")
+    export("other", "set", "ultralytics")
+    assert len(list(here.glob("set/images/*"))) == 5
+
+
+def test_an_edited_copy_of_an_export_is_not_ours(here):
+    export("out", "a.pkl", "mmdet")
+    shutil.copy("a.pkl", "b.pkl")
+    with pytest.raises(UsageError, match="no record shows"):
+        export("out", "b.pkl", "mmdet", top_k=1)
+    export("out", "b.pkl", "mmdet")  # These are the same bytes.
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_no_link_leads_to_writing_over_an_input(here, link):
+    before = (here / "labels.json").read_bytes()
+    link(here / "labels.json", "link.json")
+    os.symlink(here, "linked")
+    for target, gt in ("link.json", "labels.json"), ("labels.json", "link.json"), ("linked/labels.json", "link.json"):
+        with pytest.raises(UsageError, match="is an input"):
+            export("out", target, "coco", gt=gt, overwrite=True)
+    os.mkdir("set")
+    os.symlink(here, "set/images")
+    with pytest.raises(UsageError, match="is an input"):
+        export("out", "set", "cvat", overwrite=True)
+    assert (here / "labels.json").read_bytes() == before
+
+
+def test_an_export_deletes_neither_its_labels_nor_the_images_of_its_run(bars, here):
+    export("out", "set", "yolo-obb", top_k=1)
+    with pytest.raises(UsageError, match="is an input"):
+        export("out", "set", "yolo-obb", gt="set", overwrite=True)
+    export("out", "all", "cvat")
+    bars.search([".", "all/images/a.png"], "out")
+    export("out", "all", "cvat", images="b.v2.png")
+    assert {path.name for path in (here / "all/images").iterdir()} == {"a.png", "b.v2.png"}

@@ -55,3 +55,30 @@ def test_every_command_chooses_the_same_boxes(bars, tmp_path, oop):
     assert sorted(np.float32(pd.read_csv(tmp_path / "p.csv").score.dropna())) == expected
     assert sorted(pd.read_parquet(tmp_path / "c" / "_index").score) == expected
     assert sorted(np.float32(re.findall(r'data-score="(.*?)"', (tmp_path / "g.html").read_text("utf-8")))) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "ranks"),
+    [
+        ("--objects", [0, 2]),
+        ("--objects --min-score 0", [0, 2, 3]),
+        ("--objects --nms 1", [0, 1, 2]),
+        ("--class =car", [1, 2, 3]),
+        ("--class =car --class größe<&> --top-k 2", [0, 1]),
+        ("--objects --class =car --top-k 1", [2]),  # A box of another class still suppresses.
+    ],
+)
+def test_objects_and_classes(fitted, tmp_path, oop, flags, ranks):
+    status, said = oop("export", fitted, "-o", tmp_path / "p.csv", "--format=csv", "--image=a.png", *flags.split())
+    assert status == 0 and "default" not in said
+    assert pd.read_csv(tmp_path / "p.csv").proposal_rank.tolist() == ranks
+
+
+def test_what_needs_a_fit_says_so(bars, fitted, tmp_path, oop):
+    for run, flag, expected, reason in (
+        (fitted, "--class=car", 2, "no class 'car'; choose from '=car'"),
+        (bars.output, "--class=car", 2, "`oop fit`"),
+        (bars.output, "--objects", 0, "uses the default, --min-score"),
+    ):
+        status, said = oop("export", run, "-o", tmp_path / "p.csv", "--format=csv", flag)
+        assert status == expected and reason in said

@@ -98,6 +98,30 @@ def test_other_settings_are_refused_and_overwriting_spares_other_files(bars, tmp
         crops(bars.output, bars.photos, overwrite=True)
 
 
+def test_a_deleted_crop_is_cut_again_and_an_edited_one_is_kept(bars, tmp_path):
+    options = {"top_k": 2, "executor": "inline"}
+    crops(bars.output, tmp_path, **options)
+    before = contents(tmp_path)
+    (tmp_path / "a.png/0000.jpg").unlink()
+    crops(bars.output, tmp_path, **options)
+    assert contents(tmp_path) == before
+    (tmp_path / "a.png/0001.jpg").write_bytes(b"edited")
+    assert crops(bars.output, tmp_path, **options).images == 0
+    (tmp_path / "a.png/0000.jpg").unlink()
+    with pytest.raises(OopError, match=r"0001\.jpg has been edited"):
+        crops(bars.output, tmp_path, **options)
+    crops(bars.output, tmp_path, **options | {"top_k": 1}, overwrite=True)
+    assert (tmp_path / "a.png/0001.jpg").read_bytes() == b"edited" and not (tmp_path / "b.v2.png/0001.jpg").exists()
+
+
+def test_images_that_change_shards_keep_one_set_of_crops(bars, tmp_path):
+    for shard_size in 2, 3:
+        bars.search(bars.photos, tmp_path / "out", shard_size=shard_size, overwrite=True, top_k=shard_size)
+        crops(tmp_path / "out", tmp_path / "crops", executor="inline")
+    crops(tmp_path / "out", tmp_path / "fresh", executor="inline")
+    assert contents(tmp_path / "crops") == contents(tmp_path / "fresh")
+
+
 def test_a_reduced_decode_gives_the_same_crop(tmp_path):
     photo = Image.fromarray(skimage.data.coffee()).resize((2403, 1601))
     photo.save(tmp_path / "big.jpg", quality=95)

@@ -86,11 +86,13 @@ def ultralytics(folder):
 
     utils.check_font = lambda name: None  # It would download one.
     settings = utils.check_det_dataset(str(folder / "data.yaml"), autodownload=False)
-    dataset, images = YOLODataset(img_path=settings["train"], data=settings, task="obb", augment=False), {}
-    for number, labels in enumerate(dataset.labels):
-        size = dataset.load_image(number)[1][::-1]
-        assert dataset[number]["bboxes"].shape[1] == 5
-        images[Path(labels["im_file"]).stem] = size, [corners * size for corners in labels["segments"]]
+    images = {}
+    for split in "train", "val":
+        dataset = YOLODataset(img_path=settings[split], data=settings, task="obb", augment=False)
+        for number, labels in enumerate(dataset.labels):
+            stem, size = Path(labels["im_file"]).stem, dataset.load_image(number)[1][::-1]
+            assert stem not in images and dataset[number]["bboxes"].shape[1] == 5
+            images[stem] = size, [corners * size for corners in labels["segments"]]
     return list(settings["names"].values()), images
 
 

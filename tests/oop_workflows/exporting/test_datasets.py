@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import shapely
+import yaml
 from PIL import Image
 from pycocotools.coco import COCO
 from scipy.io import loadmat
@@ -18,10 +19,11 @@ from oop_kernels import OopError, Proposals, UsageError, geometry
 from oop_workflows import evaluate, export
 from oop_workflows.exporting import entries, lines, to_label_studio, to_yolo
 from oop_workflows.exporting.entries import Entry, Options
+from tests import kit
 
 CLASS = 'größe <"&">: 1'
 FOLDERS = {"cvat": "images", "label-studio": "images", "coco-dataset": "data", "ultralytics": "images"}
-OPTIONS = Options(True, "object", None, {}, "")
+OPTIONS = Options(True, ["object"], None, {}, "")
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +52,30 @@ def test_cvat(album, tmp_path, boxes):
         unturned = [shapely.box(*(float(box.get(side)) for side in ("xtl", "ytl", "xbr", "ybr"))) for box in image]
         found[Path(image.get("name")).stem] = list(map(shapely.affinity.rotate, unturned, turns))
     assert album.lowest_iou(found, upright=boxes == "upright") > 0.999
+
+
+def test_cvat_cannot_take_an_images_id_for_a_frame(album, tmp_path, caplog):
+    """It does so where no frame has the image's name, as after a loose upload."""
+    export(album.output, tmp_path / "boxes.xml", "cvat", top_k=1)
+    ids = [int(image.get("id")) for image in ElementTree.parse(tmp_path / "boxes.xml").iter("image")]
+    assert len(set(ids)) == 7 and 10**8 < min(ids) <= max(ids) < 2**31 and "as one zip" in caplog.text
+
+
+def test_ultralytics_val_is_a_fifth_that_stays_as_images_are_added(tmp_path, caplog):
+    def splits(count):
+        kit.write(tmp_path / "in", {f"{number}.png": kit.png(number) for number in range(count)})
+        kit.run(tmp_path / "in", tmp_path / "out", shard_size=100)
+        export(tmp_path / "out", tmp_path / "set", "ultralytics", top_k=1)
+        settings = yaml.safe_load((tmp_path / "set/data.yaml").read_text())
+        train, val = (set((tmp_path / "set" / settings[name]).read_text().split()) for name in ("train", "val"))
+        assert train and val and len(train) + len(val) == count
+        assert {tmp_path / "set" / path for path in train | val} == set((tmp_path / "set/images").iterdir())
+        return train, val
+
+    splits(2)
+    (train, val), (more_train, more_val) = splits(40), splits(100)
+    assert train < more_train and val < more_val and 12 <= len(more_val) <= 28
+    assert f"{len(more_val)} of those hold only proposals" in caplog.text
 
 
 def test_label_studio(album, tmp_path, caplog):
@@ -136,12 +162,11 @@ def test_moved_images_are_exported_from_their_new_place(bars, oop, tmp_path):
     assert oop(*command, tmp_path / "set", "--input", moved)[0] == 0
     for name in bars.boxes:
         assert (tmp_path / "set/images" / name).read_bytes() == (moved / name).read_bytes()
-    for target, reason in (moved, "the run's own images"), (tmp_path / "set.xml", "--input applies only"):
-        status, said = oop(*command, target, "--input", moved, "--overwrite")
-        assert status == 2 and reason in said
+    status, said = oop(*command, tmp_path / "set.xml", "--input", moved)
+    assert status == 2 and "--input applies only" in said
 
 
-def test_images_of_one_name_keep_their_folders_and_their_originals(bars, tmp_path):
+def test_images_of_one_name_keep_their_folders(bars, tmp_path):
     for split in "train", "val":
         (tmp_path / "in" / split / "images").mkdir(parents=True)
         shutil.copy(bars.photos / "a.png", tmp_path / "in" / split / "images")
@@ -149,8 +174,6 @@ def test_images_of_one_name_keep_their_folders_and_their_originals(bars, tmp_pat
     export(tmp_path / "out", tmp_path / "set", "ultralytics")
     files = sorted(str(path.relative_to(tmp_path / "set")) for path in (tmp_path / "set").glob("*/*/*"))
     assert files == ["images/train/a.png", "images/val/a.png", "labels/train/a.txt", "labels/val/a.txt"]
-    with pytest.raises(UsageError, match="the run's own images"):
-        export(tmp_path / "out", tmp_path / "in" / "val", "ultralytics", overwrite=True)
     Image.new("RGB", (9, 9)).save(tmp_path / "in" / "val" / "images" / "a.png")
     with pytest.raises(OopError, match="changed"):
         export(tmp_path / "out", tmp_path / "other", "cvat")
@@ -169,9 +192,10 @@ def overhanging():
     """Boxes centred in a 300×100 image, many of them longer than it."""
     random = np.random.default_rng(0)
     boxes = geometry.le90(random.uniform([0, 0, 5, 5, -2], [300, 100, 340, 90, 2], (500, 5)))
+    ranks = np.arange(len(boxes))
     row = ImageRow("a.png", "/a.png", None, "ok", None, 300, 100, len(boxes), 0)
     proposals = Proposals(boxes, geometry.hull(boxes), np.ones(len(boxes)))
-    return Entry("a.png", None, "", row, 0, proposals, np.arange(len(boxes))), shapely.polygons(proposals.corners())
+    return Entry("a.png", None, "", row, 0, proposals, ranks, 0 * ranks), shapely.polygons(proposals.corners())
 
 
 def test_label_studio_gets_overhanging_boxes_whole_and_within_its_limits(overhanging, caplog):

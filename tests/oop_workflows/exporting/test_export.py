@@ -179,28 +179,34 @@ def test_neither_the_run_nor_the_labels_can_be_written_over(bars, oop):
 # GeoJSON is left out, since it needs images with map coordinates.
 @pytest.mark.parametrize("format", [name for name in FORMATS if FORMATS[name].write and name != "geojson"])
 def test_only_an_earlier_export_is_replaced_unasked(bars, tmp_path, format):
-    extension = {"dota": "txt", "cvat": "xml", "geoparquet": "parquet"}.get(format, "json")
-    target, labels = tmp_path / f"labels.{extension}", b"image_id,class,x1,y1,x2,y2\n"
+    target, labels = tmp_path / f"labels{FORMATS[format].endings[-1]}", b"image_id,class,x1,y1,x2,y2\n"
     target.write_bytes(labels)
-    with pytest.raises(OopError, match="not an earlier"):
+    with pytest.raises(OopError, match="no record shows"):
         export(bars.output, target, format, ids="stem")
     assert target.read_bytes() == labels
     export(bars.output, target, format, ids="stem", overwrite=True)
     for options in ({"min_score": 9}, {"top_k": 1}, {}):
         export(bars.output, target, format, ids="stem", **options)
-
-
-DATA_SETS = [(name, format.file_name) for name, format in FORMATS.items() if format.images and format.file_name]
-
-
-@pytest.mark.parametrize(("format", "name"), [("csv", "a.csv"), *DATA_SETS])
-def test_an_export_that_was_corrected_in_place_is_kept(bars, tmp_path, format, name):
-    export(bars.output, target := tmp_path / name, format, top_k=20)
-    start, _, end = target.read_bytes().rpartition(b"1")
-    target.write_bytes(corrected := start + b"2" + end)
+    target.write_bytes(corrected := target.read_bytes()[:-3] + b"???")
     with pytest.raises(OopError, match="has been edited"):
-        export(bars.output, target, format)
+        export(bars.output, target, format, ids="stem")
     assert target.read_bytes() == corrected
+
+
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [("geoparquet", "a.gpkg"), ("geopackage", "a.shp"), ("csv", "a.JSON"), ("cvat", "a.zip"), ("parquet", "a.csv")],
+)
+def test_an_ending_that_contradicts_the_format_is_refused(bars, tmp_path, format, name):
+    with pytest.raises(OopError, match=f"{name} contradicts --format {format}"):
+        export(bars.output, tmp_path / name, format, overwrite=True)
+
+
+def test_only_the_named_images_are_exported(bars, tmp_path, oop):
+    command = ["export", bars.output, "-o", tmp_path / "p.csv", "--format", "csv", "--image", "a.png", "--image"]
+    assert oop(*command, "b.v2.png")[0] == 0
+    assert set(pd.read_csv(tmp_path / "p.csv").image_id) == {"a.png", "b.v2.png"}
+    assert oop(*command, "b.png") == (2, "Error: The run has no image 'b.png'.\n")
 
 
 def test_names_marked_as_text_are_read_back_as_they_were(tmp_path):

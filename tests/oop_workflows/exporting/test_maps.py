@@ -1,6 +1,7 @@
-"""GeoParquet and GeoJSON, as GeoPandas and DuckDB read them."""
+"""GeoParquet, GeoJSON and GeoPackage, as GeoPandas and DuckDB read them."""
 
 import json
+import sys
 
 import duckdb
 import geopandas as gpd
@@ -145,3 +146,21 @@ def test_pixels_are_never_mixed_with_map_coordinates(run_on, tmp_path, caplog):
     assert_same(found[~is_plain], output, 1e-4)
     assert_same(found[is_plain].set_geometry("pixel_geometry"), output, 1e-4)
     assert export(output, tmp_path / "b.geojson", "geojson").images == 1 and "plain.tif, are left out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("names", "epsg", "tolerance"), [(UTM, 32633, 1e-4), (["utm", "degrees", "plain"], 4326, 1e-8)]
+)
+def test_a_geopackage_has_the_boxes_that_are_on_the_map(run_on, tmp_path, monkeypatch, names, epsg, tolerance):
+    monkeypatch.setattr(to_maps, "_GROUP_ROWS", 5)
+    export(output := run_on(*names), tmp_path / "boxes.gpkg", "geopackage")
+    found, expected = gpd.read_file(tmp_path / "boxes.gpkg"), expected_boxes(output, epsg)
+    expected = expected[expected.image_id != "plain.tif"]
+    assert found.crs.to_epsg() == epsg and found.image_id.tolist() == expected.image_id.tolist()
+    assert shapely.hausdorff_distance(found.geometry.to_numpy(), expected.outline.to_numpy()).max() < tolerance
+
+
+def test_a_geopackage_without_pyogrio_names_the_extra(bars, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyogrio", None)
+    with pytest.raises(UsageError, match=r"\[gis\]"):
+        export(bars.output, tmp_path / "boxes.gpkg", "geopackage")

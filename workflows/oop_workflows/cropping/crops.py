@@ -224,9 +224,7 @@ def _warn_of_count(state: State, units: list[Unit], job: Job, *, is_exact: bool)
 
 def _cut(pool: Workers, job: Job, units: list[Unit], *, is_run: bool) -> Cut:
     total, folder = Cut(), job.folder
-    trimmed = [
-        Unit(batch, indexes and [folder.index(batch.number, UNFINISHED)]) for batch, indexes in units if batch.size
-    ]
+    trimmed = [Unit(batch, indexes and [folder.index(batch.number, UNFINISHED)]) for batch, indexes in units]
     to_cut = [unit for unit in trimmed if unit.batch.size]
     try:
         # Every batch is trimmed before any is cut, so that no crop is removed after another batch has taken its name.

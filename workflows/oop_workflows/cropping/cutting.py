@@ -21,7 +21,7 @@ from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output import tables
 from oop_dist.processing import TIMEOUT, ImageProcessor
 from oop_dist.storage import urls
-from oop_dist.storage.disk import write_in_bulk
+from oop_dist.storage.disk import flush
 from oop_kernels import geometry
 from oop_kernels.boxes.cropping import Cropper, Framing
 from oop_kernels.errors import OopError
@@ -123,7 +123,7 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
         destination.write((row["file"], content) for row, content in indexed())
         cut.leftovers = destination.remove((files_of(earlier) | destination.recorded.keys()) - files_of(index))
         if urls.is_local(folder.url):
-            write_in_bulk(folder.url, ())  # An index may list only what survives power loss.
+            flush(folder.url)  # An index may list only what survives power loss.
     folder.commit(folder.index(batch.number, batch.digest if is_whole else UNFINISHED), index, unit.indexes)
     return cut
 

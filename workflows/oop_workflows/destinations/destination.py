@@ -46,7 +46,8 @@ class Destination:
 
     Attributes:
         url: the file or folder that the user named.
-        command: as it is typed after `oop`, such as "show".
+        command: as it is typed after `oop`, such as "show". With options, as in "export --format csv", it
+            replaces what the command wrote with others, but deletes only its own files.
         present: the paths that may exist, if that is known. It saves a request for each of the others.
     """
 
@@ -67,6 +68,11 @@ class Destination:
         url = _outside_runs(inputs.storage, target)
         if inputs.storage.is_folder(url):
             raise UsageError(f"{url} is a folder; name the file to write.")
+        return cls.at(url, command, inputs, overwrite)
+
+    @classmethod
+    def at(cls, url: str, command: str, inputs: Inputs, overwrite: bool) -> Self:
+        """As `of_file`, in a folder that `folder_destination` has passed."""
         folder = urls.parent(url)
         return cls(url, folder, f"{folder}/{RECORD_PREFIX}.{urls.name(url)[-200:]}.json", command, inputs, overwrite)
 
@@ -91,6 +97,11 @@ class Destination:
             self._require_replaceable(path, checksum)
         return self
 
+    def is_unchanged(self) -> bool:
+        """Whether the file that the user named is there, as this command wrote it."""
+        path = urls.name(self.url)
+        return path in self.recorded and self._is_ours(path, self._checksum(path))
+
     def write_file(self, content: Content) -> None:
         """Write the file that the user named. It survives power loss."""
         self.write([(urls.name(self.url), content if callable(content) else lambda file: file.write(content))])
@@ -108,16 +119,18 @@ class Destination:
 
         def place(path: str, content: bytes | Path) -> None:
             url = f"{self.folder}/{path}"
-            written[path] = _Written(*_size_and_checksum(content), self.command, origins)
+            entry = _Written(*_size_and_checksum(content), self.command, origins)
+            if written.setdefault(path, entry) is not entry:
+                raise UsageError(f"Two of the files to write would both be {url}.")
             if not (checksum := self._checksum_in_the_way(path)):
                 created.append(url)
                 _publish(storage, url, content)
-            elif checksum != written[path].checksum:
+            elif checksum != entry.checksum:
                 self._require_replaceable(path, checksum)
                 replacements[path] = content if isinstance(content, Path) else _staged(scratch, content)
             elif not self._is_ours(path, checksum):
                 # Somebody else may have put the identical file there, so it gets no origin and is never deleted.
-                written[path] = written[path]._replace(origins=())
+                written[path] = entry._replace(origins=())
 
         with tempfile.TemporaryDirectory(prefix="oop-") as scratch:
             ready = ((path, _staged(scratch, content) if callable(content) else content) for path, content in files)
@@ -148,6 +161,11 @@ class Destination:
         self._save({path: entry for path, entry in self.recorded.items() if path not in removed})
         return sorted(left)
 
+    def remove_all_but(self, written: set[str]) -> None:
+        """Delete this command's other files where the rule allows, and warn of the rest."""
+        earlier = {path for path, entry in self.recorded.items() if entry.command == self.command}
+        warn_of_leftovers(self.folder, self.remove(earlier - written))
+
     def _save(self, entries: dict[str, _Written]) -> None:
         if entries == self.recorded:
             return
@@ -177,12 +195,16 @@ class Destination:
         return entry is not None and (entry.command, entry.checksum) == (self.command, checksum)
 
     def _require_replaceable(self, path: str, checksum: str) -> None:
-        if self.overwrite or self._is_ours(path, checksum):
+        name, entry = self.command.partition(" ")[0], self.recorded.get(path)
+        if self.overwrite:
             return
-        is_edited = path in self.recorded and self.recorded[path].command == self.command
-        fault = "has been edited since" if is_edited else "exists, and no record shows that"
-        advice = "write elsewhere, or use --overwrite"
-        raise UsageError(f"{self.folder}/{path} {fault} `oop {self.command}` wrote it; {advice}.")
+        if not entry or entry.command.partition(" ")[0] != name:
+            fault = "exists, and no record shows that"
+        elif entry.checksum != checksum:
+            fault = "has been edited since"
+        else:
+            return
+        raise UsageError(f"{self.folder}/{path} {fault} `oop {name}` wrote it; write elsewhere, or use --overwrite.")
 
 
 def folder_destination(storage: Storage, target: urls.Location) -> str:

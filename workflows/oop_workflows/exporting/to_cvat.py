@@ -1,5 +1,6 @@
 """The XML format "CVAT for images 1.1"."""
 
+import logging
 import re
 from typing import BinaryIO
 from xml.sax.saxutils import escape, quoteattr
@@ -7,9 +8,12 @@ from xml.sax.saxutils import escape, quoteattr
 import numpy as np
 
 from oop_workflows.exporting.entries import Entries, Options
-from oop_workflows.exporting.lines import Part, lines
+from oop_workflows.exporting.lines import Part, lines, picker
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# CVAT takes an image's id for its frame number if no frame has its name. No task has so many frames, so it then
+# refuses the import, rather than put the boxes on another image.
+_FIRST_ID = 1_000_000_000
 _HEADER = """\
 <?xml version="1.0" encoding="utf-8"?>
 <annotations>
@@ -20,6 +24,11 @@ _HEADER = """\
       <size>{images}</size>
       <mode>annotation</mode>
       <labels>
+{labels}      </labels>
+    </task>
+  </meta>
+"""
+_LABEL = """\
         <label>
           <name>{class_name}</name>
           <type>rectangle</type>
@@ -33,19 +42,21 @@ _HEADER = """\
             </attribute>
           </attributes>
         </label>
-      </labels>
-    </task>
-  </meta>
 """
-START = re.escape(_HEADER.partition("{")[0]).encode()
 
 
 def write_annotations(file: BinaryIO, entries: Entries, options: Options) -> None:
     """CVAT stores a box unturned, with a clockwise `rotation` about its centre from 0 to 360 degrees."""
-    images = sum(1 for _ in entries.without_proposals())
-    file.write(_HEADER.format(images=images, class_name=escape(options.class_name)).encode())
-    start = f'    <box label={quoteattr(options.class_name)} source="auto" occluded="0'
-    for frame, entry in enumerate(entries):
+    names = [options.file_of(entry) for entry in entries.without_proposals()]
+    if nested := next((name for name in names if "/" in name), None):
+        logging.getLogger("oop_workflows").warning(
+            f"CVAT finds an image by its path, such as {nested}, and loose uploads lose their folders; upload the "
+            "images as one zip."
+        )
+    labels = "".join(_LABEL.format(class_name=escape(name)) for name in options.classes)
+    file.write(_HEADER.format(images=len(names), labels=labels).encode())
+    quoted = picker(map(quoteattr, options.classes))
+    for frame, entry in enumerate(entries, _FIRST_ID):
         name, (width, height) = quoteattr(_NOT_IN_XML.sub("\ufffd", options.file_of(entry))), entry.size
         file.write(f'  <image id="{frame}" name={name} width="{width}" height="{height}">\n'.encode())
         cx, cy, w, h, angle = entry.rectangles(bool(options.oriented)).T
@@ -54,6 +65,7 @@ def write_annotations(file: BinaryIO, entries: Entries, options: Options) -> Non
             values["rotation"] = np.degrees(angle).round(3) % 360
         fields: list[Part] = [part for key, column in values.items() for part in (f'" {key}="', column.round(3) + 0)]
         score: list[Part] = ['" z_order="0"><attribute name="score">', entry.proposals.scores, "</attribute></box>\n"]
-        file.writelines(lines(start, *fields, *score))
+        source = f' source="{"manual" if entry.is_kept else "auto"}" occluded="0'
+        file.writelines(lines("    <box label=", quoted(entry.classes), source, *fields, *score))
         file.write(b"  </image>\n")
     file.write(b"</annotations>\n")

@@ -1,7 +1,6 @@
 """Label Studio's tasks, with the boxes as predictions, and the labelling configuration that shows them."""
 
 import logging
-import re
 from collections.abc import Iterator
 from typing import BinaryIO
 from urllib.parse import quote
@@ -13,29 +12,28 @@ from oop_dist.sources import file_kinds
 from oop_dist.sources.items import Item
 from oop_dist.storage import urls
 from oop_workflows.exporting.entries import Entries, Entry, Options, precise_corners
-from oop_workflows.exporting.lines import Part, as_json, lines, write_json_list
+from oop_workflows.exporting.lines import Part, as_json, lines, picker, write_json_list
 
 _CONFIGURATION = """\
 <View>
   <Image name="image" value="$image" zoom="true" zoomControl="true"/>
   <RectangleLabels name="label" toName="image" canRotate="true">
-    <Label value={class_name}/>
-  </RectangleLabels>
+{labels}  </RectangleLabels>
 </View>
 """
-CONFIGURATION_START = ".[^<]*".join(map(re.escape, _CONFIGURATION.split("{class_name}"))).encode()
-START = rb'\[\n(\{"data":\{"image":".*?"predictions":\[\{"model_version":"oop",|\])'
 # Label Studio serves local files by their path below its document root, which is / by default.
 _LOCAL_FILES = "/data/local-files/?d="
 _log = logging.getLogger("oop_workflows")
 
 
-def configuration(entries: Entries, options: Options) -> bytes:
-    return _CONFIGURATION.format(class_name=quoteattr(options.class_name)).encode()
+def write_configuration(file: BinaryIO, entries: Entries, options: Options) -> None:
+    labels = "".join(f"    <Label value={quoteattr(name)}/>\n" for name in options.classes)
+    file.write(_CONFIGURATION.format(labels=labels).encode())
 
 
 def write_tasks(file: BinaryIO, entries: Entries, options: Options) -> None:
-    moved = 0
+    """Kept labels are annotations, which mark their tasks as done; proposals are predictions."""
+    moved, quoted = 0, picker(map(as_json, options.classes))
 
     def regions(entry: Entry) -> Iterator[bytes]:
         nonlocal moved
@@ -43,12 +41,13 @@ def write_tasks(file: BinaryIO, entries: Entries, options: Options) -> None:
             values = _percentages(block.rectangles(bool(options.oriented)), entry.size)
             moved += int((values[:, :2] > 100).any(axis=1).sum())
             values[:, :2] = values[:, :2].clip(max=100)
-            yield from lines(*_region_fields(block, values, options.class_name))
+            yield from lines(*_region_fields(block, values, quoted(block.classes)))
 
     file.write(b"[")
     for number, entry in enumerate(entries):
         data = as_json({"image": _address(entry, options), "image_id": entry.image_id})
-        file.write(f'{"," * bool(number)}\n{{"data":{data},"predictions":[{{"model_version":"oop","result":'.encode())
+        kind = '"annotations":[{' if entry.is_kept else '"predictions":[{"model_version":"oop",'
+        file.write(f'{"," * bool(number)}\n{{"data":{data},{kind}"result":'.encode())
         write_json_list(file, regions(entry))
         file.write(b"}]}")
     file.write(b"\n]\n")
@@ -78,12 +77,12 @@ def _address(entry: Entry, options: Options) -> str:
     return _LOCAL_FILES + quote(url.lstrip("/")) if urls.is_local(url) else url
 
 
-def _region_fields(entry: Entry, values: np.ndarray, class_name: str) -> list[Part]:
+def _region_fields(entry: Entry, values: np.ndarray, classes: Part) -> list[Part]:
     width, height = entry.size
     start = '","type":"rectanglelabels","from_name":"label","to_name":"image","image_rotation":0'
     start += f',"original_width":{width},"original_height":{height},"score":'
     fields: list[Part] = [',\n{"id":"rank-', entry.ranks, start, entry.proposals.scores]
-    fields.append(f',"value":{{"rectanglelabels":{as_json([class_name])}')
+    fields += [',"value":{"rectanglelabels":[', classes, "]"]
     for name, column in zip(("x", "y", "width", "height", "rotation"), values.T, strict=True):
         fields += [f',"{name}":', column]
     return [*fields, "}}"]

@@ -1,8 +1,12 @@
-"""GeoJSON and GeoParquet: each box as a polygon on the map."""
+"""GeoJSON, GeoParquet and GeoPackage: each box as a polygon on the map."""
 
 import json
 import logging
+import shutil
+import tempfile
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -11,10 +15,9 @@ import pyarrow.parquet as pq
 
 from oop_kernels.errors import UsageError
 from oop_workflows.exporting.entries import Entries, Entry, Options
-from oop_workflows.exporting.lines import Part, as_json, lines, write_json_list
+from oop_workflows.exporting.lines import Part, as_json, lines, picker, write_json_list
 from oop_workflows.exporting.map_boxes import LON_LAT, MapBoxes, common_crs, crs_of, locate, projjson
 
-GEOJSON_START = rb'\{"type":"FeatureCollection","features":\[\n(\{"type":"Feature","properties":\{"image_id":|\])'
 _GROUP_ROWS, _GROUP_IMAGES = 2**16, 2**12  # A row group ends at either.
 _DEGREE_PLACES = 10  # About 0.01 mm.
 _WKB_POLYGON = np.dtype([("header", "V13"), ("ring", "<f8", (5, 2))])
@@ -37,11 +40,12 @@ def write_geojson(file: BinaryIO, entries: Entries, options: Options) -> None:
     if not systems:
         raise UsageError("GeoJSON needs georeferenced images, and the run has none; geoparquet can hold pixels.")
     entries.leave_out(unplaced, "they have no georeference (geoparquet can hold them)")
+    quoted = picker(map(as_json, options.classes))
 
     def features() -> Iterator[bytes]:
         for entry, rows, boxes in _located(entries, options, in_lon_lat=True):
-            names = f'"image_id":{as_json(entry.image_id)},"class":{as_json(options.class_name)}'
-            fields: list[Part] = [f',\n{{"type":"Feature","properties":{{{names},"proposal_rank":', entry.ranks[rows]]
+            start = f',\n{{"type":"Feature","properties":{{"image_id":{as_json(entry.image_id)},"class":'
+            fields: list[Part] = [start, quoted(entry.classes[rows]), ',"proposal_rank":', entry.ranks[rows]]
             fields += [',"score":', entry.proposals.scores[rows], ',"length":', boxes.length.round(6)]
             fields += [',"width":', boxes.width.round(6), ',"heading":', boxes.heading.round(6)]
             fields.append(',"units":"m"},"geometry":{"type":"Polygon","coordinates":[[')
@@ -71,25 +75,49 @@ def write_geoparquet(file: BinaryIO, entries: Entries, options: Options) -> None
     described = {name: {"encoding": "WKB", "geometry_types": ["Polygon"], "crs": columns[name]} for name in columns}
     metadata = {"geo": json.dumps({"version": "1.1.0", "primary_column": "geometry", "columns": described})}
     schema = pa.schema([*_COLUMNS, *((name, pa.binary()) for name in columns)], metadata)
+    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=["image_id", "class", "units"]) as writer:
+        for table in _tables(entries, options, schema, crs):
+            writer.write_table(table)
 
-    def batch(entry: Entry, rows: np.ndarray, boxes: MapBoxes) -> pa.RecordBatch:
+
+def write_geopackage(file: BinaryIO, entries: Entries, options: Options) -> None:
+    """Write one layer, in the system that GeoParquet would have. It cannot mix pixels with map coordinates."""
+    try:
+        import pyogrio
+    except ImportError:
+        raise UsageError("GeoPackage needs pyogrio: pip install 'oriented-object-proposals[gis]'.") from None
+    systems, unplaced = _survey(entries)
+    if systems:
+        entries.leave_out(unplaced, "they have no georeference (geoparquet can hold them)")
+    crs = common_crs(systems) if systems else None
+    schema = pa.schema([*_COLUMNS, ("geometry", pa.binary())])
+    layer = {"layer": "boxes", "geometry_name": "geometry", "geometry_type": "Polygon"}
+    with tempfile.TemporaryDirectory(prefix="oop-") as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'crs' was not provided")  # Pixels have none.
+        path = Path(folder, "boxes.gpkg")
+        # A GeoPackage holds longitude first under either name, and every program knows EPSG's.
+        pyogrio.write_arrow(schema.empty_table(), path, crs="EPSG:4326" if crs == LON_LAT else crs, **layer)
+        for table in _tables(entries, options, schema, crs):
+            pyogrio.write_arrow(table, path, append=True, **layer)
+        with path.open("rb") as written:
+            shutil.copyfileobj(written, file)
+
+
+def _tables(entries: Entries, options: Options, schema: pa.Schema, crs: str | None) -> Iterator[pa.Table]:
+    """The boxes, a row group at a time. A second geometry column in `schema` gets those that are in pixels."""
+    names, waiting, count = picker(options.classes), [], 0
+    for entry, rows, boxes in _located(entries, options, in_lon_lat=crs == LON_LAT):
         is_placed = bool(crs_of(entry))
-        image_id, class_name = pa.repeat(entry.image_id, len(rows)), pa.repeat(options.class_name, len(rows))
-        values = [image_id, entry.ranks[rows], entry.proposals.scores[rows], class_name, *boxes[1:]]
-        values.append(pa.repeat("m" if is_placed else "px", len(rows)))
-        outlines = [_wkb(boxes.rings), pa.nulls(len(rows), pa.binary())][: len(columns)]
-        return pa.record_batch([*values, *(outlines if is_placed else reversed(outlines))], schema=schema)
-
-    texts = ["image_id", "class", "units"]
-    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=texts) as writer:
-        waiting, count = [], 0
-        for part in _located(entries, options, in_lon_lat=crs == LON_LAT):
-            waiting.append(batch(*part))
-            if (count := count + len(waiting[-1])) >= _GROUP_ROWS or len(waiting) >= _GROUP_IMAGES:
-                writer.write_table(pa.Table.from_batches(waiting))
-                waiting, count = [], 0
-        if waiting:
-            writer.write_table(pa.Table.from_batches(waiting))
+        values = [pa.repeat(entry.image_id, len(rows)), entry.ranks[rows], entry.proposals.scores[rows]]
+        values += [names(entry.classes[rows]), *boxes[1:], pa.repeat("m" if is_placed else "px", len(rows))]
+        outlines = [_wkb(boxes.rings), pa.nulls(len(rows), pa.binary())][: len(schema) - len(_COLUMNS)]
+        waiting.append(pa.record_batch([*values, *(outlines if is_placed else reversed(outlines))], schema=schema))
+        count += len(rows)
+        if count >= _GROUP_ROWS or len(waiting) >= _GROUP_IMAGES:
+            yield pa.Table.from_batches(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield pa.Table.from_batches(waiting)
 
 
 def _survey(entries: Entries) -> tuple[set[str], list[str]]:

@@ -9,7 +9,7 @@ from oop_kernels.errors import UsageError
 from oop_workflows.exporting.entries import Entries, Entry, Options
 from oop_workflows.truth.names import stem_of
 
-START = b"MATLAB 5.0 MAT-file, Oriented Object Proposals"
+_DESCRIPTION = b"MATLAB 5.0 MAT-file, Oriented Object Proposals"
 _DESCRIPTION_BYTES = 116
 _MOST_PROPOSALS = 100_000_000  # The format holds 2 GB in a variable.
 
@@ -21,20 +21,24 @@ def write_proposals(file: BinaryIO, entries: Entries, options: Options) -> None:
     images = []
     for entry in entries:
         images.append(entry)
-        if entries.proposals > _MOST_PROPOSALS:
+        if entries.proposals + entries.labels > _MOST_PROPOSALS:
             raise UsageError(f"A MATLAB file holds at most {_MOST_PROPOSALS:,} proposals; keep fewer with --top-k.")
     images.sort(key=lambda entry: (entry.position, image_name(entry)))
-    variables = {
+    variables: dict[str, Any] = {
         "images": _cells(map(image_name, images)),
         "boxes": _cells(_inclusive(entry.proposals.upright) for entry in images),
         "boxScores": _cells(entry.proposals.scores[:, None] for entry in images),
-        "className": options.class_name,
     }
+    if entries.classes == [entries.common_class]:
+        variables["className"] = entries.common_class
+    else:
+        variables["classNames"] = _cells(options.classes)
+        variables["boxClasses"] = _cells(entry.classes[:, None].astype(np.int32) + 1 for entry in images)
     if options.oriented is not False:
         variables["orientedBoxes"] = _cells(entry.proposals.boxes for entry in images)
     savemat(file, variables)
     file.seek(0)
-    file.write(START.ljust(_DESCRIPTION_BYTES))
+    file.write(_DESCRIPTION.ljust(_DESCRIPTION_BYTES))
 
 
 def image_name(entry: Entry) -> str:

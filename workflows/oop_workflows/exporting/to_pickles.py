@@ -13,8 +13,6 @@ from oop_dist.storage import urls
 from oop_workflows.exporting.entries import Entries, Entry, Options
 
 _XYXY_ABS, _XYWHA_ABS = 0, 4  # Detectron2's BoxMode
-# The protocol and a frame's header, then `ids` or a call of `dict`.
-START = rb"\x80\x04\x95.{8}(\}\(\x8c\x03ids\x8c\x08builtins|\x8c\x08builtins\x8c\x04dict)"
 
 
 class _Recipe:
@@ -35,12 +33,16 @@ def write_detectron2(file: BinaryIO, entries: Entries, options: Options) -> None
         "objectness_logits": _list(_array(_strictly_falling(entry.proposals.scores)) for entry in entries),
         "bbox_mode": _XYWHA_ABS if options.oriented else _XYXY_ABS,
     }
+    if options.has_classes:
+        content["class_names"] = _list(map(options.class_names, entries))
     _dump(content, file)
 
 
 def write_mmdet(file: BinaryIO, entries: Entries, options: Options) -> None:
-    def record(entry: Entry) -> tuple[str, dict[str, _Recipe]]:
-        return mmdet_key(entry), {"bboxes": _array(entry.proposals.upright), "scores": _array(entry.proposals.scores)}
+    def record(entry: Entry) -> tuple[str, dict[str, Any]]:
+        arrays = {"bboxes": _array(entry.proposals.upright), "scores": _array(entry.proposals.scores)}
+        classes = {"class_names": options.class_names(entry)} if options.has_classes else {}
+        return mmdet_key(entry), {**arrays, **classes}
 
     _dump(_Recipe(dict, (), None, None, map(record, entries)), file)
 
