@@ -13,7 +13,7 @@ GtFormat = Annotated[
         "--gt-format",
         metavar="NAME",
         help="The labels' format, which is usually recognised: xml (VOC, roLabelImg, DIOR-R, HRSC), voc-masks, "
-        "coco, dota, yolo, table, cvat, labelme, label-studio, mat, geojson or geoparquet.",
+        "coco, dota, yolo, table, cvat, labelme, label-studio, mat, geojson, geoparquet, geopackage or shapefile.",
     ),
 ]
 ImageList = Annotated[

@@ -27,6 +27,8 @@ _SUFFIXES = {
     Format.MAT: ("mat",),
     Format.GEOJSON: ("geojson", "json"),
     Format.GEOPARQUET: ("geoparquet", "parquet", "pq"),
+    Format.GEOPACKAGE: ("gpkg",),
+    Format.SHAPEFILE: ("shp",),
 }
 # What the start of a file holds. Where formats share an extension, the first that matches is taken.
 _SIGNATURES = {
@@ -38,10 +40,12 @@ _SIGNATURES = {
     Format.COCO: rb'"(images|annotations)"\s*:\s*\[',
     Format.VOC_MASKS: rb"(?s)\A\x89PNG.{21}\x03",  # Indexed colour, which photos seldom have.
     Format.MAT: rb"\AMATLAB",
+    Format.GEOPACKAGE: rb"\ASQLite",
+    Format.SHAPEFILE: rb"\A\0\0\x27\x0a",
 }
 _FILE_FOR_EACH_IMAGE = (Format.XML, Format.VOC_MASKS, Format.DOTA, Format.YOLO, Format.LABELME)
 # Such files often lie beside labels of another format, and are then read only when asked for.
-_SECONDARY = (Format.MAT, Format.VOC_MASKS, Format.GEOPARQUET, Format.GEOJSON)
+_SECONDARY = (Format.MAT, Format.VOC_MASKS, Format.SHAPEFILE, Format.GEOPACKAGE, Format.GEOPARQUET, Format.GEOJSON)
 # Text files that data sets keep beside their labels.
 _SIDE_TEXT = re.compile(
     r"(readme.*|licen[cs]e.*|notes?|classes|predefined_classes|labels|labelmap|requirements"

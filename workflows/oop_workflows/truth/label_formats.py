@@ -24,6 +24,8 @@ class Format(StrEnum):
     MAT = "mat"
     GEOJSON = "geojson"
     GEOPARQUET = "geoparquet"
+    GEOPACKAGE = "geopackage"
+    SHAPEFILE = "shapefile"
 
 
 class Geometry(StrEnum):

@@ -46,7 +46,7 @@ def pair_some(truth: GroundTruth, image_ids: Sequence[str], sources: Sequence[st
     pairing = pair(truth, image_ids, sources)
     if not len(pairing.images):
         example = f": they name {truth.names[0]}, and one image is {image_ids[0]}" if len(truth) and image_ids else ""
-        raise OopError(f"The labels name none of the images{example}.")
+        raise OopError(f"The labels name none of the images{example}. They were read as {truth.format}.")
     return pairing
 
 

@@ -49,7 +49,7 @@ def read_truth(
         image_list: A text file naming the images to keep, one a line.
         angle: `radians-cw`, `radians-ccw`, `degrees-cw` or `degrees-ccw`, for formats that define none.
         outlines: Keep each object's mask or polygon.
-        geo_images: For GeoJSON and GeoParquet, the georeferenced images that the polygons lie on.
+        geo_images: For labels on a map, the georeferenced images that the polygons lie on.
         storage_options: fsspec's options for the storage.
 
     Raises:
@@ -116,7 +116,7 @@ def _read(found: Found, angle: AngleConvention | None, outlines: bool, geo_image
             return read_label_studio(files, builder)
         case Format.MAT:
             return read_mat(files, builder)
-        case Format.GEOJSON | Format.GEOPARQUET:
+        case Format.GEOJSON | Format.GEOPARQUET | Format.GEOPACKAGE | Format.SHAPEFILE:
             from oop_workflows.truth.formats.map_polygons import (
                 read_map_polygons,  # Shapely and PROJ are slow to import.
             )
