@@ -12,6 +12,7 @@ import rasterio
 import shapely
 from PIL import Image
 from rasterio import Affine
+from rasterio.control import GroundControlPoint
 
 from oop_kernels import UsageError
 from oop_workflows import export
@@ -164,3 +165,12 @@ def test_a_geopackage_without_pyogrio_names_the_extra(bars, tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "pyogrio", None)
     with pytest.raises(UsageError, match=r"\[gis\]"):
         export(bars.output, tmp_path / "boxes.gpkg", "geopackage")
+
+
+def test_control_points_that_give_no_transform_are_named(bars, tmp_path, caplog):
+    points = [GroundControlPoint(0, x, 10 + x, 50) for x in (0, 9, 20)]
+    with rasterio.open(tmp_path / "raw.tif", "w", "GTiff", 32, 32, 1, "EPSG:4326", dtype="uint8", gcps=points) as file:
+        file.write(np.eye(32, dtype=np.uint8)[None])
+    bars.search(tmp_path / "raw.tif", tmp_path / "out")
+    export(tmp_path / "out", tmp_path / "boxes.parquet", "geoparquet")
+    assert "raw.tif, count as not georeferenced" in caplog.text

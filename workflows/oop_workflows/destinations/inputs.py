@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import posixpath
+import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from oop_dist.output import Output, manifest
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.listing import list_inputs
 from oop_dist.storage import Storage, urls
+
+_LISTING = threading.Lock()  # so that the threads that write files do not each list the inputs
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Inputs:
     known_origins: Sequence[str] = ()
 
     def __contains__(self, url: str) -> bool:
-        return _identity(url) in self._identities
+        with _LISTING:
+            identities = self._identities
+        return _identity(url) in identities
 
     def among(self, files: Iterable[str]) -> "Inputs":
         """The same for a command that can touch only these files. Workers can use it without listing anything."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from PIL import ExifTags, Image
 
+from oop_dist.decoding.files import RasterFile
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors.progress import Progress
 from oop_dist.runs.locating import located
@@ -44,22 +45,24 @@ def image_files(
         return not item.gone or item.url in places
 
     def files(items: list[Item]) -> Iterator[tuple[str, Content]]:
-        unusual: dict[Item, bool] = {}
+        unusual: list[tuple[Item, bool]] = []
         for item, content in fetch_images(output.storage, items):
             if isinstance(content, OneFileError):
                 raise OopError(f"{content} If the images have moved or their URLs are signed, name them with --input.")
-            data = content if isinstance(content, bytes) else b""
+            whole = content.content if isinstance(content, RasterFile) else content
+            data = whole if isinstance(whole, bytes) else b""
             is_jpeg = data.startswith(_JPEG_START)
             if output.decoding["bands"] or not (size := _size_if_plain(data)):
-                unusual[item] = is_jpeg
+                unusual.append((item, is_jpeg))
                 continue
             yield place(item, size, is_jpeg), data
-        for item, picture in load_images(output.storage, list(unusual), **output.decoding):
+        pictures = load_images(output.storage, [item for item, _ in unusual], **output.decoding)
+        for (item, picture), (_, is_jpeg) in zip(pictures, unusual, strict=True):
             if isinstance(picture, ImageError):
                 raise OopError(f"Cannot export the image {item.image_id}: {picture}")
-            encoded, kind = io.BytesIO(), "JPEG" if unusual[item] else "PNG"
+            encoded, kind = io.BytesIO(), "JPEG" if is_jpeg else "PNG"
             Image.fromarray(picture.rgb).save(encoded, kind, quality=95, compress_level=1)
-            yield place(item, picture.rgb.shape[1::-1], unusual[item]), encoded.getvalue()
+            yield place(item, picture.rgb.shape[1::-1], is_jpeg), encoded.getvalue()
 
     with Progress("Exporting images", len(stems), progress) as bar:
         for shard in entries.shards:

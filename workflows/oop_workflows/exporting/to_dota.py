@@ -1,8 +1,13 @@
 """Results for Task 1 of DOTA's development kit."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
-from typing import BinaryIO
+import shutil
+from collections.abc import Iterator, Sequence
+from tempfile import SpooledTemporaryFile
+from typing import IO, BinaryIO
+
+import numpy as np
 
 from oop_kernels.errors import OopError, UsageError
 from oop_workflows.destinations import Content
@@ -14,21 +19,27 @@ from oop_workflows.truth.names import stem_of
 def write_results(file: BinaryIO, entries: Entries, options: Options) -> None:
     if len(options.classes) > 1:
         raise UsageError("The dota format has a file for each class; name a folder, or choose one with --class.")
-    _write_class(entries, options, 0, file)
+    _write_classes([file], entries, options)
 
 
 def folder_files(entries: Entries, options: Options) -> Iterator[tuple[str, Content]]:
     """A file for each class, and the names of all images, since the results leave out images without boxes."""
-    for number, name in enumerate(options.classes):
-        yield f"Task1_{name}.txt", functools.partial(_write_class, entries, options, number)
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(SpooledTemporaryFile(2**20)) for _ in options.classes]
+        _write_classes(files, entries, options)
+        for name, file in zip(options.classes, files, strict=True):
+            file.seek(0)
+            yield f"Task1_{name}.txt", functools.partial(shutil.copyfileobj, file)
     yield "images.lst", "".join(f"{image_name(entry)}\n" for entry in entries.without_proposals()).encode()
 
 
-def _write_class(entries: Entries, options: Options, number: int, file: BinaryIO) -> None:
+def _write_classes(files: Sequence[IO[bytes]], entries: Entries, options: Options) -> None:
     for entry in entries:
-        rows = entry.classes == number
-        corners = entry.corners(bool(options.oriented))[rows].round(3).reshape(-1, 8)
-        file.writelines(lines(*joined(" ", [image_name(entry), entry.proposals.scores[rows], *corners.T]), "\n"))
+        corners = entry.corners(bool(options.oriented)).round(3).reshape(-1, 8)
+        for number in np.unique(entry.classes):
+            rows = entry.classes == number
+            fields = joined(" ", [image_name(entry), entry.proposals.scores[rows], *corners[rows].T])
+            files[number].writelines(lines(*fields, "\n"))
 
 
 def image_name(entry: Entry) -> str:

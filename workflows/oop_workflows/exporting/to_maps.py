@@ -32,6 +32,7 @@ _COLUMNS = pa.schema(
         ("units", pa.string()),
     ]
 )
+_log = logging.getLogger("oop_workflows")
 
 
 def write_geojson(file: BinaryIO, entries: Entries, options: Options) -> None:
@@ -68,7 +69,7 @@ def write_geoparquet(file: BinaryIO, entries: Entries, options: Options) -> None
     columns = {"geometry": projjson(crs) if crs else None}
     if systems and unplaced:
         columns["pixel_geometry"] = None
-        logging.getLogger("oop_workflows").warning(
+        _log.warning(
             f"{len(unplaced):,} of the images, such as {unplaced[0]}, have no georeference; their boxes are in the "
             "column pixel_geometry."
         )
@@ -122,12 +123,19 @@ def _tables(entries: Entries, options: Options, schema: pa.Schema, crs: str | No
 
 def _survey(entries: Entries) -> tuple[set[str], list[str]]:
     """The systems of the georeferenced images, and the ids of the others that may have boxes."""
-    systems, unplaced = set(), []
+    systems, unplaced, unrectified = set(), [], []
     for entry in entries.without_proposals():
         if crs := crs_of(entry):
             systems.add(crs)
         elif all(entry.size):
             unplaced.append(entry.image_id)
+        if entry.row and entry.row.crs and not entry.row.transform:
+            unrectified.append(entry.image_id)
+    if unrectified:
+        _log.warning(
+            f"{len(unrectified):,} of the images, such as {unrectified[0]}, count as not georeferenced: no affine "
+            "transform fits their ground control points. Rectify them with gdalwarp."
+        )
     return systems, unplaced
 
 
@@ -143,9 +151,7 @@ def _located(entries: Entries, options: Options, in_lon_lat: bool) -> Iterator[t
             yield block, np.flatnonzero(is_valid), MapBoxes(*(column[is_valid] for column in boxes))
     if off_the_earth:
         entries.proposals -= off_the_earth
-        logging.getLogger("oop_workflows").warning(
-            f"{off_the_earth:,} of the boxes are left out: their images' coordinates put them off the Earth."
-        )
+        _log.warning(f"{off_the_earth:,} of the boxes are left out: their images' coordinates put them off the Earth.")
 
 
 def _wkb(rings: np.ndarray) -> pa.Array:
