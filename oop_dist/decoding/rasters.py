@@ -11,7 +11,7 @@ import numpy as np
 from rasterio.enums import Resampling
 from rasterio.windows import Window
 
-from oop_dist.decoding import tiff_pages
+from oop_dist.decoding import tiff_axes
 from oop_dist.decoding.bands import BandReader
 from oop_dist.decoding.files import GdalFolder, RasterFile
 from oop_dist.decoding.gdal_dataset import GdalDataset
@@ -48,7 +48,7 @@ class Raster:
         self._working_size, self._arguments = working_size, (file, kind, None, ignore_exif, bands, stretch)
         self._stretch, self._scene_side = stretch, scene_side
         self._folder = GdalFolder(file)
-        self._plane = tiff_pages.first_plane(self._folder) if kind == "TIFF" else tiff_pages.Plane()
+        self._plane = tiff_axes.first_plane(self._folder) if kind == "TIFF" else tiff_axes.Plane()
         if self._plane.rearranged:
             self._folder.replace_raster(self._plane.rearranged)
         self.turn = Orientation.from_tag(1 if ignore_exif else self._plane.orientation)

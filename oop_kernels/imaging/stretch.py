@@ -140,18 +140,19 @@ class _Summary(NamedTuple):
         band = np.ascontiguousarray(band)
         stride = min(band.size // _LEAST_SAMPLES, _LONGEST_STRIDE) | 1
         places = np.add.outer([0, 1], np.arange(0, band.size, stride)) % band.size
-        pairs = band.take(places).astype(np.float64)
+        values, neighbours = pairs = band.take(places).astype(np.float64)
         everything = band.ravel()
         if counted is not None:
             pairs[~counted.take(places)] = np.nan
             everything = band[counted]
             if not everything.size:
-                return cls(0, *pairs, _NO_EXTREMES, _NO_EXTREMES, set(_EXACT_STEPS), 0.0)
+                return cls(0, values, neighbours, _NO_EXTREMES, _NO_EXTREMES, set(_EXACT_STEPS), 0.0)
             band = np.where(counted, band, np.median(everything[::stride]).astype(band.dtype))
         few = everything[::stride]
         steps = {step for step in _EXACT_STEPS if _is_exact(few, step) and _is_exact(everything, step)}
         extremes = float(everything.min()), float(everything.max())
-        return cls(everything.size, *pairs, extremes, _despeckled(band), steps, 0.0 if band.dtype.kind == "f" else 0.5)
+        rounding = 0.0 if band.dtype.kind == "f" else 0.5
+        return cls(everything.size, values, neighbours, extremes, _despeckled(band), steps, rounding)
 
     @classmethod
     def join(cls, parts: "Sequence[_Summary]") -> "_Summary":
@@ -194,7 +195,8 @@ class _Summary(NamedTuple):
         """The standard deviation of the noise, apart from the plateaus."""
         darkest, brightest = self.despeckled
         lower, upper = np.minimum(self.values, self.neighbours), np.maximum(self.values, self.neighbours)
-        differences = (upper - lower)[(darkest < lower) & (upper < brightest)]
+        inside = (darkest < lower) & (upper < brightest)
+        differences = upper[inside] - lower[inside]
         # A quarter of the differences between neighbours in Gaussian noise are below 0.45 standard deviations.
         return float(np.percentile(differences, 25)) / 0.45 if differences.size >= _LEAST_PAIRS else 0.0
 

@@ -83,6 +83,10 @@ def test_a_description_that_does_not_fit_is_ignored(description):
     assert np.array_equal(read(stack("YX", metadata=None, description=description))[0], RGB[..., [0, 0, 0]])
 
 
+def test_axes_of_other_names_leave_the_page_as_it_is():
+    assert np.array_equal(read(stack("YXC", channels=3, metadata={"axes": "HWC"}))[0], RGB)
+
+
 def test_other_files_that_an_ome_description_names_are_not_read(tmp_path):
     pixels = 'DimensionOrder="XYCZT" Type="uint8" SizeX="160" SizeY="120" SizeC="2" SizeZ="1" SizeT="1"'
     planes = "".join(

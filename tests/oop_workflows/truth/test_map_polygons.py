@@ -11,8 +11,10 @@ from rasterio import Affine
 from rasterio.warp import transform
 
 import oop_workflows
+from oop_dist.output import Output
 from oop_kernels import geometry
 from oop_kernels.errors import OopError
+from oop_workflows.labelled.georeference import geo_images_of_runs
 from oop_workflows.truth import GeoImage, read_truth
 
 # `@` between transforms needs affine 3, which rasterio does not yet require.
@@ -122,9 +124,14 @@ def test_eval_gives_what_labels_in_pixels_give(scenes):
     assert on_map.ar[10] > 0.3
 
 
-@pytest.mark.parametrize(("format", "name", "images"), [("geojson", "a.geojson", 3), ("geoparquet", "a.parquet", 4)])
+@pytest.mark.parametrize(
+    ("format", "name", "images"),
+    [("geojson", "a.geojson", 3), ("geoparquet", "a.parquet", 4), ("geopackage", "a.gpkg", 3)],
+)
 def test_a_map_export_reads_back(scenes, tmp_path, format, name, images):
-    exported = oop_workflows.export(scenes / "out", tmp_path / name, format)
+    exported = oop_workflows.export(scenes / "out", tmp_path / name, format, class_name="Schiff, größer")
+    labels = read_truth(tmp_path / name, geo_images=geo_images_of_runs([Output.open(scenes / "out")]))
+    assert set(labels.objects.classes) == {"Schiff, größer"}
     [run] = oop_workflows.evaluate(scenes / "out", tmp_path / name).runs
     assert (run.coverage.evaluated, run.stats.objects) == (images, exported.proposals)
     assert run.stats.ar(100) > 0.999
