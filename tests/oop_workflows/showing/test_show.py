@@ -1,3 +1,6 @@
+import base64
+import io
+import json
 import re
 import shutil
 from html.parser import HTMLParser
@@ -11,6 +14,7 @@ from oop_kernels.settings import PRESETS
 from oop_workflows import read_proposals, show
 from oop_workflows.showing import gallery
 from oop_workflows.showing.drawing import LABEL_COLOUR, RANK_COLOURS
+from tests import kit
 
 
 def tags(path):
@@ -46,9 +50,36 @@ def test_the_gallery_is_self_contained_and_names_stay_text(bars, tmp_path):
     assert "café&lt;b&gt;.png" in (tmp_path / "g.html").read_text("utf-8")
     links = [value for _, attributes in found for name, value in attributes.items() if name in ("href", "src")]
     assert len(links) == 5 and all(link.startswith("data:image/jpeg") for link in links)
-    best = [np.array(one["points"].split(), float) for _, one in found if one.get("data-rank") == "0"]
+    images = re.findall(r'application/json">(.*)</script>', (tmp_path / "g.html").read_text("utf-8"))
+    best = [image["boxes"][0][0] for image in map(json.loads, images) if image.get("boxes")]
     expected = [proposals.corners()[0].ravel() for proposals in read_proposals(bars.output).values() if len(proposals)]
     assert np.array(best) == pytest.approx(np.array(expected), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("options", "drawn"), [({}, 24), ({"min_score": 0.46, "nms": 0.3}, 22), ({"classes": "car"}, 8)]
+)
+def test_pictures_of_a_fitted_run_have_every_chosen_box_in_its_classs_colour(park, tmp_path, options, drawn):
+    show(park.run, tmp_path / "a.png", images="a.png", maps=False, **options)
+    picture = np.asarray(Image.open(tmp_path / "a.png"))
+    colours = np.array([colours_along(picture, box) for box in park.boxes(None)(None, None).boxes[::2]])
+    assert colours.any(axis=1).sum() == drawn
+    yellow = (colours[:, 2] < 60) & (colours[:, 1] > 100)
+    assert np.flatnonzero(yellow).tolist() == list(range(0, 24 if "classes" in options else drawn, 3))
+
+
+def test_the_gallery_spreads_its_pixels_over_the_whole_of_a_large_image(tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "_PIXELS_A_PAGE", 1500 * 1000)
+    pixels = np.kron(np.random.default_rng(0).integers(0, 200, (20, 30), np.uint8), np.ones((100, 100), np.uint8))
+    Image.fromarray(pixels).save(tmp_path / "large.png")
+    kit.run(tmp_path / "large.png", tmp_path / "run")
+    show(tmp_path / "run", tmp_path / "g.html", maps=False)
+    joined = Image.new("L", (1500, 1000))
+    for _, tile in (found for found in tags(tmp_path / "g.html") if "x" in found[1]):
+        jpeg = io.BytesIO(base64.b64decode(tile["href"].split(",")[1]))
+        joined.paste(Image.open(jpeg), (int(tile["x"]) // 2, int(tile["y"]) // 2))
+    assert np.abs(np.asarray(joined, int) - pixels[::2, ::2]).mean() < 2
+    assert "reduced to 50%" in (tmp_path / "g.html").read_text("utf-8")
 
 
 def test_a_long_gallery_has_linked_pages(bars, tmp_path, monkeypatch):
@@ -57,6 +88,8 @@ def test_a_long_gallery_has_linked_pages(bars, tmp_path, monkeypatch):
     pages = [tags(tmp_path / name) for name in ("g.html", "g-2.html", "g-3.html")]
     assert [sum(tag == "figure" for tag, _ in page) for page in pages] == [2, 2, 1]
     assert [one["href"] for tag, one in pages[1] if tag == "a"] == ["./g.html", "./g-3.html"]
+    show(bars.output, tmp_path / "g.html", limit=3)
+    assert sorted(page.name for page in tmp_path.glob("*.html")) == ["g-2.html", "g.html"]
 
 
 def test_one_image_gets_the_same_figure_from_its_run_as_from_its_file(bars, tmp_path):
@@ -108,7 +141,7 @@ def test_a_photo_is_never_drawn_over(bars, oop):
     assert oop("show", bars.photos / "a.png", "-o", bars.photos / "a.png", "--preset", "paper")[0] == 2
     for source in bars.photos, bars.output:
         status, said = oop("show", source, "--image", "b.v2.png", "-o", bars.photos / "a.png")
-        assert status == 2 and "is one of the images" in said
+        assert status == 2 and "is an input" in said
 
 
 @pytest.mark.parametrize("name", ["x.pdf", "x.webp"])

@@ -1,6 +1,8 @@
 """Boxes and captions on pixels."""
 
+import colorsys
 import functools
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -33,6 +35,14 @@ def rank_colour(rank: int) -> Colour:
     return RANK_COLOURS[rank % len(RANK_COLOURS)]
 
 
+def class_colours(classes: Sequence[str]) -> dict[str, Colour]:
+    """After the usual colours come hues from cyan through red to yellow, each far from the last, and none green."""
+    hues = (0.5 + 0.66 * (step * 0.618 % 1) for step in range(1, len(classes)))
+    shades = (colorsys.hsv_to_rgb(hue % 1, 0.55, 255) for hue in hues)
+    more = [(round(red), round(green), round(blue)) for red, green, blue in shades]
+    return dict(zip(classes, [*RANK_COLOURS, *more], strict=False))
+
+
 class Canvas:
     """A resized copy of a picture to draw on. Coordinates are given in the full-size image's pixels."""
 
@@ -55,19 +65,23 @@ class Canvas:
         x, y = np.clip(place, 0, (width - tag.shape[1], height - len(tag))).astype(int)
         self.pixels[y : y + len(tag), x : x + tag.shape[1]] = tag
 
-    def boxes(self, proposals: Proposals, labels: Labels) -> np.ndarray:
-        """Labels in green with their classes, and proposals with their ranks, the best on top."""
+    def boxes(self, proposals: Proposals, labels: Labels, classes: Sequence[str]) -> np.ndarray:
+        """Labels in green, and proposals with their ranks, the best on top. Those with a class take its colour."""
+        names = [""] * len(proposals) if proposals.classes is None else proposals.classes.tolist()
+        palette = class_colours(classes)
+        colours = [palette.get(name) or rank_colour(rank) for rank, name in enumerate(names)]
         labelled, proposed = geometry.corners(labels.boxes), proposals.corners()
         for outline in labelled:
             self.line(outline, LABEL_COLOUR, 2 if len(labelled) <= _MOST_CAPTIONS else 1)
         for rank in reversed(range(len(proposed))):
-            self.line(proposed[rank], rank_colour(rank), 2 if len(proposed) <= _MOST_CAPTIONS else 1)
+            self.line(proposed[rank], colours[rank], 2 if len(proposed) <= _MOST_CAPTIONS else 1)
         if len(labelled) <= _MOST_CAPTIONS:
             for outline, name in zip(labelled, labels.classes, strict=True):
                 self.caption(name[:30], outline[np.argmin(outline @ (1, -1))], LABEL_COLOUR)
         if len(proposed) <= _MOST_CAPTIONS:
             for rank in reversed(range(len(proposed))):
-                self.caption(str(rank), proposed[rank, proposed[rank].sum(axis=1).argmin()], rank_colour(rank))
+                corner = proposed[rank, proposed[rank].sum(axis=1).argmin()]
+                self.caption(f"{rank} {names[rank][:30]}", corner, colours[rank])
         return self.pixels
 
 

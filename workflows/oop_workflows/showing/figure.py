@@ -1,6 +1,7 @@
 """The steps of the method on one image, after the paper's Figure 2."""
 
 import math
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -15,7 +16,6 @@ from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer
 from oop_kernels.zoom.views import View
 from oop_workflows.showing.drawing import Canvas, rank_colour, text_strip
-from oop_workflows.showing.overlays import Labels
 
 _PATHS = 4
 _GAP, _TITLE = 10, 15
@@ -25,8 +25,10 @@ _CIRCLE = np.stack([np.cos(turn := np.linspace(0, 2 * np.pi, 48)), np.sin(turn)]
 Panel = tuple[str, np.ndarray]
 
 
-def figure(picture: Picture, proposals: Proposals, labels: Labels, proposer: Proposer, long_side: int) -> np.ndarray:
-    """The cues and their likelihood above; the kernels' paths and the proposals below."""
+def figure(
+    picture: Picture, proposer: Proposer, long_side: int, title: str, result: Callable[[tuple[int, int]], np.ndarray]
+) -> np.ndarray:
+    """The cues and their likelihood above; the kernels' paths, and what `result` draws at a size, below."""
     stages, view = proposer.stages, next(proposer.views(picture.rgb, picture.size))
     maps = stages.maps(view.rgb)
     zoom = long_side / max(picture.size)
@@ -38,19 +40,13 @@ def figure(picture: Picture, proposals: Proposals, labels: Labels, proposer: Pro
     titles = [f"{name} (weight {weight:.2f})" for name, weight in zip(stages.cue_names, stages.weights, strict=True)]
     layers = [*maps.cues, maps.likelihood / max(float(maps.likelihood.max()), 1e-6)]
     panels = [
-        (title, _heat(layer, maps, view, small)) for title, layer in zip([*titles, "likelihood"], layers, strict=True)
+        (name, _heat(layer, maps, view, small)) for name, layer in zip([*titles, "likelihood"], layers, strict=True)
     ]
 
     grey = cv2.cvtColor(cv2.cvtColor(picture.rgb, cv2.COLOR_RGB2GRAY) // 2 + 16, cv2.COLOR_GRAY2RGB)
     climbs = Canvas(picture._replace(rgb=grey), size)
     _draw_paths(climbs, stages, maps, view)
-    results = [
-        ("kernels climbing from their seeds (white)", climbs.pixels),
-        (
-            f"top {len(proposals)} proposals" + " and labels (green)" * bool(labels.classes),
-            Canvas(picture, size).boxes(proposals, labels),
-        ),
-    ]
+    results = [("kernels climbing from their seeds (white)", climbs.pixels), (title, result(size))]
     return _compose([*(panels[start : start + columns] for start in range(0, count, columns)), results])
 
 

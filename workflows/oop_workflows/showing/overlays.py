@@ -1,7 +1,7 @@
 """Images with their proposals and labels, from a run or searched on the spot."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from oop_dist.sources.loading import load_images
 from oop_dist.storage import File, Storage, urls
 from oop_kernels.errors import OopError
 from oop_kernels.proposals import Proposals
-from oop_workflows.selection import Best
+
+if TYPE_CHECKING:
+    from oop_kernels.proposer import Proposer
 
 
 class Labels(NamedTuple):
@@ -34,52 +36,39 @@ class Overlay(NamedTuple):
 
 
 def stored_overlays(
-    output: Output,
-    shards: Sequence[Shard],
-    chosen: set[str],
-    best: Best,
-    places: dict[str, File],
-    needed: WorkingSize,
-    scene_side: int,
+    output: Output, shard: Shard, chosen: set[str], places: dict[str, File], needed: WorkingSize, scene_side: int
 ) -> Iterator[Overlay]:
-    """The chosen images of a run."""
-    for shard in shards:
-        found = {row.image_id: (row, best.of(all_)) for row, all_ in output.by_image(shard) if row.image_id in chosen}
-        items = [located(item, places) for item in output.searched_items(shard) if item.image_id in found]
-        for item, picture in _pictures(output.storage, items, needed, output.decoding | {"scene_side": scene_side}):
-            row, proposals = found[item.image_id]
-            if row.error or isinstance(picture, OopError):
-                yield Overlay(item.image_id, None, proposals[:0], row.error or str(picture))
-            elif picture.size != (row.width, row.height):
-                yield Overlay(item.image_id, None, proposals[:0], "it has changed since the run")
-            else:
-                yield Overlay(item.image_id, picture, proposals)
+    """The chosen images of a shard."""
+    found = {row.image_id: (row, proposals) for row, proposals in output.by_image(shard) if row.image_id in chosen}
+    items = [located(item, places) for item in output.searched_items(shard) if item.image_id in found]
+    for item, picture in _pictures(output.storage, items, needed, output.decoding | {"scene_side": scene_side}):
+        row, proposals = found[item.image_id]
+        if row.error or isinstance(picture, OopError):
+            yield Overlay(item.image_id, None, proposals, row.error or str(picture))
+        elif picture.size != (row.width, row.height):
+            yield Overlay(item.image_id, None, proposals, "it has changed since the run")
+        else:
+            yield Overlay(item.image_id, picture, proposals)
 
 
 def searched_overlays(
-    storage: Storage,
-    items: list[Item],
-    decoding: dict[str, Any],
-    search: Callable[[Picture], Proposals],
-    needed: WorkingSize,
-    scene_side: int,
+    storage: Storage, items: list[Item], proposer: "Proposer", needed: WorkingSize, decoding: dict[str, Any]
 ) -> Iterator[Overlay]:
-    for item, picture in _pictures(storage, items, needed, decoding | {"scene_side": scene_side}):
+    for item, picture in _pictures(storage, items, needed, decoding):
         if isinstance(picture, OopError):
             yield Overlay(item.image_id, None, Proposals.empty(), str(picture))
         else:
-            yield Overlay(item.image_id, picture, search(picture))
+            yield Overlay(item.image_id, picture, proposer.search_image(picture.source)[0])
 
 
-def labeller(
-    gt: urls.Location, image_ids: list[str], sources: list[str], **reading: Any
-) -> Callable[[Overlay], Overlay]:
+def labeller(gt: urls.Location, images: Iterable[tuple[str, str]], **reading: Any) -> Callable[[Overlay], Overlay]:
     """Return a function that adds labels to an overlay.
 
-    `image_ids` holds all the images, not only those drawn, so that pairing notices an ambiguous name.
+    `images` holds the id and source of every image, not only those drawn, so that pairing notices an ambiguous name.
     """
     from oop_workflows.truth import pair_some, read_truth
 
+    image_ids, sources = zip(*images, strict=True)
     truth = read_truth(gt, **reading)
     pairing = pair_some(truth, image_ids, sources)
     rows = {image_ids[image]: label for image, label in zip(pairing.images, pairing.labels, strict=True)}

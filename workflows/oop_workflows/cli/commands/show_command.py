@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -8,6 +8,7 @@ _TARGET_HELP = "A folder for PNGs, a .html gallery, or a .png for a single image
 _MAPS_HELP = "For a single image, also draw the steps of the search: its maps, and how some boxes were found."
 
 
+@selection_options.with_limits
 def command(
     source: Annotated[str, Argument(metavar="OUTPUT", help="The output of `oop run`, or images to search now.")],
     target: Annotated[str, Option("--output", "-o", metavar="PATH", help=_TARGET_HELP)],
@@ -15,11 +16,6 @@ def command(
         list[str] | None,
         Option("--image", metavar="ID", help="Draw the image with this id (its path below the input). Repeatable."),
     ] = None,
-    top_k: Annotated[int, Option(metavar="N", help="Proposals to draw on each image.")] = 10,
-    min_score: selection_options.MinScore = None,
-    nms: selection_options.Nms = None,
-    min_size: selection_options.MinSize = None,
-    max_size: selection_options.MaxSize = None,
     limit: Annotated[int, Option(metavar="N", help="Images to draw; 0 for all.")] = 100,
     size: Annotated[int | None, Option(metavar="PX", help="The longest side of a picture, in pixels.")] = None,
     maps: Annotated[bool, Option(help=_MAPS_HELP)] = True,
@@ -39,22 +35,21 @@ def command(
     zoom: options.Zoom = True,
     weights: options.Weights = None,
     model: options.Model = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that this command did not write.")] = False,
+    overwrite: options.Overwrite = False,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
+    **limits: Any,
 ) -> None:
-    """Draw the best proposals as PNGs or an HTML gallery."""
+    """Draw the best proposals as PNGs or an HTML gallery.
+
+    The default is --objects. Without a fit, PNGs and the paper preset get --top-k 10 instead.
+    """
     from oop_workflows.showing.show import show
 
     shown = show(
         source,
         target,
         images=images,
-        top_k=top_k,
-        min_score=min_score,
-        nms=nms,
-        min_size=min_size,
-        max_size=max_size,
         limit=limit,
         size=size,
         maps=maps,
@@ -75,5 +70,6 @@ def command(
         overwrite=overwrite,
         storage_options=options.storage_options(storage_option),
         progress=not quiet,
+        **limits,
     )
     print(shown)
