@@ -55,16 +55,19 @@ class SidecarIndex:
     """The sidecars among the files of a listing. Like GDAL, it ignores the letter case of file names."""
 
     def __init__(self, files: Iterable[File] = ()) -> None:
-        self._files: dict[str, dict[str, File]] = {}  # by folder, then by name in lower case
+        self._files: dict[str, dict[str, File]] = {}  # by folder, then by name, as it is and in lower case
         for file in files:
             self.add(file)
 
     def add(self, file: File) -> None:
         """Remember a file if it may be a sidecar."""
         if is_sidecar(urls.bare(file.url)):
-            self._files.setdefault(urls.parent(file.url), {})[urls.name(file.url).lower()] = file
+            beside, name = self._files.setdefault(urls.parent(file.url), {}), urls.name(file.url)
+            beside[name] = file
+            beside.setdefault(name.lower(), file)
 
     def of(self, image: str) -> list[File]:
         """The sidecars of the image at this URL, in a fixed order."""
-        beside = self._files and self._files.get(urls.parent(image))
-        return [beside[name] for name in _sidecar_names(urls.name(image).lower()) if name in beside] if beside else []
+        beside = self._files and self._files.get(urls.parent(image), {})
+        names = _sidecar_names(urls.name(image)) if beside else ()
+        return [file for name in names if (file := beside.get(name) or beside.get(name.lower()))]

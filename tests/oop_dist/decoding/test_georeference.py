@@ -10,7 +10,7 @@ from rasterio.control import GroundControlPoint
 
 from oop_dist.decoding import RasterFile, decode, open_image, rasters
 from oop_dist.decoding.sidecars import SidecarIndex
-from oop_dist.storage import Storage, urls
+from oop_dist.storage import File, Storage, urls
 from tests.kit import photo, write_raster
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -67,6 +67,14 @@ def test_world_files_are_found_as_gdal_finds_them(tmp_path, names):
     with rasterio.open(saved(image)) as dataset:
         expected = (None, None) if dataset.transform.is_identity else ("EPSG:32633", dataset.transform[:6])
     assert facts(listed(image))[-2:] == expected
+
+
+@pytest.mark.parametrize("stems", [("ab", "aB", "Ab"), ("Ab", "aB", "ab")])
+def test_images_whose_names_differ_only_in_case_keep_their_own_sidecars(stems):
+    index = SidecarIndex(File(f"s3://b/{stem}.pgw", 1, "") for stem in stems)
+    assert [[file.url for file in index.of(f"s3://b/{stem}.png")] for stem in stems] == [
+        [f"s3://b/{stem}.pgw"] for stem in stems
+    ]
 
 
 def test_a_turned_photo_keeps_its_place_on_the_map(tmp_path):
