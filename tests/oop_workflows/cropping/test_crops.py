@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -120,6 +121,26 @@ def test_images_that_change_shards_keep_one_set_of_crops(bars, tmp_path):
         crops(tmp_path / "out", tmp_path / "crops", executor="inline")
     crops(tmp_path / "out", tmp_path / "fresh", executor="inline")
     assert contents(tmp_path / "crops") == contents(tmp_path / "fresh")
+
+
+@pytest.mark.parametrize("name", ["files", "tars"])
+def test_a_folder_of_release_0_2_goes_on_and_keeps_the_crops_of_a_vanished_image(tmp_path, name):
+    here = shutil.copytree(Path(__file__).parents[2] / "stored/0.2.0-crops", tmp_path / "here")
+    record = here / name / "_crops.json"
+    record.write_text(record.read_text().replace("/tmp/oop-stored-crops", str(here)))
+    (here / "photos/a.png").unlink()
+    Image.new("RGB", (16, 16), "lime").save(here / "photos/b.png")
+    options = {"gt": here / "labels.csv", "format": "png", "tar": name == "tars", "executor": "inline"}
+    with pytest.raises(OopError, match="no record shows"):
+        crops(here / "photos", here / name, **options)
+    crops(here / "photos", here / name, **options, overwrite=True)
+    colours = {}
+    for row in pd.read_parquet(here / name / "_index").itertuples():
+        content = (here / name / row.file).read_bytes()
+        if name == "tars":
+            content = tarfile.TarFile(fileobj=io.BytesIO(content)).extractfile(f"{row.key}.png").read()
+        colours[row.image_id] = pixels(io.BytesIO(content))[0, 0].tolist()
+    assert colours == {"a.png": [255, 0, 0], "b.png": [0, 255, 0]}
 
 
 def test_a_reduced_decode_gives_the_same_crop(tmp_path):

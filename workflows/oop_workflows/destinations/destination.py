@@ -135,11 +135,12 @@ class Destination:
         with tempfile.TemporaryDirectory(prefix="oop-") as scratch:
             ready = ((path, _staged(scratch, content) if callable(content) else content) for path, content in files)
             try:
-                _on_threads(place, ready)
+                self._call_each(place, ready)
             except BaseException:
                 storage.remove_all(created, self.folder)
                 raise
-            _on_threads(lambda path, file: _publish(storage, f"{self.folder}/{path}", file), replacements.items())
+            staged = ((storage, f"{self.folder}/{path}", file) for path, file in replacements.items())
+            self._call_each(_publish, staged)
         self._save(self.recorded | written)
         return set(written)
 
@@ -156,7 +157,7 @@ class Destination:
             else:
                 left.append(path)
 
-        _on_threads(sort, ((path,) for path in paths if ".." not in path.split("/")))
+        self._call_each(sort, ((path,) for path in paths if ".." not in path.split("/")))
         storage.remove_all((f"{self.folder}/{path}" for path in removed), self.folder)
         self._save({path: entry for path, entry in self.recorded.items() if path not in removed})
         return sorted(left)
@@ -165,6 +166,21 @@ class Destination:
         """Delete this command's other files where the rule allows, and warn of the rest."""
         earlier = {path for path, entry in self.recorded.items() if entry.command == self.command}
         warn_of_leftovers(self.folder, self.remove(earlier - written))
+
+    def _call_each(self, function: Callable[..., None], calls: Iterable[tuple]) -> None:
+        """Remote storage gets several requests at once. For small local files, threads cost more than they save."""
+        if urls.is_local(self.folder):
+            for arguments in calls:
+                function(*arguments)
+            return
+        running: collections.deque[Future[None]] = collections.deque()
+        with ThreadPoolExecutor(_THREADS) as threads:
+            for arguments in calls:
+                running.append(threads.submit(function, *arguments))
+                if len(running) > 2 * _THREADS:
+                    running.popleft().result()
+            for call in running:
+                call.result()
 
     def _save(self, entries: dict[str, _Written]) -> None:
         if entries == self.recorded:
@@ -231,7 +247,7 @@ def _outside_runs(storage: Storage, target: urls.Location) -> str:
 
 
 def _checksum_of(file: BinaryIO) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
 
 
 def _size_and_checksum(content: bytes | Path) -> tuple[int, str]:
@@ -256,15 +272,3 @@ def _publish(storage: Storage, url: str, content: bytes | Path) -> None:
         content.unlink()
     else:
         storage.write(url, content, durable=False)
-
-
-def _on_threads(function: Callable[..., None], calls: Iterable[tuple]) -> None:
-    """Make the calls on several threads, so that producing the next files overlaps with writing."""
-    running: collections.deque[Future[None]] = collections.deque()
-    with ThreadPoolExecutor(_THREADS) as threads:
-        for arguments in calls:
-            running.append(threads.submit(function, *arguments))
-            if len(running) > 2 * _THREADS:
-                running.popleft().result()
-        for call in running:
-            call.result()

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from oop_dist.output.tables import number_array, string_array
 
-Part = str | np.ndarray | pa.Array
+Part: TypeAlias = str | np.ndarray | pa.Array
 _ROWS_AT_ONCE = 50_000
 
 
