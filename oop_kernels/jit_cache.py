@@ -9,12 +9,9 @@ import functools
 import hashlib
 import inspect
 import logging
-import os
 import pickle
 import re
-import stat
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +23,8 @@ import numpy as np
 from numba.core import caching, codegen, compiler, serialize, sigutils, types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+
+from oop_kernels.cache_files import cache_folder, keep
 
 # Looked up now, so that a Numba without one of them fails this import.
 _optimize = codegen.JITCodeLibrary._optimize_final_module
@@ -104,10 +103,7 @@ class _Cache(caching.NullCache):
         file = self._file(sig, data.codegen)
         if not file or data.library.has_dynamic_globals:  # Addresses mean nothing to another process.
             return
-        # A full disk costs only the next start's time.
-        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            (whole := Path(folder, file.name)).write_bytes(serialize.dumps(_to_payload(data)))
-            whole.replace(file)
+        keep(file, serialize.dumps(_to_payload(data)))
 
     def _file(self, signature: Any, generator: Any) -> Path | None:
         # A named tuple among the arguments may bring functions of its own module with it.
@@ -115,7 +111,7 @@ class _Cache(caching.NullCache):
         classes = [argument.instance_class for argument in arguments if isinstance(argument, _NAMED_TUPLES)]
         brought = [_source_digest(Path(inspect.getfile(named))) for named in classes]
         key = repr((arguments, generator.magic_tuple(), self._digests, brought, _VERSIONS))
-        folder = _cache_folder(self._source.parent)
+        folder = cache_folder(self._source.parent)
         return folder and folder / f"{self._name}.{hashlib.sha256(key.encode()).hexdigest()[:20]}.nbc"
 
 
@@ -135,7 +131,7 @@ def _load(file: Path, target_context: Any) -> Any:
 def _announce_compiling() -> None:
     """Once for all the processes of a first start, which share the time of their last compilation through a file."""
     is_news = True
-    if folder := _cache_folder(_PACKAGE):
+    if folder := cache_folder(_PACKAGE):
         marker = folder / "last-compiled"
         with contextlib.suppress(OSError):
             is_news = not marker.exists() or time.time() - marker.stat().st_mtime > _SAME_START
@@ -147,34 +143,6 @@ def _announce_compiling() -> None:
 @functools.cache
 def _say_once(message: str) -> None:
     logging.getLogger("oop_kernels").warning(message)
-
-
-@functools.cache
-def _cache_folder(sources: Path) -> Path | None:
-    """The first writable one of: NUMBA_CACHE_DIR, `__pycache__`, the user's cache, and a private temporary folder."""
-    name = f"{sources.name}_{hashlib.sha256(os.fsencode(sources)).hexdigest()[:20]}"
-    chosen = numba.config.CACHE_DIR  # type: ignore[attr-defined]
-    users = os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    for folder in [*([Path(chosen, name)] if chosen else []), sources / "__pycache__", Path(users, "numba", name)]:
-        if _make_writable(folder):
-            return folder
-    with contextlib.suppress(OSError):
-        (private := Path(tempfile.gettempdir(), f"oop-kernels-{os.getuid()}")).mkdir(mode=0o700, exist_ok=True)
-        found = private.lstat()
-        # Cached code is unpickled, so nobody else may be able to put it there.
-        is_private = stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077
-        if is_private and _make_writable(private / name):
-            return private / name
-    return None
-
-
-def _make_writable(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return False
-    return True
 
 
 @functools.cache

@@ -37,7 +37,9 @@ def _with_other_margins(found: Proposals) -> Proposals:
     across = np.sin(boxes[:, 4:]) ** 2
     growth = (factors * (1 - across) + factors[:, ::-1] * across - 1) * (upright[:, 2:] - upright[:, :2]) / 2
     # Just behind the box itself, which is then the one that marks the others down.
-    return Proposals(geometry.le90(boxes), upright + np.hstack([-growth, growth]), np.tile(0.99 * found.scores, len(_MARGINS)))
+    return Proposals(
+        geometry.le90(boxes), upright + np.hstack([-growth, growth]), np.tile(0.99 * found.scores, len(_MARGINS))
+    )
 
 
 def _lines(found: Proposals) -> Proposals:

@@ -3,19 +3,27 @@
 import collections
 import contextlib
 import functools
+import hashlib
+import io
 import queue
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numpy as np
 
 from oop_kernels.errors import UsageError
+from oop_kernels.learned.code_cache import cached_code
 from oop_kernels.learned.lanes import aligned_empty
 from oop_kernels.learned.layout import LANES
 from oop_kernels.shipped_models import DAMAGED_MODEL
 
 Shapes = dict[str, tuple[int, ...]]
+
+# This file decides what is compiled, so an edit to it makes cached code stale.
+_SOURCE = Path(__file__).read_bytes()
 
 
 class Request:
@@ -45,7 +53,7 @@ class Request:
 
 
 class Graph:
-    """A graph that any thread may run. It is compiled on first use.
+    """A graph that any thread may run. Its code for a shape is compiled, or loaded from disk, on first use.
 
     Args:
         bfloat16: use that type for convolutions, on CPUs that have instructions for it. What follows the last
@@ -55,31 +63,18 @@ class Graph:
     """
 
     def __init__(
-        self,
-        content: bytes,
-        bfloat16: bool,
-        reduced: Iterable[str | int],
-        inner: Iterable[tuple[str, ...]] = (),
+        self, content: bytes, bfloat16: bool, reduced: Iterable[str | int], inner: Iterable[tuple[str, ...]] = ()
     ) -> None:
-        try:
-            self._model = _core().read_model(content)
-            for names in inner:
-                _add_map(self._model, names)
-        except RuntimeError:
-            raise UsageError(DAMAGED_MODEL) from None
-        # Widened once here, the weights are shared by every shape that is compiled.
-        passes = _openvino().passes
-        (manager := passes.Manager()).register_pass(passes.ConstantFolding())
-        manager.run_passes(self._model)
-        self.output_names = {name for output in self._model.outputs for name in output.names}
         # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
-        preferred = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
-        self._bfloat16 = bfloat16 and preferred == "bf16"
-        steps = _openvino().preprocess.PrePostProcessor(self._model)
-        for port in reduced if self._bfloat16 else ():
-            end = steps.input(port) if isinstance(port, str) else steps.output(port)
-            end.tensor().set_element_type(_openvino().Type.bf16)
-        self._model = steps.build()
+        bfloat16 = bfloat16 and _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
+        self._content, self._reduced, self._inner = content, tuple(reduced) if bfloat16 else (), tuple(inner)
+        self._options = {
+            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
+            "INFERENCE_NUM_THREADS": 1,
+            "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
+        }
+        self.output_names = {name for output in self._read().outputs for name in output.names}
+        self._digest = hashlib.sha256(content + _SOURCE).hexdigest()
         self._idle: dict[Any, queue.SimpleQueue[Request]] = collections.defaultdict(queue.SimpleQueue)
 
     @contextlib.contextmanager
@@ -87,28 +82,45 @@ class Graph:
         """Borrow a request whose inputs have these shapes.
 
         Args:
-            fixed: compile and keep code for just these shapes, which runs faster.
+            fixed: use code for just these shapes, which runs faster.
             outputs: compute only so many of the first outputs.
         """
         idle = self._idle[fixed and tuple(shapes.values()), outputs]
         try:
             request = idle.get_nowait()
         except queue.Empty:
-            request = self._compile(shapes if fixed else {}, outputs)
+            request = self._load(shapes if fixed else {}, outputs)
         request.resize(shapes)
         yield request
         idle.put(request)
 
-    def _compile(self, shapes: Shapes, outputs: int | None) -> Request:
-        whole = self._model.clone()
+    def _load(self, shapes: Shapes, outputs: int | None) -> Request:
+        """Fresh code is loaded from its bytes too, so that a first start cannot give other results than later ones."""
+        recipe = self._digest, self._reduced, self._inner, self._options, shapes, outputs, _platform()
+        key = hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]
+        code = cached_code(key, functools.partial(self._compile, shapes, outputs))
+        return Request(_core().import_model(code, "CPU", self._options))
+
+    def _compile(self, shapes: Shapes, outputs: int | None) -> bytes:
+        whole = self._read()
         model = _openvino().Model(whole.get_results()[:outputs], whole.get_parameters())
         model.reshape(shapes)
-        options = {
-            "INFERENCE_PRECISION_HINT": "bf16" if self._bfloat16 else "f32",
-            "INFERENCE_NUM_THREADS": 1,
-            "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
-        }
-        return Request(_core().compile_model(model, "CPU", options))
+        code = io.BytesIO()
+        _core().compile_model(model, "CPU", self._options).export_model(code)
+        return code.getvalue()
+
+    def _read(self) -> Any:
+        try:
+            model = _core().read_model(self._content)
+            for names in self._inner:
+                _add_map(model, names)
+        except RuntimeError:
+            raise UsageError(DAMAGED_MODEL) from None
+        steps = _openvino().preprocess.PrePostProcessor(model)
+        for port in self._reduced:
+            end = steps.input(port) if isinstance(port, str) else steps.output(port)
+            end.tensor().set_element_type(_openvino().Type.bf16)
+        return steps.build()
 
 
 def _add_map(model: Any, names: tuple[str, ...]) -> None:
@@ -129,6 +141,12 @@ def _dtype(kind: Any) -> Any:
     return np.uint16 if kind == _openvino().Type.bf16 else kind.to_dtype()
 
 
+def _platform() -> tuple[Any, ...]:
+    """What compiled code depends on. Machines with different CPUs may share a folder."""
+    abilities = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return _openvino().get_version(), abilities, llvm.get_host_cpu_features().flatten()
+
+
 @functools.cache
 def _core() -> Any:
     return _openvino().Core()
@@ -139,7 +157,6 @@ def _openvino() -> Any:
     # Importing OpenVINO reports to its makers, unless this package of theirs cannot be imported.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino.opset13
-    import openvino.passes
     import openvino.preprocess
 
     return openvino
