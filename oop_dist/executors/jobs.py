@@ -24,7 +24,8 @@ R = TypeVar("R")
 _MAX_LOSSES = 6  # a unit is given up once this many workers have died running it
 # An autoscaler sees only the tasks that were submitted. Each costs the driver and the scheduler some kilobytes.
 _MOST_QUEUED_ON_A_CLUSTER = 5000
-_SECONDS_BETWEEN_COUNTS = 1.0
+_TICK = 1.0  # seconds for which the loop waits for a task
+_SECONDS_BETWEEN_COUNTS = 5.0  # of a cluster's workers, while it has any
 
 
 def run_job(
@@ -139,7 +140,7 @@ class Workers:
         """The tasks that have ended. It waits only briefly for one, so that the loop follows a changing cluster."""
         began = time.monotonic()
         try:
-            first = finished.get(timeout=_SECONDS_BETWEEN_COUNTS)
+            first = finished.get(timeout=_TICK)
         except queue.Empty:
             if not self._available:
                 seconds = time.monotonic() - began
@@ -149,7 +150,7 @@ class Workers:
         return [first, *(finished.get() for _ in range(finished.qsize()))]
 
     def _recount(self) -> None:
-        if time.monotonic() - self._counted_at >= _SECONDS_BETWEEN_COUNTS:
+        if time.monotonic() - self._counted_at >= (_SECONDS_BETWEEN_COUNTS if self._available else _TICK):
             self._available = self._executor.slots()
             self._counted_at = time.monotonic()
 

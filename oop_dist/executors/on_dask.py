@@ -25,6 +25,7 @@ _CONFIG = {
     # By default this changes the driver's own environment, and makes workers return memory after every image.
     "distributed.nanny.pre-spawn-environ": {},
 }
+_SMALL_JOB = 2**15  # bytes
 _SET_BY_NANNIES = ("PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
 
 
@@ -89,11 +90,12 @@ class DaskExecutor:
         return sum(self._client.nthreads().values())
 
     def broadcast(self, job: bytes) -> Any:
-        # A task, since scattered data would be lost with its worker.
-        return self._client.submit(bytes, job, pure=False)
+        # Dask sends the first tasks to the one worker that has their data, and the others idle until they steal some.
+        # So a small job travels in each task. A large one is a task itself, as scattered data is lost with its worker.
+        return job if len(job) <= _SMALL_JOB else self._client.submit(bytes, job, pure=False)
 
     def submit(self, key: str, job: Any, call: bytes) -> Future[bytes]:
-        if job.status == "error":  # A worker died while it was making the job available.
+        if not isinstance(job, bytes) and job.status == "error":  # A worker died while it had that task.
             job.retry()
         return self._executor.submit(task.perform, key, job, call)
 

@@ -51,14 +51,15 @@ def test_images_that_kill_or_hang_their_worker_fail_alone(execution, tmp_path):
     assert found(tmp_path / "out") == expected(6) | {"001.png": "crash", "004.png": "timeout"}
 
 
-def test_state_is_set_up_once_and_a_lost_unit_is_retried(execution, tmp_path):
+@pytest.mark.parametrize("state_bytes", [1, 2**17])
+def test_state_is_set_up_once_and_a_lost_unit_is_retried(execution, tmp_path, state_bytes):
     def work(state, unit):
         if unit == 3 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os._exit(1)
         return state, os.getpid()
 
-    results = dict(run_job(work, range(12), 16, execution, setup=os.urandom))
+    results = dict(run_job(work, range(12), bytes(state_bytes), execution, setup=lambda _: os.urandom(16)))
     assert sorted(results) == list(range(12))
     assert len(set(results.values())) == len({pid for _, pid in results.values()})
 
