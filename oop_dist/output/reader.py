@@ -107,9 +107,18 @@ class Output:
         return {image_id: checksum for image_id, (_, checksum, _) in contents.items()}
 
     def searched_items(self, shard: Shard) -> list[Item]:
-        """`items`, each with the checksum that makes fetching refuse a file that has changed since the run."""
-        checksums = self.checksums(shard)
-        return [item._replace(checksum=checksums.get(item.image_id, "")) for item in self.items(shard)]
+        """`items`, with their recorded bands and stretch, and checksums that make fetching refuse other content."""
+        from oop_dist.output import tables
+
+        checksums, decoding = self.checksums(shard), {}
+        if checksums:  # Otherwise the shard has no file that can be read.
+            file = io.BytesIO(self.storage.read(self.layout.images(shard.number)))
+            for row in tables.read_images(file).select(["image_id", "bands", "stretch"]).to_pylist():
+                decoding[row["image_id"]] = {name: tuple(row[name]) for name in ("bands", "stretch") if row[name]}
+        return [
+            item._replace(checksum=checksums.get(item.image_id, ""), decoding=decoding.get(item.image_id))
+            for item in self.items(shard)
+        ]
 
     def images(self, shard: StoredShard) -> pa.Table:
         """The shard's `_images` rows, by image id."""
