@@ -106,7 +106,7 @@ def show(
         raise UsageError(f"limit must be 0 (for all images) or more, and size from 16 to {_MOST_SIDE} pixels.")
     storage = Storage(storage_options)
     named = {images} if isinstance(images, str) else set(() if images is None else images)
-    search = {"preset": preset, "upright": upright, "scale": scale, "tile": tile, "zoom": zoom}
+    search: dict[str, Any] = {"preset": preset, "upright": upright, "scale": scale, "tile": tile, "zoom": zoom}
     files = {"weights": weights, "model": model}
     output = Output.open_if_present(urls.absolute(source), storage)
     decoding = decoding_options(output, ignore_exif, bands)
