@@ -1,4 +1,5 @@
 import io
+import shutil
 import subprocess
 
 import numpy as np
@@ -129,6 +130,24 @@ def test_a_run_whose_scores_are_not_chances_opens_with_its_best_boxes(opened, ba
     assert len(drawn(page)) == 10
     page.locator("#top").clear()
     assert len(drawn(page)) == 12
+
+
+def test_the_command_leaves_out_what_is_unfinished_or_could_not_be_drawn(opened, park, oop, tmp_path, monkeypatch):
+    photos = shutil.copytree(park.photos, tmp_path / "photos")
+    kit.run(photos, tmp_path / "run", proposer=park.boxes, detector=kit.DETECTOR | {"classes": park.classes})
+    shutil.rmtree(min((tmp_path / "run/_images").iterdir()))
+    (photos / "lot8.png").unlink()
+    assert_exports_what_is_shown(opened(run=tmp_path / "run"), oop, tmp_path, monkeypatch)
+
+
+def test_images_without_a_run_have_labels_but_no_command(opened, bars):
+    page = opened(run=bars.photos, preset="paper", limit=2, gt=bars.coco)
+    page.click("text=Export these boxes")
+    assert page.is_visible("text=were not stored") and not page.is_visible("#command")
+    page.click("figure button")
+    assert page.locator("#stage path.label").count() == 1
+    page.uncheck("#labels")
+    assert page.locator("#stage path.label").count() == 0
 
 
 def test_counts_and_tags_follow_the_name_filter(opened):
