@@ -99,7 +99,7 @@ def test_other_settings_are_refused_and_overwriting_spares_other_files(bars, tmp
         crops(bars.output, bars.photos, overwrite=True)
 
 
-def test_a_deleted_crop_is_cut_again_and_an_edited_one_is_kept(bars, tmp_path):
+def test_a_deleted_crop_is_cut_again_and_an_edited_one_is_kept(bars, tmp_path, caplog):
     options = {"top_k": 2, "executor": "inline"}
     crops(bars.output, tmp_path, **options)
     before = contents(tmp_path)
@@ -111,8 +111,13 @@ def test_a_deleted_crop_is_cut_again_and_an_edited_one_is_kept(bars, tmp_path):
     (tmp_path / "a.png/0000.jpg").unlink()
     with pytest.raises(OopError, match=r"0001\.jpg has been edited"):
         crops(bars.output, tmp_path, **options)
+    (tmp_path / "b.v2.png/0000.jpg").write_bytes(b"edited")
+    crops(bars.output, tmp_path, **options, overwrite=True)
+    assert contents(tmp_path) == before and not caplog.text
+    (tmp_path / "a.png/0001.jpg").write_bytes(b"edited")
     crops(bars.output, tmp_path, **options | {"top_k": 1}, overwrite=True)
     assert (tmp_path / "a.png/0001.jpg").read_bytes() == b"edited" and not (tmp_path / "b.v2.png/0001.jpg").exists()
+    assert "1 earlier files" in caplog.text
 
 
 def test_images_that_change_shards_keep_one_set_of_crops(bars, tmp_path):

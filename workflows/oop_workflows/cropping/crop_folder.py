@@ -5,6 +5,7 @@ its present digest, and every file that the index lists.
 """
 
 import io
+import itertools
 import json
 import re
 from collections.abc import Container, Iterable
@@ -20,7 +21,7 @@ from oop_dist.sources.own_files import CROPS_RECORD, RECORD_PREFIX
 from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
-from oop_workflows.destinations import Destination, Inputs, safe_name, safe_path, warn_of_leftovers
+from oop_workflows.destinations import Destination, Inputs, safe_name, safe_path
 
 FORMAT = 2
 UNFINISHED = "partial"  # in the place of the digest, which makes the next command cut the shard again
@@ -68,7 +69,7 @@ class CropFolder:
         """
         path, number = safe_path(row["image_id"]), f"{row['number']:04d}"
         stem = f"{safe_name(row['class'])}/{path}-{number}" if row["score"] is None else f"{path}/{number}"
-        return f"{'~' * stem.lstrip('~').startswith((CROPS_RECORD, _INDEX))}{stem}.{extension}"
+        return f"{'~' * stem.lstrip('~').startswith((CROPS_RECORD, _INDEX, RECORD_PREFIX))}{stem}.{extension}"
 
     def claim(self, settings: dict[str, Any]) -> None:
         """Take an empty folder, or go on with one that was cut with these settings."""
@@ -123,13 +124,22 @@ class CropFolder:
 
     def discard(self, indexes: dict[int, list[str]]) -> None:
         """Remove these shards' indexes, and those of their crops that may be deleted."""
-        left = []
         for number, of_shard in indexes.items():
             destination = self.destination(number)
-            left += destination.remove(files_of(self.read_index(of_shard)) | destination.recorded.keys())
+            destination.remove(files_of(self.read_index(of_shard)) | destination.recorded.keys())
             for url in of_shard:
                 self.storage.remove(url)
-        warn_of_leftovers(self.url, left)
+
+    def files(self) -> set[str]:
+        """The relative path of every file, but for the folder's own records and index."""
+        paths = (file.url[len(self.url) + 1 :] for file in self.storage.walk(self.url) if not is_temporary(file.url))
+        return {path for path in paths if not path.startswith((CROPS_RECORD, RECORD_PREFIX, _INDEX))}
+
+    def unindexed(self) -> list[str]:
+        files = self.files()
+        for url in itertools.chain.from_iterable(self.indexes().values()):
+            files -= self.listed_files(url)
+        return list(files)
 
 
 def _difference(content: bytes, wanted: bytes) -> str:

@@ -149,6 +149,8 @@ def crops(
         if state and not gt and top_k is None:
             _warn_of_count(state, units, job, is_exact=best == Best())
         cut = _cut(pool, job, units, is_run=bool(output))
+    if present:
+        warn_of_leftovers(folder.url, folder.unindexed())
     images = sum(unit.batch.size for unit in units)
     return Cropped(folder.url, cut.crops, images, sum(batch.size for batch in batches) - images, sorted(cut.unreadable))
 
@@ -194,12 +196,14 @@ def _outdated(
     """
     numbers = {batch.number for batch in batches}
     folder.discard({number: files for number, files in indexes.items() if number not in numbers})
-    present = {file.url[len(folder.url) + 1 :] for file in folder.storage.walk(folder.url)}
+    present = folder.files()
 
     def files_if_done(batch: Batch) -> set[str] | None:
         url = folder.index(batch.number, batch.digest)
         files = folder.listed_files(url) if indexes.get(batch.number) == [url] else None
-        return files if files is not None and files <= present else None
+        if files is None or not files <= present:
+            return None
+        return None if folder.overwrite and not folder.destination(batch.number).is_unchanged() else files
 
     units = []
     with ThreadPoolExecutor(16) as threads:
@@ -208,7 +212,7 @@ def _outdated(
                 units.append(Unit(batch, indexes.get(batch.number, [])))
             else:
                 present -= files
-    return units, present if units else set()
+    return units, present
 
 
 def _warn_of_count(state: State, units: list[Unit], job: Job, *, is_exact: bool) -> None:
@@ -228,16 +232,13 @@ def _cut(pool: Workers, job: Job, units: list[Unit], *, is_run: bool) -> Cut:
     to_cut = [unit for unit in trimmed if unit.batch.size]
     try:
         # Every batch is trimmed before any is cut, so that no crop is removed after another batch has taken its name.
-        for _, leftovers in pool.map(trim_batch, [unit for unit in units if unit.indexes], job, label="Comparing"):
-            total.leftovers += leftovers
+        list(pool.map(trim_batch, [unit for unit in units if unit.indexes], job, label="Comparing"))
         for _, cut in pool.map(cut_batch, to_cut, job, label="Cropping", size=lambda unit: unit.batch.size):
             total.crops += cut.crops
-            total.leftovers += cut.leftovers
             total.unreadable += cut.unreadable
             total.problems |= cut.problems
     except IncompleteError as error:
         raise IncompleteError(f"{error} Wrote {total.crops:,} crops; repeat this command for the rest.") from None
-    warn_of_leftovers(folder.url, list(set(total.leftovers)))
     if unreadable := total.unreadable:
         _log.warning(
             f"{len(unreadable):,} images, such as {min(unreadable)}, are gone or unreadable, and have no crops."

@@ -53,17 +53,16 @@ class Cut:
     crops: int = 0
     unreadable: list[str] = field(default_factory=list)  # images that the run knows are gone, or that do not decode
     problems: dict[str, str] = field(default_factory=dict)  # why each other image could not be read
-    leftovers: list[str] = field(default_factory=list)  # outdated files that may not be deleted
 
 
-def trim_batch(job: Job, unit: Unit) -> list[str]:
-    """Mark a batch as unfinished, and remove the crops of images that have left it. Returns those that must stay."""
+def trim_batch(job: Job, unit: Unit) -> None:
+    """Mark a batch as unfinished, and remove the crops of images that have left it."""
     folder, number, subjects = job.folder, unit.batch.number, unit.batch.subjects()
     earlier = folder.read_index(unit.indexes)
     staying = {image_id: rows for image_id, rows in earlier.items() if image_id in subjects}
-    leftovers = [] if job.tar else folder.destination(number).remove(files_of(earlier) - files_of(staying))
+    if not job.tar:
+        folder.destination(number).remove(files_of(earlier) - files_of(staying))
     folder.commit(folder.index(number, UNFINISHED), staying, unit.indexes)
-    return leftovers
 
 
 def cut_batch(job: Job, unit: Unit) -> Cut:
@@ -121,7 +120,7 @@ def cut_batch(job: Job, unit: Unit) -> Cut:
         destination.write([(tar_name, functools.partial(_write_tar, job.extension, indexed()))])
     else:
         destination.write((row["file"], content) for row, content in indexed())
-        cut.leftovers = destination.remove((files_of(earlier) | destination.recorded.keys()) - files_of(index))
+        destination.remove((files_of(earlier) | destination.recorded.keys()) - files_of(index))
         if urls.is_local(folder.url):
             flush(folder.url)  # An index may list only what survives power loss.
     folder.commit(folder.index(batch.number, batch.digest if is_whole else UNFINISHED), index, unit.indexes)

@@ -98,9 +98,8 @@ class Destination:
         return self
 
     def is_unchanged(self) -> bool:
-        """Whether the file that the user named is there, as this command wrote it."""
-        path = urls.name(self.url)
-        return path in self.recorded and self._is_ours(path, self._checksum(path))
+        """Whether every recorded file is there, as this command wrote it."""
+        return all(self._is_ours(path, self._checksum(path)) for path in self.recorded)
 
     def write_file(self, content: Content) -> None:
         """Write the file that the user named. It survives power loss."""
@@ -232,7 +231,7 @@ def folder_destination(storage: Storage, target: urls.Location) -> str:
 
 
 def warn_of_leftovers(folder: str, paths: Sequence[str]) -> None:
-    """Tell the user of files that `Destination.remove` has left, as a reader of the folder may take them in."""
+    """Tell the user of files that may not be deleted, as a reader of the folder may take them in."""
     if paths:
         logging.getLogger("oop_workflows").warning(
             f"{len(paths):,} earlier files, such as {folder}/{min(paths)}, are not part of this result. They are kept, "

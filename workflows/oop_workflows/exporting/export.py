@@ -129,9 +129,8 @@ def export(
     if workers or address:
         raise UsageError("--workers and --address apply only to the parquet format.")
 
-    destination = (Destination.of_folder if is_folder else Destination.of_file)(
-        url, f"export --format {format}", read, overwrite
-    )
+    destination_at = Destination.of_folder if is_folder else Destination.of_file
+    destination = destination_at(url, f"export --format {format}", read, overwrite)
     entries = Entries(opened, state.finished, best, class_name)
     entries.naming = ids
     reading: dict[str, Any] = {"format": gt_format, "angle": angle, "storage_options": storage_options}

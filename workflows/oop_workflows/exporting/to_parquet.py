@@ -82,7 +82,8 @@ def _plan(job: Job, state: State) -> list[_Table]:
 def _write(job: Job, table: _Table) -> int | None:
     """Write one file, and return its number of proposals; None if it was up to date."""
     storage, destination = job.output.storage, job.destination(table.path)
-    if destination.is_unchanged() and tables.footer(storage.open(destination.url)).get(_DIGEST) == table.digest:
+    is_ours = destination.recorded and destination.is_unchanged()
+    if is_ours and tables.footer(storage.open(destination.url)).get(_DIGEST) == table.digest:
         return None
     entries = Entries(job.output, table.shards, job.best, job.class_name)
     # A place starts with the member's position in its archive. Plain files have none, and stay in the order of ids.
