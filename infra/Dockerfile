@@ -15,9 +15,9 @@ RUN python -m pip install --no-cache-dir uv \
         . "ray[default]==$RAY_VERSION" boto3
 
 FROM python:3.11-slim
-# KubeRay's probes call wget; Ray's cluster launcher calls ssh and rsync.
+# rasterio's wheels need libexpat. KubeRay's probes call wget; Ray's cluster launcher calls ssh and rsync.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client rsync wget \
+    && apt-get install --yes --no-install-recommends libexpat1 openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 --shell /bin/bash oop \
     && echo 'PATH=/opt/oop/bin:$PATH' > /etc/profile.d/oop.sh

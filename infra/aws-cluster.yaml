@@ -1,4 +1,4 @@
-# Spot workers under an on-demand head. Set REGISTRY (twice), the region and the two instance profiles, then:
+# Spot workers under an on-demand head. Set REGISTRY and AMI_ID (each twice), the region and the two instance profiles, then:
 #   ray up infra/aws-cluster.yaml
 #   ray exec infra/aws-cluster.yaml 'oop run s3://INPUT_BUCKET/photos -o s3://OUTPUT_BUCKET/proposals --address auto'
 #   ray down infra/aws-cluster.yaml
@@ -25,11 +25,15 @@ docker:
 initialization_commands:
   - aws ecr get-login-password --region us-west-2 | docker login --username AWS --password-stdin REGISTRY
 
+# The machine image must have Docker and the AWS CLI. This prints the id of such an Ubuntu 22.04 in your region:
+#   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text \
+#     --name /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
 head_node_type: head
 available_node_types:
   head:
     resources: {CPU: 0} # it only drives
     node_config:
+      ImageId: AMI_ID
       InstanceType: m7i.xlarge
       # The workers' policies, and the rights to start and stop workers and to pass them their role.
       IamInstanceProfile: {Name: oop-head}
@@ -39,6 +43,7 @@ available_node_types:
     max_workers: 16
     resources: {}
     node_config:
+      ImageId: AMI_ID
       InstanceType: c7i.4xlarge
       InstanceMarketOptions: {MarketType: spot}
       # s3-policy.json and AmazonEC2ContainerRegistryReadOnly.

@@ -36,6 +36,11 @@ def test_aws_nodes_match_the_ec2_api():
     for node in yaml.safe_load((INFRA / "aws-cluster.yaml").read_text())["available_node_types"].values():
         botocore.validate.validate_parameters(node["node_config"] | {"MinCount": 1, "MaxCount": 1}, request)
         assert node["node_config"]["InstanceType"] in request.members["InstanceType"].enum
+        assert node["node_config"]["ImageId"]  # Ray's default is an Ubuntu 18.04, and only some regions have one.
+
+
+def test_the_image_has_the_system_library_that_rasterio_needs():
+    assert re.search(r"apt-get install .* libexpat1 ", DOCKERFILE.rpartition("FROM ")[2])
 
 
 def test_policy_is_valid_iam():
@@ -68,3 +73,18 @@ def test_ray_up_mounts_its_token_in_the_home_of_the_images_user_and_logs_in_to_i
     cluster = yaml.safe_load((INFRA / "aws-cluster.yaml").read_text())
     (login,) = map(shlex.split, cluster["initialization_commands"])
     assert login[-1] == cluster["docker"]["image"].partition("/")[0] and cluster["provider"]["region"] in login
+
+
+def test_the_documented_kms_options_reach_each_upload(s3):
+    import s3fs
+
+    from oop_dist.storage import Storage
+    from oop_workflows.cli.options import storage_options
+
+    page = (INFRA.parent / "docs" / "clusters.md").read_text("utf-8")
+    storage = Storage(s3.options | storage_options(re.findall(r"--storage-option (\S*s3_additional_kwargs\S*)", page)))
+    storage.write(f"{s3.url}/written", b"a")
+    assert storage.create(f"{s3.url}/created", b"a") and storage.read(f"{s3.url}/created") == b"a"
+    files, bucket = s3fs.S3FileSystem(**s3.options), s3.url.removeprefix("s3://")
+    replies = [files.call_s3("head_object", Bucket=bucket, Key=key) for key in ("written", "created")]
+    assert [(reply["ServerSideEncryption"], reply["SSEKMSKeyId"]) for reply in replies] == [("aws:kms", "KEY_ARN")] * 2

@@ -82,8 +82,6 @@ class Execution:
             return Execution("inline", progress=self.progress and not is_brief)
         return self
 
-    able_to_reach = suited_to
-
     def start(self) -> Executor:
         if self.kind == "ray":
             from oop_dist.executors.on_ray import RayExecutor
