@@ -19,6 +19,8 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _LANE = ir.IntType(32)
 _WORDS = ir.VectorType(_LANE, LANES)
 _CACHE_LINE = 64
+# The widths and spans by which `dots` adds up. Each step is a single shuffle, whatever the width of the registers.
+_FOLDS = ((8, 16), (4, 8), (2, 4), (1, 2))
 # Callers leave out the first parameter, which Numba's annotations do not say.
 intrinsic: Any = extending.intrinsic
 
@@ -95,6 +97,12 @@ def blend(_: Any, first: Any, second: Any, share: Any) -> Any:
     return _lanes(_lanes, _lanes, types.float32), build
 
 
+def _fold(builder: Any, first: Any, second: Any, width: int, span: int) -> Any:
+    """Add neighbouring runs of `width` lanes. In every `span` lanes, the sums of `first` precede those of `second`."""
+    lanes = np.arange(2 * LANES).reshape(2, LANES // span, -1, 2, width).transpose(3, 1, 0, 2, 4)
+    return builder.fadd(*(builder.shuffle_vector(first, second, _WORDS(runs.ravel().tolist())) for runs in lanes))
+
+
 @intrinsic
 def dots(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     """The dot products of `lanes` with sixteen rows of sixteen numbers, from a flat offset.
@@ -107,10 +115,10 @@ def dots(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
         sums = [
             builder.fmul(builder.load(builder.gep(first, [_LANE(row)]), align=4), arguments[2]) for row in range(LANES)
         ]
-        evens, odds = (_WORDS(list(range(start, 2 * LANES, 2))) for start in (0, 1))
-        while len(sums) > 1:
-            pairs = zip(sums[::2], sums[1::2], strict=True)
-            sums = [builder.fadd(*(builder.shuffle_vector(*pair, half) for half in (evens, odds))) for pair in pairs]
+        for width, span in _FOLDS:
+            half = len(sums) // 2
+            pairs = zip(sums[:half], sums[half:], strict=True)
+            sums = [_fold(builder, *pair, width, span) for pair in pairs]
         return sums[0]
 
     return _lanes(array, types.intp, _lanes), build

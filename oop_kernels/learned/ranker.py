@@ -12,7 +12,7 @@ from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.runtime import Graph
 
 # The graph is compiled for these numbers of boxes. Rows that a batch leaves over are computed and ignored.
-_SMALL_BATCH, _LARGE_BATCH = 72, 200
+_BATCH_SIZES = (600, 200, 72)
 
 
 class Ranked(NamedTuple):
@@ -35,7 +35,7 @@ class Ranker(NamedTuple):
         moved = {"frames": frames.copy(), "seeds": seeds[:, : layout.LOGITS.stop].copy()}
         for rows, axis in itertools.product(moved.values(), range(2)):
             rows[:, axis] -= frames[:, axis]
-        size = _SMALL_BATCH if len(frames) <= 2 * _SMALL_BATCH else _LARGE_BATCH
+        size = next((size for size in _BATCH_SIZES if -len(frames) % size <= len(frames) / 8), _BATCH_SIZES[-1])
         shapes = {name: (size, width) for name, width in layout.RANKER_INPUTS.items()} | {"head": self.head.shape}
         outputs, batches = None if with_hidden else Ranked._fields.index("hidden"), []
         with self.graph.request(shapes, fixed=True, outputs=outputs) as request:
