@@ -23,8 +23,13 @@ from oop_kernels.weights import Fit
 from oop_kernels.zoom.closer import Hints
 from oop_kernels.zoom.views import Size, View
 
-_MOST_SEEDS, _SEEDS_IN_A_CLOSER_VIEW, _SEEDS_ON_A_SLIVER = 10_000, 300, 16
+_MOST_SEEDS = 10_000
+_SEEDS_ON_A_SLIVER = 16
+_SEEDS_IN_A_CLOSER_VIEW = 300
 _CELLS_A_SEED_IN_A_CLOSER_VIEW = 3  # With fewer, the faint objects of a crowd get no seed.
+# A list of up to this many boxes gets fewer seeds, and only the best of those are also ranked where they began.
+_SHORT_LIST = 100
+_SEEDS_FOR_A_SHORT_LIST, _UNMOVED_IN_A_SHORT_LIST = 300, 100
 
 
 class LearnedStages:
@@ -40,8 +45,12 @@ class LearnedStages:
         self.extras = FitExtras.of(fit, settings.effective_scale)
         self.calibration = model.calibration if self.extras.calibration is None else self.extras.calibration
         self._upright = settings.upright
-        # Shorter lists are the start of the usual one; longer ones get more seeds.
-        self._longest_list = max(settings.top_k or 0, USUAL_TOP_K)
+        top_k = settings.top_k or USUAL_TOP_K
+        if top_k <= _SHORT_LIST:
+            self._seed_count, self._unmoved_count = _SEEDS_FOR_A_SHORT_LIST, _UNMOVED_IN_A_SHORT_LIST
+        else:
+            wanted = round(self.tuning.seeds_a_proposal * max(top_k, USUAL_TOP_K))
+            self._seed_count, self._unmoved_count = min(wanted, _MOST_SEEDS), _MOST_SEEDS
         self._network = open_network(model.network, self.tuning.bfloat16, self.reads_inner_maps)
         head = self.extras.adjust_head(model.head)
         self._ranker = Ranker(open_ranker_graph(model.ranker, self.tuning.bfloat16), head)
@@ -58,9 +67,7 @@ class LearnedStages:
 
     def seeds(self, maps: LearnedMaps, closer: bool = False) -> np.ndarray:
         tuning = self.tuning
-        count = min(round(tuning.seeds_a_proposal * self._longest_list), _MOST_SEEDS)
-        if closer:
-            count = _SEEDS_IN_A_CLOSER_VIEW
+        count = _SEEDS_IN_A_CLOSER_VIEW if closer else self._seed_count
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
         cells = count * (_CELLS_A_SEED_IN_A_CLOSER_VIEW if closer else tuning.cells_a_seed)
@@ -69,7 +76,8 @@ class LearnedStages:
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""
         found = search(embedding_field(maps.fine, self.weights), seeds, self._schedule)
-        return np.concatenate([found.kernels, seeds[found.seed]], axis=1)
+        kept = np.flatnonzero((found.round > 0) | (found.seed < self._unmoved_count))
+        return np.concatenate([found.kernels.take(kept, 0), seeds.take(found.seed[kept], 0)], axis=1)
 
     def rank(self, maps: LearnedMaps, candidates: np.ndarray, view: View) -> Proposals:
         ranked = self.judge(maps, candidates)

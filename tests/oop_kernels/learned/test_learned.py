@@ -54,9 +54,15 @@ def test_lists_are_full_and_scores_are_falling_chances(top_k):
     assert 0 < found.scores[-1] <= found.scores[0] <= 1
 
 
-def test_a_short_list_is_the_start_of_a_long_one():
-    short, long = (propose(skimage.data.coffee(), top_k=top_k) for top_k in (10, 1000))
-    np.testing.assert_array_equal(short.boxes, long.boxes[:10])
+@pytest.mark.parametrize(("shorter", "longer"), [(10, 100), (101, 1000)])
+def test_a_list_is_the_start_of_the_list_of_100_or_of_1000(shorter, longer):
+    short, long = (propose(skimage.data.coffee(), top_k=top_k) for top_k in (shorter, longer))
+    np.testing.assert_array_equal(short.boxes, long.boxes[:shorter])
+
+
+def test_a_short_list_holds_the_best_objects_of_a_long_one():
+    short, long = (propose(skimage.data.coffee(), top_k=top_k) for top_k in (100, 1000))
+    assert iou_matrix(long.boxes[:10], short.boxes).max(1).min() > 0.7
 
 
 def test_upright_boxes_have_no_tilt():
