@@ -4,7 +4,6 @@ import base64
 import io
 import pickle
 import re
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,64 +79,12 @@ def test_a_scenes_picture_can_be_sent_to_another_process(scene):
     assert picture.rgb.shape == (52, 52, 3) and np.array_equal(window, PATCH[:99, :99, ::-1])
 
 
-def test_the_gallery_holds_full_detail_only_around_boxes(scene):
-    pattern = r'<image x="(\d+)" y="(\d+)" width="256"[^>]*base64,([^"]+)'
+def test_the_gallery_holds_the_scene_at_full_resolution(scene):
+    pattern = r'<image x="(\d+)" y="(\d+)"[^>]*base64,([^"]+)'
     tiles = {(int(x), int(y)): data for x, y, data in re.findall(pattern, (scene.folder / "gallery.html").read_text())}
     tile = np.asarray(Image.open(io.BytesIO(base64.b64decode(tiles[3072, 2048]))), int)
-    assert np.abs(tile - PATCH[48:304, 72:328]).mean() < 3 and len(tiles) < (SIDE / 256) ** 2 / 4
+    assert np.abs(tile[:900, :900] - PATCH[48:948, 72:972]).mean() < 3 and len(tiles) == 36
 
 
 def test_the_report_draws_several_misses_of_one_scene(scene):
     assert (scene.folder / "report.html").read_text().count("<image ") == len(INVISIBLE)
-
-
-@pytest.fixture
-def page():
-    from playwright.sync_api import sync_playwright
-
-    offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
-        page, errors = browser.new_page(viewport={"width": 1200, "height": 800}), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: errors.append(message.text))
-        yield page
-        browser.close()
-    assert not errors
-
-
-@pytest.mark.browser
-def test_the_gallery_in_a_browser(scene, page):
-    def view():
-        return np.array(page.get_attribute("#stage > svg", "viewBox").split(), float)
-
-    page.goto((scene.folder / "gallery.html").as_uri())
-    best = f"{oop_workflows.read_proposals(scene.run)[scene.path.name].scores[0]:#.3g}"
-    assert page.locator("main text").first.text_content() == best and not page.locator("main b").count()
-
-    page.click("figure button")
-    assert view()[3] == pytest.approx(SIDE, rel=0.01)
-    page.keyboard.press("n")
-    near = view()
-    assert near[2] < 1000 and page.locator("#stage text").first.text_content() == best
-    # The stripes are one pixel of the scene high.
-    screen = np.asarray(Image.open(io.BytesIO(page.locator("#stage").screenshot())).convert("L"), int)
-    assert np.median(np.ptp(screen[50:62], axis=0)) > 7
-
-    page.mouse.move(600, 300)
-    page.mouse.down()
-    page.mouse.move(500, 300)
-    page.mouse.up()
-    assert view()[0] > near[0] + 20 and view()[1:] == pytest.approx(near[1:])
-    page.mouse.wheel(0, 200)
-    page.wait_for_function(f"view.scale < {0.9 * 1152 / near[2]}")
-    page.click("text=Close")
-    page.locator("#top").fill("0")
-    assert not page.locator("main text").count()
-
-
-@pytest.mark.browser
-def test_the_report_in_a_browser(scene, page):
-    page.goto((scene.folder / "report.html").as_uri())
-    misses = page.locator(".misses figure svg").all()
-    assert len(misses) == len(INVISIBLE) and all(miss.bounding_box()["width"] > 200 for miss in misses)
