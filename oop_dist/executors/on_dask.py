@@ -1,5 +1,6 @@
 """Dask futures: on the scheduler that is named, else on a cluster of our own on loopback."""
 
+import asyncio
 import contextlib
 import logging
 import signal
@@ -83,7 +84,6 @@ class DaskExecutor:
                 self._client = opened.enter_context(distributed.Client(cluster, set_as_default=False, timeout=10))
             except (OSError, ValueError) as error:
                 raise OopError(f"Cannot join the Dask cluster at {address}: {error}") from None
-            self._executor = self._client.get_executor(pure=False)
             self._opened = opened.pop_all()
 
     def slots(self) -> int:
@@ -97,7 +97,9 @@ class DaskExecutor:
     def submit(self, key: str, job: Any, call: bytes) -> Future[bytes]:
         if not isinstance(job, bytes) and job.status == "error":  # A worker died while it had that task.
             job.retry()
-        return self._executor.submit(task.perform, key, job, call)
+        submitted = self._client.submit(task.perform, key, job, call, pure=False)
+        # Dask's own `get_executor` prints a traceback for each result that is on its way when the job stops.
+        return asyncio.run_coroutine_threadsafe(_result(submitted), self._client.loop.asyncio_loop)
 
     def cancel(self, futures: Collection[Future[bytes]]) -> None:
         # The last first, or each worker that is freed would start a queued call.
@@ -105,5 +107,11 @@ class DaskExecutor:
             future.cancel()
 
     def close(self) -> None:
-        self._executor.shutdown(wait=False)
         self._opened.close()
+
+
+async def _result(submitted: Any) -> bytes:
+    try:
+        return await submitted
+    finally:
+        submitted.release()  # The scheduler forgets the result, or cancels the task.

@@ -44,7 +44,7 @@ class ShardIndex:
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         self._first_rows = np.cumsum([0, *(group.num_rows for group in groups)])
         self._byte_ranges = [_byte_range(group) for group in groups]
-        # Parsed, and with our own entries, the footer would take ten times the memory.
+        # Parsed, and with our own entries, the footer would take four times the memory.
         schema = metadata.schema.to_arrow_schema().remove_metadata()
         pq.write_metadata(schema, bare := io.BytesIO(), [metadata], store_schema=False)
         self._footer = bare.getvalue()
@@ -66,7 +66,7 @@ class ShardIndex:
 
     def _read_group(self, storage: Storage, metadata: pq.FileMetaData, group: int) -> pa.Table:
         offset, end = self._byte_ranges[group]
-        content = memoryview(storage.read(self._url, offset, end))
+        content = storage.read(self._url, offset, end)
         file = pq.ParquetFile(
             RangeFile(lambda start, stop: content[start - offset : stop - offset], end),
             metadata=metadata,

@@ -126,9 +126,7 @@ class ProposalReader(Mapping[str, Proposals]):
         if not 0 <= index < count:
             raise UsageError(f"The index must be at least 0 and below the count, not {index} of {count}.")
         starts = itertools.accumulate((shard.rows for shard in self._shards), initial=0)
-        shards = [
-            shard for shard, start in zip(self._shards, starts, strict=False) if start * count // len(self) == index
-        ]
+        shards = [shard for shard in self._shards if next(starts) * count // len(self) == index]
         return ProposalReader(self._output, shards, self._best, self._chosen)
 
     def items(self) -> ItemsView[str, Proposals]:
@@ -155,9 +153,8 @@ class ProposalReader(Mapping[str, Proposals]):
 
     def to_pandas(self) -> pd.DataFrame:
         """All the chosen proposals in one data frame, a row for each, with the run's own columns."""
-        return pa.concat_tables(
-            [tables.proposals_schema(self._output.settings).empty_table(), *self.tables()]
-        ).to_pandas()
+        empty = tables.proposals_schema(self._output.settings).empty_table()
+        return pa.concat_tables([empty, *self.tables()]).to_pandas()
 
     @property
     def _output(self) -> Output:
