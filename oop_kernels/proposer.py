@@ -4,6 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +13,14 @@ from numpy.typing import ArrayLike
 
 from oop_kernels.boxes.diversify import diversify
 from oop_kernels.errors import UsageError
+from oop_kernels.geometry import clip_upright
 from oop_kernels.imaging.pixels import as_visible_rgb
 from oop_kernels.pipeline import Profile, build_stages, find_candidates, suppress, timed
 from oop_kernels.proposals import Proposals
 from oop_kernels.settings import MAX_WORKING_SIDE, USUAL_TOP_K, Settings
 from oop_kernels.shipped_models import MODEL_NAMES
 from oop_kernels.zoom import closer as zooming
-from oop_kernels.zoom.merging import likely_objects, merge_levels, rescore_for_view
+from oop_kernels.zoom.merging import likely_objects, merge_levels
 from oop_kernels.zoom.tiling import count_tiles, merge_tiles, tile_regions
 from oop_kernels.zoom.views import ArraySource, ImageSource, Size, View, ViewPlan, zoomed_size
 
@@ -29,7 +31,6 @@ _USUAL_VIEW_PIXELS = 250_000
 # Tiles may cost this much work for any image, or the second figure for each of its megapixels.
 _MOST_WORK, _MOST_WORK_A_MEGAPIXEL = 20_000, 40
 _BYTES_A_WORKING_PIXEL = 200
-_KEPT_A_VIEW = 500
 
 
 class ViewResult(NamedTuple):
@@ -37,7 +38,7 @@ class ViewResult(NamedTuple):
 
     Attributes:
         proposals: in full-size pixels. Their scores mean something only to `Proposer.merge`.
-        counts: see `zoom.count_objects`; None if the view asks for no closer look.
+        counts: see `closer.count_objects`; None if the view is blank, or its proposals are final.
     """
 
     plan: ViewPlan
@@ -132,9 +133,10 @@ class Proposer:
             if len(tiles) == 1 and math.isclose(whole.zoom, self._scale):
                 return [whole]
             return [whole, *(ViewPlan(region, self._scale, 1) for region in tiles)]
-        last = results[-1].plan
-        counts = [one.counts for one in results if one.plan.level == last.level and one.counts is not None]
-        return zooming.plan_closer_views(size, last, counts, len(results)) if self._zooms else []
+        if not self._zooms:
+            return []
+        searched, counts = [one.plan for one in results], [one.counts for one in results]
+        return zooming.plan_closer_views(size, searched, counts, self.stages.zoom_limits(size))
 
     def search(self, source: ImageSource, plan: ViewPlan, profile: Profile | None = None) -> ViewResult:
         """Read one view and search it."""
@@ -144,7 +146,7 @@ class Proposer:
         candidates, maps = find_candidates(self.stages, view, profile, closer=self._zooms and plan.level > 0)
         if self._zooms:
             hints = self.stages.hints(maps)
-            if plan.level or zooming.is_worth_zooming(view, hints):
+            if plan.level or zooming.leaves_doubt(view, hints, self.stages.zoom_limits(view.size)):
                 return timed(profile, "zoom", self._prepare_to_merge, plan, view, hints, candidates)
         best = timed(profile, "suppress", suppress, self.stages, candidates, self._top_k)
         return ViewResult(plan, view.to_full_size(best))
@@ -154,14 +156,12 @@ class Proposer:
         parts = [one.proposals for one in results]
         if not any(one.counts is not None for one in results):
             return parts[0] if len(parts) == 1 else merge_tiles(parts)
-        candidates = merge_levels(parts[0], parts[1:])
-        top_k, least = self.settings.top_k, self.stages.least_score
-        if not top_k and (is_likely := candidates.scores > least).sum() > USUAL_TOP_K:
-            # Stopping at the least score saves most of the time and memory that a scene's merge would take.
-            worthwhile = suppress(self.stages, candidates[is_likely], len(candidates), least)
-            if len(worthwhile) >= USUAL_TOP_K:
-                return worthwhile
-        return suppress(self.stages, candidates, top_k or USUAL_TOP_K)
+        if len(results) <= 2:  # at most a probe, which found no reason to zoom
+            best = suppress(self.stages, parts[0], self._top_k)
+        else:
+            best = self._suppress_zoomed(merge_levels([one.plan for one in results], parts))
+        # Suppression adds boxes with wider margins, which may reach past the image.
+        return replace(best, upright=clip_upright(best.upright, *results[0].plan.region[2:]))
 
     def cost(self, size: Size) -> Cost:
         """Bounds for an image of this size. Raises `UsageError` if the settings mean absurd work for it."""
@@ -197,12 +197,21 @@ class Proposer:
 
     def _prepare_to_merge(self, plan: ViewPlan, view: View, hints: zooming.Hints, candidates: Proposals) -> ViewResult:
         counts = zooming.count_objects(view, hints, likely_objects(candidates))
-        rescored = rescore_for_view(candidates, plan)
-        # A huge image has thousands of views, so each passes on only what may reach the list.
-        kept = _KEPT_A_VIEW if plan.level else len(rescored)
-        least = self.stages.least_score if plan.level and zooming.is_huge(view.size) else 0
-        taken, _ = diversify(rescored.boxes, rescored.scores, kept, self.stages.discounts, least)
-        return ViewResult(plan, view.to_full_size(rescored[taken]), counts)
+        if plan.level and zooming.is_huge(view.size):
+            # A huge image has thousands of views, so each passes on only what may reach the list.
+            discounts, least = self.stages.discounts, self.stages.least_score
+            taken, _ = diversify(candidates.boxes, candidates.scores, len(candidates), discounts, least)
+            candidates = candidates[taken]
+        return ViewResult(plan, view.to_full_size(candidates), counts)
+
+    def _suppress_zoomed(self, candidates: Proposals) -> Proposals:
+        top_k, least = self.settings.top_k, self.stages.least_score
+        if not top_k and (is_likely := candidates.scores > least).sum() > USUAL_TOP_K:
+            # Stopping at the least score saves most of the time and memory that a scene's merge would take.
+            worthwhile = suppress(self.stages, candidates[is_likely], len(candidates), least)
+            if len(worthwhile) >= USUAL_TOP_K:
+                return worthwhile
+        return suppress(self.stages, candidates, top_k or USUAL_TOP_K)
 
     def _whole_zoom(self, size: Size) -> float:
         return min(self.stages.whole_zoom(size) * self._scale, MAX_WORKING_SIDE / max(size))

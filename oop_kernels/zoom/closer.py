@@ -1,53 +1,67 @@
 """Automatic zoom: which parts of an image get a closer look.
 
-The whole image is level 0, and each further level doubles the zoom. Every view reports where it counts objects that
-are too small for it, and the next level searches the cells of its grid in which those matter.
+The whole image is level 0, and each further level about doubles the zoom. If the whole view leaves doubt, one closer
+view of the likeliest place, the probe, decides whether the image is zoomed. After that, each level's views count the
+objects that are still small, and the next level searches where those are.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from oop_kernels.geometry import mean_sides
 from oop_kernels.proposals import Proposals
+from oop_kernels.zoom.tiling import tile_regions
 from oop_kernels.zoom.views import MIN_WORKING_SIDE, Size, View, ViewPlan
 
-# A closer view is a cell of its level's grid with a margin all round, in working pixels. An object that is small at
-# one level is under 64 pixels at the next, so it lies whole in the view of the cell that holds its centre.
-_CELL, _MARGIN = 448, 32
+Limits = tuple[float, float]  # see `Stages.zoom_limits`
+
+# A closer view fills the network's largest shape, in working pixels.
+_SIDE = 512
+# An object that is small at one level is about this large at the next, so it lies whole in some view.
+_OVERLAP = 64
+# By how much a level may multiply the views across the image.
+_STEPS = (2, 1.9, 1.8, 1.7, 1.6, 1.5)
 # Enlarging further shows nothing more.
-_MAX_ZOOM = 2.0
-# The most views for an image: so many for each megapixel, but enough for four whole levels of any image. A huge one
-# may have every view of every level, as its content would if it came as small images.
-_VIEWS_A_MEGAPIXEL, _LEAST_VIEWS, _VIEWS_A_MEGAPIXEL_IF_HUGE = 8, 96, 27
-# A level that would pass that bound zooms less, rather than leave cells out: the counts are lowest in the densest rows.
-_STEPS = (2, 1.9, 1.8, 1.7, 1.6, 1.5, 1.4, 1.3, 1.2)
-# Below this zoom a car covers a pixel or two, so a view cannot tell where to look, only whether to.
+_MAX_ZOOM = 2.5
+# Below this zoom a car covers a pixel or two, so a view cannot tell where to look.
 _COARSE_ZOOM = 0.15
-# An image with a longer side is huge: nothing small shows in the view of all of it, so its content cannot decide.
+# An image with a longer side is huge: one view is too little of it to decide for the rest.
 _HUGE_SIDE = 14_000
+_VIEWS_A_MEGAPIXEL = 8
+# Enough for every view of every level, which its content would get if it came as small images.
+_VIEWS_A_MEGAPIXEL_IF_HUGE = 27
+# Enough for four whole levels of any image.
+_LEAST_VIEWS = 96
 
-# Objects cover less than this share of hardly any everyday photo. Thermal, radar and microscope images and scans are
-# monochrome, as few photos are, so for those a larger share is still suspect.
-_SPARSE_COVERAGE, _SPARSE_MONOCHROME_COVERAGE = 0.04, 0.25
-# Too-small objects that make a whole image worth a closer look, when seen at full size. The more it was shrunk, the
-# more the count understates them, so the figure falls with the view's area, down to one.
-_ENOUGH_IN_IMAGE = 10.0
-# A further level needs this count of small objects, which one lone ship reaches, and this many for each that is already
-# large enough. Enlarging adds no detail, so it needs more.
-_ENOUGH_IN_LEVEL, _SHARE_IN_LEVEL, _SHARE_TO_ENLARGE = 0.25, 0.2, 0.5
-# It then takes every cell with this count, which is low since objects in dense rows are undercounted a hundredfold.
-_ENOUGH_IN_CELL = 0.07
-# A found object counts as small below the first mean side in working pixels, and as large enough above the second.
-_SMALL_SIDES = (20, 32)
-_DENSITY_BLOCK = 8  # cells of the density map that are reported as one point
+# An object counts as small below the first width in working pixels, and as large enough above the second.
+_SMALL_WIDTHS = (14, 26)
+# Small objects that any image is suspected of, beyond those that its density counts.
+_SUSPECTED = 0.5
+# About one everyday photo of 640 pixels in 100 leaves this much doubt.
+_ENOUGH_DOUBT = 35.0
+# The next two figures are small objects at a zoom of 1. They grow with the zoom, as enlarging gains ever less.
+_ENOUGH_IN_PROBE = 2.0
+_ENOUGH_A_VIEW = 1.0
+# The probe must also find so many small objects for each larger one.
+_SMALL_A_LARGER = 1.5
+# A level leaves out the views with a lower count. It is low, since dense rows are undercounted a hundredfold.
+_LEAST_IN_VIEW = 0.07
+# Cells of the density map that are reported as one point.
+_DENSITY_BLOCK = 8
 
-# Without a density map, texture decides. A view with more fine contrast than the first figure (most aerial images, few
-# photos) and a zoom below the second is assumed to hold the third figure's number of too-small objects.
-_CROWD_CONTRAST, _SHRUNKEN_ZOOM, _ASSUMED_CROWD = 0.4, 0.65, 16
+# Thermal, radar and microscope images are monochrome, as few photos are, and their objects are too faint to count.
+# One is taken to hold a few if objects cover less than this share of it.
+_SPARSE_COVERAGE = 0.3
+_ASSUMED_FAINT = 8
+# Without a density map, a view is taken to be a crowd if it has this much fine contrast, as few photos do,
+_CROWD_CONTRAST = 0.4
+# and was shrunk to below this zoom.
+_SHRUNKEN_ZOOM = 0.65
+_ASSUMED_CROWD = 16
 
 
 class Hints(NamedTuple):
@@ -67,79 +81,128 @@ def is_huge(size: Size) -> bool:
     return max(size) > _HUGE_SIDE
 
 
-def is_worth_zooming(view: View, hints: Hints) -> bool:
-    """Whether an image is zoomed at all, judged from the view of all of it.
-
-    It is if it has enough too-small objects, is huge, or has few objects for its area; but not if the next level
-    would pass `_MAX_ZOOM`, or the image is very narrow.
-    """
-    zoom = min(view.zoom)
-    crowded = _density(view, hints).sum() >= max(_ENOUGH_IN_IMAGE * zoom**2, 1)
-    has_room = 2 * zoom <= _MAX_ZOOM and min(view.size) >= MIN_WORKING_SIDE
-    return has_room and (crowded or is_huge(view.size) or _is_sparse(view, hints))
-
-
-def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
-    """(N, 4): points `x y` in full-size pixels, each with its number of small objects and of large enough ones.
-
-    `objects` are the view's distinct boxes, in working pixels, each scored by the chance that it is an object.
-    """
-    small = np.interp(mean_sides(objects.boxes), _SMALL_SIDES, (1, 0))
-    points = [np.column_stack([objects.boxes[:, :2], objects.scores * small, objects.scores * (1 - small)])]
-    density = _density(view, hints)
-    shape = [max(cells // _DENSITY_BLOCK, 1) for cells in density.shape]
-    means = cv2.resize(density, shape[::-1], interpolation=cv2.INTER_AREA).ravel()
-    centres = (np.indices(shape).reshape(2, -1).T + 0.5) / shape * view.rgb.shape[:2]
-    points.append(np.column_stack([centres[:, ::-1], means * density.size / means.size, 0 * means]))
-    if min(view.zoom) < _COARSE_ZOOM and _is_sparse(view, hints):
-        points.append(np.array([[view.rgb.shape[1] / 2, view.rgb.shape[0] / 2, 1, 0]]))
-    counts = np.concatenate(points)
-    counts[:, :2] = counts[:, :2] / view.zoom + view.region[:2]
-    # Neighbouring views overlap, and must not count an object twice.
-    x1, y1, x2, y2 = view.region
-    seams = np.array([x1 > 0, y1 > 0, x2 < view.size[0], y2 < view.size[1]])
-    cell = view.region + seams * np.array([1, 1, -1, -1]) * _MARGIN / np.array(view.zoom * 2)
-    return counts[((counts[:, :2] >= cell[:2]) & (counts[:, :2] < cell[2:])).all(1)].astype(np.float32)
-
-
 def most_views(size: Size) -> int:
     """The bound on the views of a zoomed image."""
     rate = _VIEWS_A_MEGAPIXEL_IF_HUGE if is_huge(size) else _VIEWS_A_MEGAPIXEL
     return max(_LEAST_VIEWS, int(rate * math.prod(size) / 1e6))
 
 
-def plan_closer_views(size: Size, last: ViewPlan, counts: Sequence[np.ndarray], searched: int) -> list[ViewPlan]:
-    """The next level's views, in row-major order.
+def leaves_doubt(view: View, hints: Hints, limits: Limits) -> bool:
+    """Whether the view of a whole image needs a closer one.
+
+    Doubt grows with the small objects that it counts, and with how much it was shrunk, which hides them. It falls with
+    the share of the view that larger objects explain.
+    """
+    zoom, small = min(view.zoom), _density(view, hints).sum() + _SUSPECTED
+    return zoom < _least_zoom(view.size, limits) or small >= _ENOUGH_DOUBT * zoom**2 * hints.coverage
+
+
+def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
+    """(N, 4): `x y width number` of the objects in a view, in full-size pixels. Those of the density have no width.
+
+    `objects` are the view's distinct boxes, in working pixels, each scored by the chance that it is an object.
+    """
+    found = np.column_stack([objects.boxes[:, :2], objects.boxes[:, 3] / min(view.zoom), objects.scores])
+    density = _density(view, hints)
+    shape = [max(cells // _DENSITY_BLOCK, 1) for cells in density.shape]
+    means = cv2.resize(density, shape[::-1], interpolation=cv2.INTER_AREA).ravel()
+    ys, xs = ((np.indices(shape).reshape(2, -1).T + 0.5) / shape * view.rgb.shape[:2]).T
+    guessed = np.column_stack([xs, ys, np.zeros_like(xs), means * density.size / means.size])
+    counts = np.concatenate([found, guessed])
+    counts[:, :2] = counts[:, :2] / view.zoom + view.region[:2]
+    return counts.astype(np.float32)
+
+
+def plan_closer_views(
+    size: Size, searched: Sequence[ViewPlan], counts: Sequence[np.ndarray | None], limits: Limits
+) -> list[ViewPlan]:
+    """The next views, in row-major order; none at the end.
 
     Args:
-        last: a view of the last level.
-        counts: `count_objects` of those of that level's views that ask for a closer look.
-        searched: the number of views so far.
+        searched: the views so far, starting with the whole image.
+        counts: their `count_objects`; None for one that is blank, or that leaves no doubt.
     """
-    blind = is_huge(size) and last.zoom < _COARSE_ZOOM
-    if 2 * last.zoom > _MAX_ZOOM or not (counts or blind):
-        return []
-    x, y, small, large = np.concatenate([np.empty((0, 4), np.float32), *counts]).T
-    everywhere = blind or last.level == 0 or (last.zoom < _COARSE_ZOOM and small.sum() >= 1)
-    share = _SHARE_TO_ENLARGE if 2 * last.zoom > 1 else _SHARE_IN_LEVEL
-    if not everywhere and small.sum() < max(_ENOUGH_IN_LEVEL, share * large.sum()):
-        return []
-    for zoom in (last.zoom * step for step in _STEPS):
-        xs, ys = (_cell_edges(length, zoom) for length in size)
-        row, column = np.nonzero(everywhere | (np.histogram2d(y, x, (ys, xs), weights=small)[0] >= _ENOUGH_IN_CELL))
-        if searched + len(row) <= most_views(size):
-            cells = np.column_stack([xs[column], ys[row], xs[column + 1], ys[row + 1]])
-            regions = (cells + np.array([-1, -1, 1, 1]) * _MARGIN / zoom).round().clip(0, size * 2)
-            return [ViewPlan(tuple(region), zoom, last.level + 1) for region in regions.tolist()]
+    whole, last, least = searched[0], searched[-1], _least_zoom(size, limits)
+    if whole.zoom >= least:
+        if len(searched) == 1:
+            return [] if counts[0] is None else _plan_probe(size, whole, counts[0], limits[1])
+        if not _confirms(searched[1], _joined(counts[1:2]), whole, _joined(counts[:1])):
+            return []
+        # All of the image is searched down to the probe's level.
+        least = searched[1].zoom
+        last = whole if len(searched) == 2 else last
+
+    seen = _joined([one for view, one in zip(searched, counts, strict=True) if view.level == last.level])
+    everywhere = last.zoom < least
+    # A level that costs too much zooms less, rather than leave views out: counts are lowest in the densest rows.
+    for views in _closer_levels(size, last, limits[1]):
+        small = _small_in_each(views, seen, last.zoom)
+        wanted = list(itertools.compress(views, everywhere | (small >= _LEAST_IN_VIEW)))
+        is_worthwhile = everywhere or small.sum() >= _ENOUGH_A_VIEW * views[0].zoom * len(wanted)
+        if is_worthwhile and len(searched) + len(wanted) <= most_views(size):
+            return [view for view in wanted if view not in searched[:2]]
     return []
 
 
+def _least_zoom(size: Size, limits: Limits) -> float:
+    """The zoom up to which all of an image is searched, whatever it shows."""
+    return max(limits[0], _COARSE_ZOOM if is_huge(size) else 0)
+
+
+def _plan_probe(size: Size, whole: ViewPlan, counts: np.ndarray, most: float) -> list[ViewPlan]:
+    """The likeliest view of the first level that is not coarse. If the image is zoomed, that level needs it anyway."""
+    views = next(_closer_levels(size, whole, most), [])
+    while views and views[0].zoom < min(_COARSE_ZOOM, most):
+        views = next(_closer_levels(size, views[0], most))
+    return [views[_small_in_each(views, counts, whole.zoom).argmax()]] if views else []
+
+
+def _confirms(probe: ViewPlan, in_probe: np.ndarray, whole: ViewPlan, in_whole: np.ndarray) -> bool:
+    """Whether the probe found enough objects that are small in the whole view, with those of that view's density."""
+    small = _small(in_probe, whole.zoom).sum()
+    larger = in_probe[:, 3].sum() - small
+    guessed = in_whole[in_whole[:, 2] == 0, 3].sum()
+    return small + guessed >= max(_ENOUGH_IN_PROBE * probe.zoom, _SMALL_A_LARGER * larger)
+
+
+def _closer_levels(size: Size, last: ViewPlan, most: float) -> Iterator[list[ViewPlan]]:
+    """The levels that may follow a view, closest first. The views of each just span the image's long side."""
+    if last.zoom >= most or min(size) < MIN_WORKING_SIDE:
+        return
+    stride = _SIDE - _OVERLAP
+    last_across = max(round((max(size) * last.zoom - _OVERLAP) / stride), 1)
+    for step in _STEPS:
+        side = math.ceil(max(size) * _SIDE / (math.ceil(last_across * step) * stride + _OVERLAP))
+        if (zoom := _SIDE / side) <= _MAX_ZOOM:
+            yield [ViewPlan(region, zoom, last.level + 1) for region in tile_regions(*size, side, _OVERLAP / _SIDE)]
+
+
+def _joined(counts: Sequence[np.ndarray | None]) -> np.ndarray:
+    return np.concatenate([np.empty((0, 4), np.float32), *(one for one in counts if one is not None)])
+
+
+def _small(counts: np.ndarray, zoom: float) -> np.ndarray:
+    """For each row of `count_objects`, the number of objects that are small at this zoom."""
+    return counts[:, 3] * np.interp(counts[:, 2] * zoom, _SMALL_WIDTHS, (1, 0))
+
+
+def _small_in_each(views: Sequence[ViewPlan], counts: np.ndarray, zoom: float) -> np.ndarray:
+    """The objects that are small at `zoom`, each counted for the view of a level whose centre is nearest."""
+    regions = np.array([view.region for view in views])
+    centres = (np.unique(column) for column in (regions[:, :2] + regions[:, 2:]).T / 2)
+    xs, ys = (np.r_[-np.inf, (axis[1:] + axis[:-1]) / 2, np.inf] for axis in centres)
+    return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=_small(counts, zoom))[0].ravel()
+
+
 def _density(view: View, hints: Hints) -> np.ndarray:
-    """The predicted density; or without one, a crowd all over any shrunken view that consists of fine detail."""
-    if hints.density is not None:
-        return hints.density
-    is_crowd = min(view.zoom) < _SHRUNKEN_ZOOM and _fine_contrast(view.rgb) > _CROWD_CONTRAST
-    return np.full((32, 32), is_crowd * _ASSUMED_CROWD / 32**2, np.float32)
+    """The predicted density, with the objects that are assumed where there is none, or where it is blind."""
+    density = hints.density
+    if density is None:
+        is_crowd = min(view.zoom) < _SHRUNKEN_ZOOM and _fine_contrast(view.rgb) > _CROWD_CONTRAST
+        density = np.full((32, 32), is_crowd * _ASSUMED_CROWD / 32**2, np.float32)
+    is_sparse = hints.coverage < _SPARSE_COVERAGE and view.region == (0, 0, *view.size)
+    is_faint = is_sparse and np.ptp(view.rgb[::16, ::16], axis=2).mean() < 2
+    return density + _ASSUMED_FAINT / density.size if is_faint else density
 
 
 def _fine_contrast(rgb: np.ndarray) -> float:
@@ -147,17 +210,3 @@ def _fine_contrast(rgb: np.ndarray) -> float:
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY).astype(np.float32)
     fine, middle, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (1, 3, 8))
     return float((fine - middle).std() / (coarse.std() + 1e-3))
-
-
-def _is_sparse(view: View, hints: Hints) -> bool:
-    """Whether objects cover unusually little of the view. Between the two limits, only a monochrome view counts."""
-    if not _SPARSE_COVERAGE <= hints.coverage < _SPARSE_MONOCHROME_COVERAGE:
-        return hints.coverage < _SPARSE_COVERAGE
-    return bool(np.ptp(view.rgb[::8, ::8], axis=2).mean() < 2)
-
-
-def _cell_edges(length: int, zoom: float) -> np.ndarray:
-    """The outer cells take in their outer margins, so that all views of a level have one size."""
-    margin = _MARGIN / zoom
-    cells = max(math.ceil((length - 2 * margin) * zoom / _CELL - 1e-6), 1)
-    return np.r_[0, np.linspace(margin, length - margin, cells + 1)[1:-1], length]

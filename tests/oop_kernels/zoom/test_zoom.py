@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from oop_kernels.zoom.views import ArraySource, ViewPlan
 from tests.oop_kernels.drawn import car_park
 
 CARS, BOXES = car_park(1700, 1200)
+NO_LIMITS = (0, math.inf)
 
 
 def searched(rgb, **options):
@@ -43,17 +45,54 @@ def test_without_a_density_map_fine_detail_brings_a_closer_look(options):
 
 @pytest.mark.parametrize("options", [{}, {"model": "voc"}, {"preset": "paper"}], ids=str)
 @pytest.mark.parametrize("name", ["astronaut", "coffee", "chelsea"])
-def test_an_everyday_photo_takes_one_view_at_any_size(name, options):
+def test_an_everyday_photo_takes_one_view_and_a_large_one_at_most_two(name, options):
     photo = getattr(skimage.data, name)()
-    for rgb in photo, cv2.resize(photo, None, fx=7, fy=7):
+    for rgb, most in (photo, 1), (cv2.resize(photo, None, fx=9, fy=9), 2):
         found, views = searched(rgb, **options)
-        assert (views, len(found)) == (1, 1000)
-        np.testing.assert_array_equal(found.boxes, propose(rgb, zoom=False, **options).boxes)
+        assert views <= most and len(found) == 1000
+        assert found.boxes[:5] == pytest.approx(propose(rgb, zoom=False, **options).boxes[:5])
 
 
-@pytest.mark.parametrize("top_k", [10, 1000])
-def test_an_explicit_top_k_caps_the_whole_image(zoomed, top_k):
-    np.testing.assert_array_equal(propose(CARS, top_k=top_k).boxes, zoomed[0].boxes[:top_k])
+@pytest.mark.parametrize("size", [(4000, 3000), (9000, 6000)])
+def test_the_probe_decides_where_the_whole_view_counts_nothing(size):
+    whole = ViewPlan((0, 0, *size), 448 / size[0])
+    hint = np.array([[size[0] - 100, 100, 0, 0.01]])
+    (probe,) = zoom.plan_closer_views(size, [whole], [hint], NO_LIMITS)
+    assert probe.region[1:3] == (0, size[0]) and probe.zoom >= 0.15
+    cars, houses = (np.tile([size[0] - 100, 100, width, 1], (5, 1)) for width in (20, 800))
+    rest = zoom.plan_closer_views(size, [whole, probe], [hint, cars], NO_LIMITS)
+    assert covered_share(size, [probe, *rest]) == 1 and probe not in rest
+    assert not zoom.plan_closer_views(size, [whole, probe], [hint, houses], NO_LIMITS)
+
+
+def test_a_large_object_among_small_ones_keeps_its_score():
+    rgb, bar = car_park(1700, 1200, area=(0, 0, 1700, 600))[0], [850, 900, 900, 110, 0.1]
+    cv2.fillConvexPoly(rgb, geometry.corners(bar)[0].round().astype(np.int32), (230, 220, 210))
+    with_zoom, without = (propose(rgb, zoom=zooms) for zooms in (True, False))
+    scores = [found.scores[iou_matrix(bar, found.boxes)[0] > 0.7].max() for found in (with_zoom, without)]
+    assert len(with_zoom) > 1000 and scores[0] >= 0.75 * scores[1] > 0.2
+
+
+def test_a_fit_bounds_the_zoom_and_its_classes_are_kept(monkeypatch):
+    proposer, photo = Proposer(Settings()), cv2.resize(skimage.data.coffee(), (1200, 800))
+    rank = proposer.stages.rank
+
+    def rank_as_cups(*arguments):
+        found = rank(*arguments)
+        return replace(found, classes=["cup"] * len(found))
+
+    monkeypatch.setattr(proposer.stages, "rank", rank_as_cups)
+    monkeypatch.setattr(proposer.stages, "widen", lambda candidates: candidates)
+    for rgb, limits, expected in (photo, (0.5, 0.5), 5), (CARS, (0, 0.2), 1), (CARS, (0, 0.5), 5):
+        monkeypatch.setattr(proposer.stages, "zoom_limits", lambda _, limits=limits: limits)
+        found, views = proposer.search_image(ArraySource(rgb, rgb.shape[1::-1]))
+        assert views == expected and set(found.classes) == {"cup"}
+
+
+def test_an_explicit_top_k_caps_the_whole_image(zoomed):
+    np.testing.assert_array_equal(propose(CARS, top_k=1000).boxes, zoomed[0].boxes[:1000])
+    few = propose(CARS, top_k=10)
+    assert len(few) == 10 and (iou_matrix(few.boxes, BOXES).max(1) > 0.7).all()
 
 
 @pytest.mark.parametrize(
@@ -81,20 +120,28 @@ def test_a_lone_small_object_in_a_large_image_is_followed_down():
     assert views < 12 and found.scores[0] > 0.5 and iou_matrix(ship, found.boxes[:1]) > 0.8
 
 
-def plans_of_every_level(size, counts):
-    level, count = [ViewPlan((0, 0, *size), 448 / max(size))], 1
-    while level := zoom.plan_closer_views(size, level[-1], counts, count):
-        count += len(level)
-        yield level
+def plans_of_every_level(size, counts, limits=NO_LIMITS):
+    """The closer views by level, if each level together reports `counts`."""
+    plans, reports = [ViewPlan((0, 0, *size), 448 / max(size))], [counts]
+    while more := zoom.plan_closer_views(size, plans, reports, limits):
+        plans += more
+        reports += [counts] + [None] * (len(more) - 1)
+    return [[plan for plan in plans if plan.level == level] for level in range(1, plans[-1].level + 1)]
+
+
+def covered_share(size, plans):
+    points = np.random.default_rng(0).random((500, 1, 2)) * size
+    regions = np.array([plan.region for plan in plans])
+    return ((regions[:, :2] <= points) & (points <= regions[:, 2:])).all(2).any(1).mean()
 
 
 @pytest.mark.parametrize("size", [(640, 480), (1100, 1000), (9000, 300), (5000, 4000), (20_000, 16_000)])
 def test_views_cover_every_small_object_whole_and_are_bounded_by_the_pixels(size):
     rng = np.random.default_rng(0)
-    crowd = np.c_[rng.random((60_000, 2)) * size, np.ones(60_000), np.zeros(60_000)]
-    levels = list(plans_of_every_level(size, [crowd]))
+    crowd = np.c_[rng.random((60_000, 2)) * size, np.zeros(60_000), np.ones(60_000)]
+    levels = plans_of_every_level(size, crowd)
     assert 1 + sum(map(len, levels)) <= max(96, (27 if max(size) > 14_000 else 8) * math.prod(size) / 1e6)
-    assert max(side for level in levels for plan in level for side in plan.working_size) <= 513
+    assert {max(plan.working_size) for level in levels for plan in level} == {512}
     for level in levels[:2]:
         reach, regions = 31 / level[0].zoom, np.array([plan.region for plan in level])
         for centre in crowd[:200, :2]:
@@ -103,10 +150,14 @@ def test_views_cover_every_small_object_whole_and_are_bounded_by_the_pixels(size
 
 
 def test_a_scene_that_shows_nothing_from_afar_is_still_searched_all_over():
-    *_, closest = plans_of_every_level((30_000, 20_000), [])
-    assert closest[0].zoom >= 0.15
-    assert sum((x2 - x1) * (y2 - y1) for (x1, y1, x2, y2), *_ in closest) >= 30_000 * 20_000
-    assert not list(plans_of_every_level((6000, 4000), []))
+    *_, closest = plans_of_every_level((30_000, 20_000), None)
+    assert closest[0].zoom >= 0.15 and covered_share((30_000, 20_000), closest) == 1
+    assert not plans_of_every_level((6000, 4000), None)
+
+
+def test_all_of_an_image_is_searched_down_to_the_least_zoom_of_a_fit():
+    *_, before, closest = plans_of_every_level((3000, 2000), None, limits=(0.5, math.inf))
+    assert before[0].zoom < 0.5 <= closest[0].zoom and covered_share((3000, 2000), closest) == 1
 
 
 def test_the_cost_follows_the_real_work_and_absurd_tiles_are_refused():

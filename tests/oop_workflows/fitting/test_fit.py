@@ -216,7 +216,7 @@ def test_without_zoom_a_scale_is_chosen_or_kept(tmp_path, oop):
 
 
 def test_a_scale_is_recorded_where_it_beats_zoom(tmp_path, monkeypatch):
-    monkeypatch.setattr("oop_kernels.zoom.closer.is_worth_zooming", lambda *_: False)
+    monkeypatch.setattr("oop_kernels.zoom.closer.leaves_doubt", lambda *_: False)
     result = fit(*small_bars(tmp_path, (1600, 80), images=2)[:2], executor="inline")
     assert result.fit.scale >= 2 and f"searches with scale {result.fit.scale:g}, which takes" in str(result)
 
