@@ -1,9 +1,6 @@
 """OpenCV's Edge Boxes and Selective Search, on one thread, as methods that give ranked upright boxes."""
 
-import pickle
-import subprocess
 import time
-from os import PathLike
 
 import cv2
 import numpy as np
@@ -39,29 +36,6 @@ class EdgeBoxes(Peer):
         found = cv2.ximgproc.createEdgeBoxes(maxBoxes=MOST_BOXES).getBoundingBoxes(strength, normals)[0]
         seconds = time.process_time() - start
         return _from_corner_and_size(found) - 1, seconds  # This one counts pixels from 1.
-
-
-class OtherVersion(Peer):
-    """`propose` with default settings, in another Python environment."""
-
-    _SERVE = """
-import pickle, sys, time, oop_kernels
-while sys.stdin.buffer.peek(1):
-    rgb, start = pickle.load(sys.stdin.buffer), time.process_time()
-    boxes = oop_kernels.propose(rgb).upright
-    pickle.dump((boxes, time.process_time() - start), sys.stdout.buffer)
-    sys.stdout.flush()
-"""
-
-    def __init__(self, python: str | PathLike[str]) -> None:
-        super().__init__()
-        self.child = subprocess.Popen([python, "-I", "-c", self._SERVE], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-    def timed(self, rgb: np.ndarray) -> tuple[np.ndarray, float]:
-        assert self.child.stdin and self.child.stdout
-        pickle.dump(rgb, self.child.stdin)
-        self.child.stdin.flush()
-        return pickle.load(self.child.stdout)
 
 
 class SelectiveSearch(Peer):

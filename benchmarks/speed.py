@@ -1,16 +1,19 @@
 """CPU time of each preset, stage by stage, beside OpenCV's Edge Boxes: one core, the same photos, one run.
 
-    python -m benchmarks.speed [PHOTOS]
+    python -m benchmarks.speed [PHOTOS] [--against CHECKOUT]
 
 A preset is charged for everything from pixels to ranked boxes. Edge Boxes is charged for its box stage alone. Without
-a folder of photos, those of scikit-image are used, so that the command needs nothing but this repository.
+a folder of photos, those of scikit-image are used, so that the command needs nothing but this repository. They are cut
+to aspect ratios from 1:2.5 to 2.5:1.
 """
 
 import argparse
+import itertools
 import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,7 +22,8 @@ import numpy as np
 import skimage.data
 from PIL import Image, ImageOps
 
-from benchmarks import peers
+from benchmarks import checkouts, peers
+from benchmarks.checkouts import Checkout
 from oop_dist.executors.worker_settings import configure_worker
 from oop_kernels import Proposer, Settings
 from oop_kernels.learned.model import in_float32
@@ -41,8 +45,8 @@ AVX2_ONLY = {
 # Photos go to each method in turn, so that a change in the machine's load falls on all alike. Turns of several photos
 # keep the processor's caches as warm as they are in a run.
 _PHOTOS_A_TURN = 10
-# The network is compiled for each shape that has come often, so it reaches a long run's speed only after these.
-_UNTIMED_PASSES = 10
+_LONG_SIDE, _WIDEST_ASPECT = 500, 2.5
+_FIRST_PHOTOS = 50
 
 
 class TimedPreset(peers.Peer):
@@ -58,14 +62,36 @@ class TimedPreset(peers.Peer):
         return self.proposer(rgb, profile=self.profile).upright, time.process_time() - start
 
 
-def read_photos(folder: Path | None, count: int) -> list[np.ndarray]:
-    """Up to `count` JPEG photos, evenly spread over the folder; or scikit-image's, at VOC's usual size."""
+def read_photos(folder: Path | None, count: int) -> list[Image.Image]:
+    """So many photos: the first JPEG files of the folder, or scikit-image's at VOC's usual size. They may repeat."""
     if folder is None:
         data = skimage.data
         bundled = data.astronaut(), data.chelsea(), data.coffee(), data.rocket(), data.stereo_motorcycle()[0]
-        return [np.array(ImageOps.fit(Image.fromarray(bundled[i % len(bundled)]), (500, 375))) for i in range(count)]
-    paths = sorted(folder.glob("*.jpg"))
-    return [np.array(Image.open(path).convert("RGB")) for path in paths[:: max(len(paths) // count, 1)][:count]]
+        photos = [ImageOps.fit(Image.fromarray(rgb), (500, 375)) for rgb in bundled]
+    else:
+        photos = [Image.open(path).convert("RGB") for path in sorted(folder.glob("*.jpg"))[:count]]
+    return list(itertools.islice(itertools.cycle(photos), count))
+
+
+def in_mixed_shapes(photos: list[Image.Image]) -> list[np.ndarray]:
+    """The photos, cut to aspect ratios that are evenly spread on a log scale, in random order."""
+    aspects = np.random.default_rng(0).permutation(_WIDEST_ASPECT ** np.linspace(-1, 1, len(photos)))
+    sizes = [(round(_LONG_SIDE * min(aspect, 1)), round(_LONG_SIDE / max(aspect, 1))) for aspect in aspects]
+    return [np.array(ImageOps.fit(photo, size)) for photo, size in zip(photos, sizes, strict=True)]
+
+
+def print_stages(photos: list[np.ndarray], settings: list[Settings]) -> None:
+    methods: dict[str, peers.Peer] = {f"`{one.preset}`": TimedPreset(one) for one in settings}
+    for method in methods.values():
+        for rgb in photos:  # Loads the code for every shape.
+            method.timed(rgb)
+        getattr(method, "profile", {}).clear()
+    reference = methods["Edge Boxes' box stage"] = peers.EdgeBoxes()
+    for start in range(0, len(photos), _PHOTOS_A_TURN):
+        for method in methods.values():
+            for rgb in photos[start : start + _PHOTOS_A_TURN]:
+                method(rgb)
+    print_table(methods, reference)
 
 
 def print_table(methods: dict[str, peers.Peer], reference: peers.Peer) -> None:
@@ -100,35 +126,35 @@ def main() -> None:
     parser.add_argument("photos", type=Path, nargs="?", help="a folder of .jpg files")
     parser.add_argument("--images", type=int, default=100)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS)
-    parser.add_argument("--against", type=Path, metavar="PYTHON", help="also time the version that this Python has")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="compare with another commit's files instead")
+    parser.add_argument("--run-images", type=int, default=3000, help="the length of the long run of --against")
     parser.add_argument("--views", type=Path, metavar="FOLDER", help="also time the views of these large images")
     parser.add_argument("--avx2", action="store_true", help="switch AVX-512 and bfloat16 off")
     options = parser.parse_args()
     if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
         sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=os.environ | AVX2_ONLY))
     configure_worker()
-    photos = read_photos(options.photos, max(options.images, 1))
+    count = max(options.images, 2)
+    photos = read_photos(options.photos, max(count, _FIRST_PHOTOS + 1))
     if not photos:
         parser.error(f"{options.photos} holds no .jpg files")
+    mixed = in_mixed_shapes(photos[:count])
+    first = {"as they are": [np.array(photo) for photo in photos], "in mixed shapes": mixed}
+    print(f"{count} photos; {platform.machine()} {llvm.get_host_cpu_name()}{', AVX2 only' * options.avx2}.\n")
 
-    models = {"learned": in_float32(Settings().model_bytes())} if options.avx2 else {}
-    methods: dict[str, peers.Peer] = {
-        f"`{preset}`": TimedPreset(Settings(preset, model=models.get(preset))) for preset in options.presets
-    }
-    if options.against:
-        methods["The other version's default"] = peers.OtherVersion(options.against)
-    for name, method in methods.items():
-        for rgb in photos * _UNTIMED_PASSES if name == "`learned`" else photos[:_PHOTOS_A_TURN]:
-            method.timed(rgb)
-        getattr(method, "profile", {}).clear()
-    reference = methods["Edge Boxes' box stage"] = peers.EdgeBoxes()
-    for start in range(0, len(photos), _PHOTOS_A_TURN):
-        for method in methods.values():
-            for rgb in photos[start : start + _PHOTOS_A_TURN]:
-                method(rgb)
-
-    print(f"{len(photos)} photos; {platform.machine()} {llvm.get_host_cpu_name()}{', AVX2 only' * options.avx2}.\n")
-    print_table(methods, reference)
+    with tempfile.TemporaryDirectory() as scratch:
+        model = None
+        if options.avx2:
+            model = Path(scratch, "float32.npz")
+            model.write_bytes(in_float32(Settings().model_bytes()))
+        ours = Checkout(Path(__file__).parents[1], model)
+        if options.against:
+            versions = [ours, Checkout(options.against, model)]
+            checkouts.print_comparison(versions, mixed, options.run_images, Path(scratch))
+        else:
+            versions, models = [ours], {"learned": model and model.read_bytes()}
+            print_stages(mixed, [Settings(preset, model=models.get(preset)) for preset in options.presets])
+        checkouts.print_first_photos(versions, {name: rgbs[: _FIRST_PHOTOS + 1] for name, rgbs in first.items()})
     if options.views:
         print_views(options.views)
 

@@ -7,29 +7,29 @@ from pathlib import Path
 
 from oop_kernels.cache_files import cache_folder, keep
 
-# A shape of the network takes 13 MB, and a model has about ten files.
-_MOST_FILES = 32
+# A shape of the network takes 13 MB, and about half of a model's dozen files are such.
+_MOST_FILES = 48
 
 
-def cached_code(key: str, compile_code: Callable[[], bytes]) -> bytes:
-    """The code that was kept under this key; or if it is missing or damaged, fresh code, which is then kept."""
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """What was kept under this key; or if that is missing or damaged, what `make` gives, which is then kept."""
     folder = cache_folder(Path(__file__).parent)
     if folder is None:
-        return compile_code()
+        return make()
     for file in folder.glob(f"{key}.*.graph"):
         with contextlib.suppress(OSError):
-            code = file.read_bytes()
+            content = file.read_bytes()
             # OpenVINO would not notice damage to the weights.
-            if file.name == _name(key, code):
-                return code
-    code = compile_code()
+            if file.name == _name(key, content):
+                return content
+    content = make()
     with contextlib.suppress(OSError):
         newest_first = sorted(folder.glob("*.graph"), key=lambda file: -file.stat().st_mtime)
         for file in newest_first[_MOST_FILES - 1 :]:
             file.unlink()
-    keep(folder / _name(key, code), code)
-    return code
+    keep(folder / _name(key, content), content)
+    return content
 
 
-def _name(key: str, code: bytes) -> str:
-    return f"{key}.{zlib.crc32(code):08x}.graph"
+def _name(key: str, content: bytes) -> str:
+    return f"{key}.{zlib.crc32(content):08x}.graph"

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import json
 import queue
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from oop_kernels.errors import UsageError
-from oop_kernels.learned.code_cache import cached_code
+from oop_kernels.learned.code_cache import cached
 from oop_kernels.learned.lanes import aligned_empty
 from oop_kernels.learned.layout import LANES
 from oop_kernels.shipped_models import DAMAGED_MODEL
@@ -73,8 +74,10 @@ class Graph:
             "INFERENCE_NUM_THREADS": 1,
             "ENABLE_CPU_PINNING": False,  # or every worker would pin itself to the same core
         }
-        self.output_names = {name for output in self._read().outputs for name in output.names}
-        self._digest = hashlib.sha256(content + _SOURCE).hexdigest()
+        recipe = hashlib.sha256(content).digest(), _SOURCE, self._reduced, self._inner, self._options, _platform()
+        self._key = _digest(recipe)
+        # Reading the graph also finds any damage now. Once its names are kept, later starts need not read it.
+        self.output_names: list[str] = json.loads(cached(self._key, self._list_outputs))
         self._idle: dict[Any, queue.SimpleQueue[Request]] = collections.defaultdict(queue.SimpleQueue)
 
     @contextlib.contextmanager
@@ -96,9 +99,7 @@ class Graph:
 
     def _load(self, shapes: Shapes, outputs: int | None) -> Request:
         """Fresh code is loaded from its bytes too, so that a first start cannot give other results than later ones."""
-        recipe = self._digest, self._reduced, self._inner, self._options, shapes, outputs, _platform()
-        key = hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]
-        code = cached_code(key, functools.partial(self._compile, shapes, outputs))
+        code = cached(_digest((self._key, shapes, outputs)), functools.partial(self._compile, shapes, outputs))
         return Request(_core().import_model(code, "CPU", self._options))
 
     def _compile(self, shapes: Shapes, outputs: int | None) -> bytes:
@@ -108,6 +109,9 @@ class Graph:
         code = io.BytesIO()
         _core().compile_model(model, "CPU", self._options).export_model(code)
         return code.getvalue()
+
+    def _list_outputs(self) -> bytes:
+        return json.dumps([name for output in self._read().outputs for name in output.names]).encode()
 
     def _read(self) -> Any:
         try:
@@ -139,6 +143,10 @@ def _add_map(model: Any, names: tuple[str, ...]) -> None:
 
 def _dtype(kind: Any) -> Any:
     return np.uint16 if kind == _openvino().Type.bf16 else kind.to_dtype()
+
+
+def _digest(value: tuple[Any, ...]) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]
 
 
 def _platform() -> tuple[Any, ...]:

@@ -45,12 +45,7 @@ class LearnedStages:
         self.extras = FitExtras.of(fit, settings.effective_scale)
         self.calibration = model.calibration if self.extras.calibration is None else self.extras.calibration
         self._upright = settings.upright
-        top_k = settings.top_k or USUAL_TOP_K
-        if top_k <= _SHORT_LIST:
-            self._seed_count, self._unmoved_count = _SEEDS_FOR_A_SHORT_LIST, _UNMOVED_IN_A_SHORT_LIST
-        else:
-            wanted = round(self.tuning.seeds_a_proposal * max(top_k, USUAL_TOP_K))
-            self._seed_count, self._unmoved_count = min(wanted, _MOST_SEEDS), _MOST_SEEDS
+        self._top_k = settings.top_k or USUAL_TOP_K
         self._network = open_network(model.network, self.tuning.bfloat16, self.reads_inner_maps)
         head = self.extras.adjust_head(model.head)
         self._ranker = Ranker(open_ranker_graph(model.ranker, self.tuning.bfloat16), head)
@@ -67,16 +62,22 @@ class LearnedStages:
 
     def seeds(self, maps: LearnedMaps, closer: bool = False) -> np.ndarray:
         tuning = self.tuning
-        count = _SEEDS_IN_A_CLOSER_VIEW if closer else self._seed_count
         if min(maps.size) < layout.SIZE_MULTIPLE:
             count = _SEEDS_ON_A_SLIVER
+        elif closer:
+            count = _SEEDS_IN_A_CLOSER_VIEW
+        elif self._top_k <= _SHORT_LIST:
+            count = _SEEDS_FOR_A_SHORT_LIST
+        else:
+            count = min(round(tuning.seeds_a_proposal * max(self._top_k, USUAL_TOP_K)), _MOST_SEEDS)
         cells = count * (_CELLS_A_SEED_IN_A_CLOSER_VIEW if closer else tuning.cells_a_seed)
         return choose_seeds(maps, count, cells, tuning.seed_unlabelled, self.extras.seed_sides)
 
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""
         found = search(embedding_field(maps.fine, self.weights), seeds, self._schedule)
-        kept = np.flatnonzero((found.round > 0) | (found.seed < self._unmoved_count))
+        unmoved = _UNMOVED_IN_A_SHORT_LIST if self._top_k <= _SHORT_LIST else len(seeds)
+        kept = np.flatnonzero((found.round > 0) | (found.seed < unmoved))
         return np.concatenate([found.kernels.take(kept, 0), seeds.take(found.seed[kept], 0)], axis=1)
 
     def rank(self, maps: LearnedMaps, candidates: np.ndarray, view: View) -> Proposals:
