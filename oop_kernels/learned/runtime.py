@@ -6,6 +6,7 @@ import functools
 import hashlib
 import io
 import json
+import os
 import queue
 import sys
 from collections.abc import Iterable, Iterator
@@ -151,7 +152,7 @@ def _digest(value: tuple[Any, ...]) -> str:
 
 def _platform() -> tuple[Any, ...]:
     """What compiled code depends on. Machines with different CPUs may share a folder."""
-    abilities = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    abilities = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"), os.getenv("ONEDNN_MAX_CPU_ISA")
     return _openvino().get_version(), abilities, llvm.get_host_cpu_features().flatten()
 
 

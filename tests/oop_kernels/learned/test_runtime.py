@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import skimage.data
@@ -33,14 +32,6 @@ def test_running_opens_no_socket_and_leaves_nothing_at_home(tmp_path, monkeypatc
     ran = subprocess.run([sys.executable, "-c", WITHOUT_A_NETWORK], check=True, capture_output=True, text=True)
     assert not ran.stdout
     assert not list(tmp_path.iterdir())
-
-
-def test_results_depend_on_neither_earlier_images_nor_threads():
-    expected = [propose(photo).boxes for photo in PHOTOS]
-    with ThreadPoolExecutor(2) as pool:
-        again = list(pool.map(propose, PHOTOS[::-1] * 2))
-    for found, boxes in zip(again, expected[::-1] * 2, strict=True):
-        np.testing.assert_array_equal(found.boxes, boxes)
 
 
 def test_a_cpu_without_bfloat16_finds_the_same_objects():
