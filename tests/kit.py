@@ -22,7 +22,8 @@ import pandas as pd
 from PIL import Image
 
 from oop_dist.executors.jobs import Execution
-from oop_dist.runs import driver, publishing
+from oop_dist.output import writer
+from oop_dist.runs import driver
 from oop_dist.runs.method import Method
 from oop_dist.storage import Storage, urls
 from oop_kernels.proposals import Proposals
@@ -225,7 +226,7 @@ class Killed(BaseException):
 
 def interrupted_run(inputs, output, shards, **options):
     """A run that is killed once it has published so many shards. Returns None if it was."""
-    publish, count, lock = publishing.publish, itertools.count(), threading.Lock()
+    publish, count, lock = writer.publish, itertools.count(), threading.Lock()
 
     def publish_some(*arguments):
         with lock:
@@ -233,5 +234,5 @@ def interrupted_run(inputs, output, shards, **options):
                 raise Killed
             return publish(*arguments)
 
-    with mock.patch.object(publishing, "publish", publish_some), contextlib.suppress(Killed):
+    with mock.patch.object(writer, "publish", publish_some), contextlib.suppress(Killed):
         return run(inputs, output, **options)

@@ -5,14 +5,12 @@ state need not open every shard. Where the versions differ, the shard's own foot
 """
 
 import collections
-import contextlib
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
-from oop_dist.errors import NotFoundError, StorageError
+from oop_dist.errors import NotFoundError
 from oop_dist.output.manifest import Manifest, Shard
 from oop_dist.output.paths import Layout
 from oop_dist.storage import Storage
@@ -20,8 +18,7 @@ from oop_dist.storage import Storage
 # Keys in the Parquet footer. They are part of the stored format.
 RECORD_KEY, CONTENTS_KEY = "oop.receipt", "oop.contents"
 
-# Causes for which an image is pending although nobody tried to read it.
-GONE, NOT_NAMED = "no longer there", "not named by the command"
+# Like the values of `Absence`, a cause for which an image is pending although storage would deliver it.
 IN_PARTS = "a scene that is being searched in parts"
 
 
@@ -38,6 +35,7 @@ class CommitRecord(NamedTuple):
     pending: dict[str, list[str]] | None = None  # the images that have no current result, by cause
     unread_pages: int = 0
     with_several_views: int = 0  # images that were searched in more than one view
+    waited: float = 0  # seconds since `started` without any worker; only the driver's progress file knows them
 
     @property
     def rows(self) -> int:
@@ -99,7 +97,8 @@ class State:
 
     @property
     def complete(self) -> bool:
-        return self.manifest.planned and not (self.pending or self.damaged_archives or self.unread_archives)
+        has_unread_inputs = self.damaged_archives or self.unread_archives or self.manifest.dangling
+        return self.manifest.planned and not (self.pending or has_unread_inputs)
 
     @property
     def total(self) -> int:
@@ -135,7 +134,7 @@ def read_state(storage: Storage, layout: Layout, run_id: str, known: dict[int, C
     for number in manifest.shards:
         versions = files.get(layout.proposals(number), ""), files.get(layout.images(number), "")
         commit = (known or {}).get(number) or cached.get(number)
-        if commit and commit.versions == versions:
+        if commit and _is_unchanged(commit.versions, versions):
             commits[number] = commit
         elif all(versions):
             uncached[number] = versions
@@ -156,23 +155,9 @@ def read_record(file: BinaryIO) -> CommitRecord | None:
         return None
 
 
-class ProgressFile:
-    """Saves commits as they come, spending no more than a small share of the driver's time on it."""
-
-    def __init__(self, storage: Storage, layout: Layout, commits: dict[int, Commit]) -> None:
-        self._storage, self._layout, self.commits = storage, layout, dict(commits)
-        self._due = time.monotonic() + 1
-
-    def add(self, commits: dict[int, Commit]) -> None:
-        self.commits |= commits
-        if time.monotonic() > self._due:
-            self.save()
-
-    def save(self) -> None:
-        began = time.monotonic()
-        with contextlib.suppress(StorageError):  # only a cache
-            self._storage.impatient().write(self._layout.progress, json.dumps(self.commits).encode())
-        self._due = time.monotonic() + max(1, 30 * min(time.monotonic() - began, 2))
+def _is_unchanged(recorded: tuple[str, str], present: tuple[str, str]) -> bool:
+    # On disk, formats 1 and 2 recorded only the first two parts of a version.
+    return recorded == present or recorded == tuple("-".join(version.split("-")[:2]) for version in present)
 
 
 def _read_cache(storage: Storage, layout: Layout) -> dict[int, Commit]:

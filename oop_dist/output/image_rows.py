@@ -6,8 +6,8 @@ from typing import NamedTuple
 class ImageRow(NamedTuple):
     """The table's columns, which docs/output.md describes.
 
-    To add one, append a field whose default is None. Older shards read as null there, and the next run that
-    writes to their output adds the column to their files.
+    To add one, append a field whose default is None. Older runs read as null there. Raise `FORMAT` too, so that
+    no run gets files with different columns.
     """
 
     image_id: str

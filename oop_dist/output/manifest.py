@@ -22,7 +22,11 @@ from oop_dist.sources.items import Item
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError
 
-_FORMAT_1_FIELDS = 8  # of an item
+NOT_INDEXED = "not indexed yet"  # why an archive is unread, until a worker has tried it
+
+_FORMAT_1_FIELDS, _FORMAT_2_FIELDS = 8, 11  # of an item
+_PLAIN_FIELDS = 4  # all that is stored of an item whose other fields have their defaults
+_DEFAULTS = tuple(Item._field_defaults.values())
 _GENERATIONS_PER_SNAPSHOT = 8
 _SNAPSHOT_FIELDS = ("generation", "batches", "batch")
 
@@ -40,12 +44,12 @@ class Shard(NamedTuple):
     list_name: str  # the file that lists its images
     start: int  # the byte range of its list in that file
     end: int
-    left_out: int = 0  # members of the archive that the latest selection dropped
+    excluded: int = 0  # members of the archive that the latest selection dropped
 
     @property
     def present(self) -> int:
-        """The images that are neither gone nor left out."""
-        return self.size - self.gone - self.left_out
+        """The images that are neither gone nor excluded."""
+        return self.size - self.gone - self.excluded
 
 
 class Archive(NamedTuple):
@@ -60,6 +64,7 @@ class Archive(NamedTuple):
     list_id: str = ""
     skipped: dict[str, int] | None = None  # files that are no images, by ending
     column: str = ""  # of a Parquet file
+    file_version: str = ""
 
 
 class Generation(NamedTuple):
@@ -69,11 +74,15 @@ class Generation(NamedTuple):
     roots: tuple[str, ...]
     shards: list[Shard]  # one of size 0 is removed
     archives: dict[str, Archive | None]  # None removes one
+    inputs: dict[str, bool]
+    dangling: tuple[str, ...]
 
     @classmethod
     def parse(cls, record: dict[str, Any]) -> Self:
         archives = {url: Archive(*fields) if fields else None for url, fields in record["archives"].items()}
-        return cls(record["planned"], tuple(record["roots"]), [Shard(*fields) for fields in record["shards"]], archives)
+        shards = [Shard(*fields) for fields in record["shards"]]
+        inputs, dangling = record.get("inputs", {}), tuple(record.get("dangling", ()))
+        return cls(record["planned"], tuple(record["roots"]), shards, archives, inputs, dangling)
 
     def encode(self) -> bytes:
         return json.dumps(self._asdict()).encode()
@@ -88,6 +97,8 @@ class Manifest:
     roots: tuple[str, ...] = ()
     shards: dict[int, Shard] = field(default_factory=dict)
     archives: dict[str, Archive] = field(default_factory=dict)
+    inputs: dict[str, bool] = field(default_factory=dict)  # the folder of each input, and whether it has moved away
+    dangling: tuple[str, ...] = ()  # links in the inputs that led nowhere, and may hide images
     # For each shard number ever used, the batch in which it was added: the generation at which that planning began.
     batches: list[int] = field(default_factory=list)
     batch: int = 0
@@ -106,7 +117,8 @@ class Manifest:
     def save_snapshot(self, storage: Storage, layout: Layout, run_id: str) -> None:
         """Store the whole manifest in one file, if there are enough new generations to make reading them slow."""
         if self.since_snapshot >= _GENERATIONS_PER_SNAPSHOT:
-            whole = Generation(self.planned, self.roots, list(self.shards.values()), dict(self.archives))
+            shards = list(self.shards.values())
+            whole = Generation(self.planned, self.roots, shards, dict(self.archives), self.inputs, self.dangling)
             record = whole._asdict() | {name: getattr(self, name) for name in _SNAPSHOT_FIELDS} | {"run_id": run_id}
             with contextlib.suppress(StorageError):
                 storage.impatient().write(layout.snapshot, json.dumps(record).encode())
@@ -124,7 +136,8 @@ class Manifest:
         self.generation += 1
         self.since_snapshot += 1
         self.batch = self.generation if self.planned else self.batch
-        self.planned, self.roots = changes.planned, changes.roots
+        self.planned, self.roots, self.dangling = changes.planned, changes.roots, changes.dangling
+        self.inputs |= changes.inputs
         for shard in changes.shards:
             self.batches += [self.batch] * (shard.number + 1 - len(self.batches))
             self.shards[shard.number] = shard
@@ -146,36 +159,32 @@ def digest(value: Any) -> str:
 
 
 def pack_items(items: list[Item]) -> bytes:
-    return gzip.compress(
-        json.dumps(items, separators=(",", ":"), check_circular=False).encode() + b"\n", compresslevel=3, mtime=0
-    )
+    rows = [item[:_PLAIN_FIELDS] if item[_PLAIN_FIELDS:] == _DEFAULTS else item for item in items]
+    text = json.dumps(rows, separators=(",", ":"), check_circular=False)
+    return gzip.compress(text.encode() + b"\n", compresslevel=3, mtime=0)
 
 
-def unpack_items(packed: bytes, url: str, if_holding: str | None = None) -> list[Item]:
-    """Parse a stored list of images. With `if_holding`, a list that lacks that id is not parsed."""
+def unpack_items(packed: bytes, url: str) -> list[Item]:
     try:
-        text = gzip.decompress(packed)
-        rows = json.loads(text) if if_holding is None or json.dumps(if_holding).encode() in text else []
-        for row in rows:
-            row[5] = tuple(row[5])
-            if len(row) == _FORMAT_1_FIELDS and urls.is_web(row[1]):  # Format 1 stored URLs with their secrets.
-                row[1] = urls.absolute(row[1])
-        return list(itertools.starmap(Item, rows))
+        rows = json.loads(gzip.decompress(packed))
+        return [Item(*row) if len(row) == _PLAIN_FIELDS else _whole_item(row) for row in rows]
     except (OSError, EOFError, ValueError, zlib.error):
         raise damaged(url) from None
+
+
+def _whole_item(row: list[Any]) -> Item:
+    row[5] = tuple(row[5])  # the place
+    item = Item(*row)
+    if len(row) == _FORMAT_1_FIELDS and urls.is_web(item.url):  # Format 1 stored URLs with their secrets.
+        item = item._replace(url=urls.absolute(item.url))
+    if len(row) <= _FORMAT_2_FIELDS:
+        return item._replace(sidecars=None)
+    return Item(*row[:_FORMAT_2_FIELDS], tuple(map(tuple, item.sidecars or ())))
 
 
 def read_items(storage: Storage, layout: Layout, shard: Shard) -> list[Item]:
     url = layout.item_list(shard.list_name)
     return unpack_items(storage.read(url, shard.start, shard.end), url)
-
-
-def find_item(storage: Storage, layout: Layout, shard: Shard, image_id: str) -> Item | None:
-    if not shard.first <= image_id <= shard.last:
-        return None
-    url = layout.item_list(shard.list_name)
-    items = unpack_items(storage.read(url, shard.start, shard.end), url, if_holding=image_id)
-    return next((item for item in items if item.image_id == image_id), None)
 
 
 def read_lists(storage: Storage, layout: Layout, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[Item]]]:

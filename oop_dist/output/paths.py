@@ -10,8 +10,8 @@ from oop_dist.storage import Storage, urls
 from oop_dist.storage.backend import is_temporary
 from oop_kernels.errors import UsageError
 
-FORMAT = 2
-READABLE_FORMATS = (1, 2)
+FORMAT = 3
+READABLE_FORMATS = (1, 2, 3)
 
 _SHARD_FILE = re.compile(r"shard=(\d{6,})/proposals\.parquet|_images/shard=(\d{6,})/images\.parquet")
 _RUN_FILE = re.compile(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +12,7 @@ from oop_dist.errors import NotFoundError
 from oop_dist.output import commits, manifest
 from oop_dist.output.commits import State
 from oop_dist.output.image_rows import ImageRow
-from oop_dist.output.manifest import Manifest, Shard
+from oop_dist.output.manifest import Shard
 from oop_dist.output.paths import FORMAT, READABLE_FORMATS, Layout
 from oop_dist.sources.items import Item
 from oop_dist.storage import Storage, urls
@@ -44,7 +43,6 @@ class Output:
     fingerprint: str
     run_id: str  # new each time the output is overwritten
     format: int = FORMAT
-    image_columns: tuple[str, ...] = ImageRow._fields  # those that every `_images` file has
 
     @classmethod
     def open(cls, location: urls.Location, storage: Storage | None = None) -> Output:
@@ -64,7 +62,7 @@ class Output:
             if record["format"] not in READABLE_FORMATS:
                 raise UsageError(f"{url} has output format {record['format']}, which needs a newer version.")
             fields = {name: record[name] for name in ("settings", "fingerprint", "run_id", "format")}
-            return cls(url, storage, **fields, image_columns=tuple(record.get("image_columns", ())))
+            return cls(url, storage, **fields)
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             raise manifest.damaged(Layout(url).record) from None
 
@@ -75,7 +73,7 @@ class Output:
     @property
     def record(self) -> bytes:
         """The content of `run.json`."""
-        names = "format", "fingerprint", "settings", "run_id", "image_columns"
+        names = "format", "fingerprint", "settings", "run_id"
         return json.dumps({name: getattr(self, name) for name in names}, indent=2).encode()
 
     @property
@@ -137,34 +135,6 @@ class Output:
         rows = tables.image_rows(self.images(shard))
         for row, found in zip(rows, tables.split(proposals, (row.n_proposals for row in rows)), strict=True):
             yield row, found[:top_k]
-
-    def find(self, image_id: str, shards: Iterable[Shard] | None = None) -> tuple[Item, ImageRow, Proposals]:
-        """One image, at the cost of a few small reads. Only `shards` are looked in, if given."""
-        import pyarrow.parquet as pq
-
-        from oop_dist.output import tables
-
-        for shard in self._shards if shards is None else shards:
-            if not (item := manifest.find_item(self.storage, self.layout, shard, image_id)):
-                continue
-            if not self.storage.stat(self.layout.images(shard.number)):
-                raise OopError(f"{image_id} has not been processed yet; repeat `oop run` to finish the run.")
-            start, (images, pending) = 0, self._read(self.layout.images(shard.number), shard)
-            for row in tables.image_rows(tables.read_images(images)) if image_id not in pending else ():
-                if row.image_id == image_id:
-                    file = self.storage.open(url := self.layout.proposals(shard.number), block=2**18)
-                    current_record(file, url, shard)
-                    return item, row, tables.read_rows(pq.ParquetFile(file), start, row.n_proposals)
-                start += row.n_proposals
-        raise UsageError(f"{self.url} has no image with the id {image_id!r}.")
-
-    @functools.cached_property
-    def _shards(self) -> list[Shard]:
-        return list(
-            Manifest.from_snapshot(self.storage, self.layout, self.run_id)
-            .catch_up(self.storage, self.layout)
-            .shards.values()
-        )
 
     def _read(self, url: str, shard: StoredShard) -> tuple[BinaryIO, set[str]]:
         """A shard's file, and the pending images, whose rows in it are out of date."""

@@ -94,15 +94,6 @@ def split(proposals: pa.Table, counts: Iterable[int]) -> Iterator[Proposals]:
     return (everything[start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(counts)]))
 
 
-def read_rows(file: pq.ParquetFile, start: int, count: int) -> Proposals:
-    """One image's proposals, reading only their row group."""
-    for group in range(file.num_row_groups):
-        if start < (size := file.metadata.row_group(group).num_rows):
-            return _as_proposals(file.read_row_group(group, use_threads=False).slice(start, count))
-        start -= size
-    return _as_proposals(file.schema_arrow.empty_table())
-
-
 def _as_proposals(table: pa.Table) -> Proposals:
     def stacked(names: Sequence[str]) -> np.ndarray:
         if not len(table):

@@ -1,6 +1,6 @@
 """The counts that `oop run` and `oop status` report, from the manifest and the shards' commit records.
 
-Each shard's own counts are made in `runs/publishing.py`, and summed by `State` in `commits.py`.
+Each shard's own counts are made in `shard_files.py`, and summed by `State` in `commits.py`.
 """
 
 import time
@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from oop_dist.executors.progress import duration
 from oop_dist.output import Output, Shard, State, heartbeat
-from oop_dist.output.commits import GONE, IN_PARTS, NOT_NAMED
+from oop_dist.output.commits import IN_PARTS, CommitRecord
+from oop_dist.output.manifest import NOT_INDEXED
+from oop_dist.sources.absence import Absence
 from oop_dist.storage import urls
 
 MOST_NAMED = 1000
@@ -23,9 +25,12 @@ class Status:
     """Counts of images: `total = done + failed + pending`.
 
     Attributes:
-        complete: every image has a row, and every archive was read to its end.
+        complete: every image has a row, and every input was read to its end. A sample never is.
+        sample: how many images `--sample` asked for; None for a whole run.
         running: some `oop run` is working on the output. On another machine, a dead one shows within a minute.
+        workers: how many workers those have.
         planning: archives are still to be indexed, so `total` will grow.
+        archives, archives_indexed: the tars, zips and Parquet files among the inputs, and those that were indexed.
         done: images with the status `ok`.
         zoomed: those of them in which automatic zoom looked closer.
         failed: images with the status `failed`.
@@ -39,15 +44,20 @@ class Status:
         columns: how many Parquet files had their images in each column.
         damaged_archives: the fault of each, by URL.
         unread_archives: why each has not been indexed, by URL.
-        rate: images a second in the latest run that finished a shard.
+        dangling_links: links in the inputs that lead nowhere, and may hide images; at most 1,000 of them.
+        rate: images a second in the latest run that finished a shard, without the time that it waited for workers.
         seconds_left: at that rate; None if nothing is running.
         updated: when the last shard was finished, in Unix time.
     """
 
     output: str
     complete: bool
+    sample: int | None
     running: bool
+    workers: int
     planning: bool
+    archives: int
+    archives_indexed: int
     total: int
     done: int
     zoomed: int
@@ -63,6 +73,7 @@ class Status:
     columns: dict[str, int]
     damaged_archives: dict[str, str]
     unread_archives: dict[str, str]
+    dangling_links: list[str]
     proposals: int
     shards: int
     shards_done: int
@@ -75,16 +86,17 @@ class Status:
     def of(cls, output: Output, state: State) -> "Status":
         records, shards, archives = state.records, state.manifest.shards.values(), state.manifest.archives.values()
         pending, (pending_by_cause, blocked) = state.total - state.done_or_failed, _why_pending(state)
-        started = max((record.started for record in records), default=0.0)
-        updated = max((record.finished for record in records), default=None)
-        computed = sum(record.computed for record in records if record.started == started)
-        rate = computed / (updated - started) if computed and updated and updated > started else None
-        running = any(heartbeat.drivers(output.storage, output.layout, state.files).values())
+        rate = _rate(records)
+        drivers = heartbeat.live_drivers(output.storage, output.layout, state.files)
         return cls(
             output=output.url,
-            complete=state.complete,
-            running=running,
+            complete=not unfinished(output, state),
+            sample=output.settings.get("sample", {}).get("images"),
+            running=bool(drivers),
+            workers=sum(driver.workers for driver in drivers),
             planning=not state.manifest.planned,
+            archives=len(archives),
+            archives_indexed=sum(not archive.unread for archive in archives),
             total=state.total,
             done=state.done_or_failed - state.failed,
             zoomed=sum(record.with_several_views for record in records) if output.settings.get("zoom") else 0,
@@ -100,20 +112,21 @@ class Status:
             columns=dict(Counter(archive.column for archive in archives if archive.column)),
             damaged_archives=state.damaged_archives,
             unread_archives=state.unread_archives,
+            dangling_links=list(state.manifest.dangling[:MOST_NAMED]),
             proposals=sum(record.proposals for record in records),
             shards=len(shards),
             shards_done=len(shards) - len(state.pending),
             rate=rate,
-            seconds_left=0.0 if state.complete else pending / rate if rate and running else None,
-            updated=updated,
+            seconds_left=0.0 if state.complete else pending / rate if rate and drivers else None,
+            updated=max((record.finished for record in records), default=None),
             settings=output.settings,
         )
 
     def __str__(self) -> str:
-        word = "complete" if self.complete else "incomplete"
+        word = "only a sample" if self.sample else "complete" if self.complete else "incomplete"
         if self.running:
             word += ", being planned" if self.planning else ", running"
-        elif not self.complete:
+        elif self.pending if self.sample else not self.complete:
             word += ", not running"
         lines = [f"{self.output}: {word}", *(f"  {name:<10} {text}" for name, text in self._lines())]
         return "\n".join(map(_escaped, lines))
@@ -126,6 +139,10 @@ class Status:
             ("pending", _with_kinds(self.pending, self.pending_by_cause)),
             *first_few("blocked", [f"{image_id} ({cause})" for image_id, cause in self.blocked.items()]),
         ]
+        if self.archives_indexed < self.archives:
+            lines.append(("indexed", f"{self.archives_indexed:,} of {self.archives:,} archives"))
+        if self.running:
+            lines.append(("workers", f"{self.workers:,}"))
         if self.rate:
             lines.append(("rate", f"{self.rate:,.1f} images/s"))
         if self.pending and self.seconds_left and self.updated:
@@ -141,8 +158,8 @@ class Status:
         if self.unread_pages:
             lines.append(("skipped", f"{self.unread_pages:,} further pages; only a file's first is searched"))
         for label, archives in ("damaged", self.damaged_archives), ("unread", self.unread_archives):
-            lines += first_few(label, [f"{url} ({fault})" for url, fault in archives.items()])
-        return lines
+            lines += first_few(label, [f"{url} ({fault})" for url, fault in archives.items() if fault != NOT_INDEXED])
+        return lines + first_few("dangling", self.dangling_links)
 
 
 class FailedShare(NamedTuple):
@@ -171,7 +188,7 @@ def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]])
         if record and record.failed and count == shard.size:
             failed[batch] += sum(record.failed.values())
         elif record and record.failed:
-            present = {item.image_id for item in output.items(shard) if not (item.gone or item.left_out)}
+            present = {item.image_id for item in output.items(shard) if not (item.gone or item.excluded)}
             failed[batch] += len(failed_ids(output, shard) & present - others)
     newest = max(images, default=0)
     return FailedShare(failed.total(), images.total()), FailedShare(failed[newest], images[newest])
@@ -185,7 +202,8 @@ def failed_ids(output: Output, shard: Shard) -> set[str]:
 def unfinished(output: Output, state: State) -> str | None:
     """A sentence on what the run lacks, or None if it is complete."""
     if state.complete:
-        return None
+        is_sample = "sample" in output.settings
+        return f"The run at {output.url} is only a sample of {state.total:,} images." if is_sample else None
     pending = state.total - state.done_or_failed
     lack = f"{pending:,} of {state.total:,} images are pending" if pending else "not all its inputs were read"
     return f"The run at {output.url} is unfinished: {lack}."
@@ -197,18 +215,33 @@ def first_few(label: str, names: Sequence[str]) -> list[tuple[str, str]]:
     return [(label, name) for name in (*names[:_SHOWN], *more)]
 
 
+def is_blocking(cause: str) -> bool:
+    """Whether an image that is pending for this cause was asked for, and storage would not deliver it."""
+    return cause not in (IN_PARTS, *Absence)
+
+
+def _rate(records: list[CommitRecord]) -> float | None:
+    if not records:
+        return None
+    started = max(record.started for record in records)
+    latest = [record for record in records if record.started == started]
+    last = max(latest, key=lambda record: record.finished)
+    computed, seconds = sum(record.computed for record in latest), last.finished - started - last.waited
+    return computed / seconds if computed and seconds > 0 else None
+
+
 def _why_pending(state: State) -> tuple[dict[str, int], dict[str, str]]:
     """`Status.pending_by_cause` and `Status.blocked`."""
     counts, blocked = Counter[str](), dict[str, str]()
     for shard in state.pending:
         if not (record := state.record(shard)):
-            counts[GONE] += 0 if shard.number in state.commits else shard.gone
+            counts[Absence.GONE.value] += 0 if shard.number in state.commits else shard.gone
         elif record.pending is None:  # Format 1 gave no row to an image that was gone, and did not name it.
-            counts[GONE] += min(shard.gone, shard.size - record.rows)
+            counts[Absence.GONE.value] += min(shard.gone, shard.size - record.rows)
         else:
             for cause, ids in record.pending.items():
                 counts[cause] += len(ids)
-                if cause not in (GONE, IN_PARTS, NOT_NAMED):
+                if is_blocking(cause):
                     blocked |= dict.fromkeys(ids[: MOST_NAMED - len(blocked)], cause)
     return dict((+counts).most_common()), blocked
 

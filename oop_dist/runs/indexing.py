@@ -1,43 +1,30 @@
-"""The task that indexes one archive, and brings its shards in line with what it holds now."""
+"""Having workers index archives, and store the lists of their shards."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from oop_dist.errors import OneFileError
-from oop_dist.output import Output, manifest
+from oop_dist.executors.jobs import Workers
+from oop_dist.output import Output
+from oop_dist.output.lists import ListWriter
 from oop_dist.output.manifest import Archive, Shard
-from oop_dist.runs import sharding, tar_parts
-from oop_dist.sources import archives
+from oop_dist.runs import tar_parts
+from oop_dist.runs.plan import archives, sharding
+from oop_dist.runs.plan.archives import IndexTask
+from oop_dist.runs.tar_parts import TarPart
+from oop_dist.sources.archives import Index, index
 from oop_dist.sources.bad_objects import ObjectReads, cause_of
 from oop_dist.sources.file_kinds import Selection
-from oop_dist.storage import File
 
 
 class Rules(NamedTuple):
-    """The options of a command that planning and indexing need."""
+    """The options of a command that indexing needs."""
 
     output: Output
     selection: Selection
     shard_size: int | None
     archive_count: int
     prune: bool
-
-    def version(self, file: File, path: str) -> str:
-        """A digest that changes whenever indexing the archive could give other images."""
-        include, exclude, column = self.selection.include, self.selection.exclude, self.selection.column
-        return manifest.digest(
-            [file.version, include, exclude, *([path, column] if include or exclude or column else [])]
-        )
-
-
-class IndexTask(NamedTuple):
-    old_url: str
-    old: Archive
-    url: str  # differs from the old one if the archive was moved or renamed
-    archive_id: str
-    list_id: str
-    file: File | None  # None if it is gone
-    path: str  # below its input
-    shards: list[Shard]
 
 
 class Indexed(NamedTuple):
@@ -46,42 +33,61 @@ class Indexed(NamedTuple):
     dropped: list[str]  # image ids
 
 
-def index_archive(rules: Rules, task: IndexTask) -> Indexed:
-    output, file, index = rules.output, task.file, archives.Index([], set(), 0, {}, "", "")
-    if file:
-        options = task.archive_id, rules.selection, task.path, list(tar_parts.stored_entries(output, file))
-        try:
-            index = ObjectReads(output.storage)(file.url, lambda storage: archives.index(storage, file, *options))
-        except OneFileError as error:
-            return Indexed({task.old_url: task.old._replace(version="", unread=cause_of(error, file.url))}, [], [])
-    found, lists, dropped = {item.image_id: item for item in index.items}, sharding.ListWriter(output), []
+def index_archives(workers: Workers, rules: Rules, tasks: list[IndexTask]) -> Iterator[tuple[IndexTask, Indexed]]:
+    """Each task with its result, as it finishes. A long tar is read in parts first, which count in its place."""
+    parts = tar_parts.missing(rules.output, (task.file for task in tasks if task.file))
+    parts_left = {url: len(own) for url, own in parts.items()}
+    waiting = {task.url: task for task in tasks if task.url in parts}
+    units: list[IndexTask | TarPart] = [unit for task in tasks for unit in parts.get(task.url) or [task]]
+
+    def follow(unit: IndexTask | TarPart, _: object) -> list[IndexTask]:
+        if isinstance(unit, IndexTask):
+            return []
+        parts_left[unit.file.url] -= 1
+        return [] if parts_left[unit.file.url] else [waiting[unit.file.url]]
+
+    def size(unit: IndexTask | TarPart) -> int:
+        return isinstance(unit, TarPart) or unit.url not in parts
+
+    shared = rules, ObjectReads(rules.output.storage)
+    for unit, result in workers.map(_do, units, shared, label="Indexing", size=size, follow=follow):
+        if isinstance(unit, IndexTask) and result:
+            yield unit, result
+
+
+def _do(shared: tuple[Rules, ObjectReads], unit: IndexTask | TarPart) -> Indexed | None:
+    rules, reads = shared
+    if isinstance(unit, TarPart):
+        tar_parts.read_part(rules.output, reads, unit)
+        return None
+    if not (file := unit.file):
+        return _revise(rules, unit, Index([], set(), 0, {}, "", ""))
+    options = unit.archive.archive_id, rules.selection, unit.path, list(tar_parts.stored_entries(rules.output, file))
+    try:
+        found = ObjectReads(rules.output.storage)(file.url, lambda storage: index(storage, file, *options))
+    except OneFileError as error:
+        return Indexed({unit.stored_url: unit.archive._replace(version="", unread=cause_of(error, file.url))}, [], [])
+    return _revise(rules, unit, found)
+
+
+def _revise(rules: Rules, task: IndexTask, found: Index) -> Indexed:
+    output, file, lists, dropped = rules.output, task.file, ListWriter(rules.output), list[str]()
+    members = {item.image_id: item for item in archives.stamped(found, file)} if file else {}
     for shard, old in output.lists(task.shards):
-        new, searched = [], output.checksums(shard) if rules.prune and index.left_out else {}
-        for item in old:
-            now = item._replace(image_id=task.archive_id + item.image_id[len(task.old.archive_id) :], url=task.url)
-            if now.image_id in index.left_out:
-                now = now._replace(gone=False, left_out=True)
-            else:
-                now = sharding.updated(now, found.pop(now.image_id, None))
-            # What lies beyond the damage in an archive is not known to be gone.
-            if rules.prune and ((now.gone and not index.damage) or (now.left_out and item.image_id not in searched)):
-                dropped.append(item.image_id)
-            else:
-                new.append(now)
+        new = archives.revise(old, task.url, found, members)
+        if rules.prune:
+            searched = output.checksums(shard) if found.excluded else {}
+            dropped += (item.image_id for item in new if archives.is_droppable(item, found, searched))
+            new = [item for item in new if not archives.is_droppable(item, found, searched)]
         lists.revise(shard, old, new)
-    for items in sharding.cut(output, found.values(), rules.shard_size, len(found) * rules.archive_count):
+    images = len(members) * rules.archive_count
+    for items in sharding.cut(members.values(), rules.shard_size, images, bool(output.settings["tile"])):
         lists.add(items)
-    archive = Archive(
-        version=rules.version(file, task.path) if file else "",
-        size=(file or task.old).size,
-        side_images=index.side_images,
-        damage=index.damage,
-        archive_id=task.archive_id,
-        unread="" if file else task.old.unread,
-        list_id=task.list_id,
-        skipped=index.skipped,
-        column=index.column,
+    archive = task.archive._replace(
+        version="", side_images=found.side_images, damage=found.damage, skipped=found.skipped, column=found.column
     )
-    return Indexed(
-        {task.old_url: None, task.url: archive if file or not rules.prune else None}, lists.finish(), dropped
-    )
+    if file:
+        version = archives.version(rules.selection, file, task.path)
+        archive = archive._replace(version=version, size=file.size, unread="", file_version=file.version)
+    is_kept = file or not rules.prune
+    return Indexed({task.stored_url: None, task.url: archive if is_kept else None}, lists.finish(), dropped)

@@ -1,11 +1,13 @@
 """Finding a run's images among inputs that are named again, without changing the run."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 
 from oop_dist.executors.jobs import Workers
 from oop_dist.output import Output, State
-from oop_dist.runs.recognising import Stray
-from oop_dist.runs.relocation import Relocator, archive_strays
+from oop_dist.runs.hashing import FileHashes
+from oop_dist.runs.plan import matching
+from oop_dist.runs.plan.places import Absent, Places
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.items import MISSING, UNKNOWN, Item
 from oop_dist.sources.listing import list_inputs
@@ -14,27 +16,56 @@ from oop_kernels.errors import UsageError
 
 
 def locate(output: Output, state: State, inputs: Sequence[urls.Location], workers: Workers) -> dict[str, File]:
-    """Find the run's files and archives among `inputs`, by their stored URLs. Raises `UsageError` if none is found."""
+    """Find the run's files and archives among `inputs`, by their stored URLs. Raises `UsageError` if none is found.
+
+    A wrong match does no harm, since an image is checked against its checksum when it is fetched.
+    """
     listing = list_inputs(inputs, output.storage, Selection(), output.url)
-    shards = [shard for shard in state.manifest.shards.values() if not shard.archive]
-    known = (item.url for _, items in output.lists(shards) for item in items)
-    found = {url: file for url in known if (file := listing.images.pop(url, None))}
-    found |= {url: file for url, file in listing.archives.items() if url in state.manifest.archives}
+    places, hashes, absent = Places(listing), FileHashes(output, workers), list[Absent]()
+    for url in state.manifest.archives:
+        places.take(url, url)
+    for shard, items in output.lists(shard for shard in state.manifest.shards.values() if not shard.archive):
+        for item in items:
+            places.take(item.url, item.url)
+        absent += places.absent_files(shard, items)
+    absent += places.absent_archives(state.manifest.archives)
 
-    def strays() -> Iterator[Stray]:
-        for shard, items in output.lists(shards):
-            yield from (Stray(item, shard) for item in items if item.url not in found)
-        yield from archive_strays(state, listing)
+    def still_absent() -> list[Absent]:
+        return [one for one in absent if one.item.url not in places.found]
 
-    relocator = Relocator(output, state, listing, Selection(), workers, strays)
-    relocator.match({url: file for url, file in listing.archives.items() if url not in found})
-    if not (found or relocator.found):
+    matching.match_signed_again(absent, places, hashes)
+    _match_by_path(still_absent(), places)
+    for olds, files in matching.with_same_hash(still_absent(), listing.images.values(), hashes):
+        places.found.update((one.item.url, files[0]) for one in olds)
+    if not places.found:
         raise UsageError(f"None of the images of {output.url} is in {urls.absolute(inputs[0])}.")
-    return found | relocator.found
+    return places.found
+
+
+def _match_by_path(absent: list[Absent], places: Places) -> None:
+    """Match files of one size by the shortest end of their paths that tells them from all others."""
+    files = [*places.listing.images.values(), *places.listing.archives.values()]
+    for depth in itertools.count(1):
+
+        def key(file: File | Item, depth: int = depth) -> tuple[int | str, ...]:
+            return file.size, *file.url.rsplit("/", depth)[-depth:]
+
+        groups = matching.groups(absent, files, lambda one: key(one.item), key)
+        absent, files = [], []
+        for olds, news in groups:
+            if len(olds) == len(news) == 1:
+                places.take(olds[0].item.url, news[0].url)
+            else:
+                absent += olds
+                files += news
+        if not absent:
+            return
 
 
 def located(item: Item, places: dict[str, File]) -> Item:
     """An item with the place that `locate` found for it, if any."""
     if not (file := places.get(item.url)) or file.version == MISSING:
         return item
-    return item._replace(url=file.url, size=item.size if item.place or file.version == UNKNOWN else file.size)
+    size = item.size if item.place or file.version == UNKNOWN else file.size
+    is_renamed = urls.name(file.url) != urls.name(item.url)
+    return item._replace(url=file.url, size=size, sidecars=None if is_renamed else item.sidecars)

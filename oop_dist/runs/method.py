@@ -1,6 +1,5 @@
 """How a run's workers turn an image into proposals."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +12,11 @@ class Method:
 
     Attributes:
         timeout: seconds for an image, after which its worker is ended. Very large and tiled images get more.
-        proposer: builds something to use in the place of `Proposer(settings)`.
     """
 
     settings: Settings
     ignore_exif: bool = False
     timeout: float | None = None
-    proposer: Callable[[Settings], Any] | None = None
     bands: tuple[int, ...] | None = None
 
     def describe(self) -> dict[str, Any]:
@@ -27,10 +24,6 @@ class Method:
         return self.settings.describe() | {"ignore_exif": self.ignore_exif, "bands": self.bands and list(self.bands)}
 
     def build(self) -> Any:
-        if self.proposer:
-            from oop_dist.runs.stand_in import StandIn
-
-            return StandIn(self.proposer(self.settings))
         from oop_dist.executors.warmup import warm_proposer
 
         return warm_proposer(self.settings)

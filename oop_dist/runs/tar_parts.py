@@ -1,6 +1,5 @@
 """Sharing the reading of a long, plain tar among all workers. Finished parts are stored, so a kill loses little."""
 
-import collections
 import contextlib
 import gzip
 import json
@@ -9,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from oop_dist.errors import OneFileError
-from oop_dist.executors.jobs import Workers
-from oop_dist.output import Output, manifest
+from oop_dist.output import Output, manifest, writer
 from oop_dist.sources.archives import tars
 from oop_dist.sources.bad_objects import ObjectReads
 from oop_dist.storage import File, urls
@@ -18,20 +16,22 @@ from oop_dist.storage import File, urls
 PART_BYTES = 2**28
 
 
-class _Part(NamedTuple):
+class TarPart(NamedTuple):
     file: File
     start: int
     stop: int
     url: str  # of its stored entries
 
 
-def read_parts(workers: Workers, output: Output, archives: Iterable[File]) -> None:
-    """Store the entries of each part of the long tars among these. The driver removes them once the run is planned."""
+def missing(output: Output, archives: Iterable[File]) -> dict[str, list[TarPart]]:
+    """The parts that are not stored yet, by the URL of each long tar that has any."""
     parts = [part for file in archives for part in _parts(output, file)]
     stored = {file.url for file in output.storage.walk(output.layout.tar_parts)} if parts else set()
-    missing = [part for part in parts if part.url not in stored]
-    state = output, ObjectReads(output.storage)
-    collections.deque(workers.map(_read_part, missing, state, label="Indexing parts of tars"), maxlen=0)
+    by_tar: dict[str, list[TarPart]] = {}
+    for part in parts:
+        if part.url not in stored:
+            by_tar.setdefault(part.file.url, []).append(part)
+    return by_tar
 
 
 def stored_entries(output: Output, file: File) -> Iterator[tars.Entry]:
@@ -42,15 +42,15 @@ def stored_entries(output: Output, file: File) -> Iterator[tars.Entry]:
             yield from map(tars.Entry._make, json.loads(content))
 
 
-def _parts(output: Output, file: File) -> list[_Part]:
+def _parts(output: Output, file: File) -> list[TarPart]:
     if file.size < 2 * PART_BYTES or not urls.bare(file.url).lower().endswith(".tar"):
         return []
     prefix, starts = f"{output.layout.tar_parts}/{manifest.digest(file)}", range(0, file.size, PART_BYTES)
-    return [_Part(file, start, start + PART_BYTES, f"{prefix}-{start}-{PART_BYTES}.json.gz") for start in starts]
+    return [TarPart(file, start, start + PART_BYTES, f"{prefix}-{start}-{PART_BYTES}.json.gz") for start in starts]
 
 
-def _read_part(state: tuple[Output, ObjectReads], part: _Part) -> None:
-    (output, reads), (url, size, *_) = state, part.file
+def read_part(output: Output, reads: ObjectReads, part: TarPart) -> None:
+    url, size, _ = part.file
     with contextlib.suppress(OneFileError):  # The task that indexes the whole archive meets it too, and reports it.
         entries = reads(url, lambda storage: tars.entries_between(storage.open(url, size), part.start, part.stop))
-        output.storage.write(part.url, gzip.compress(json.dumps(entries).encode(), 1))
+        writer.add_part(output, part.url, gzip.compress(json.dumps(entries).encode(), 1))

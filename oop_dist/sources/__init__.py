@@ -1,5 +1,6 @@
 """Finding images in folders, globs, lists and archives, and fetching their bytes."""
 
+import logging
 from collections.abc import Sequence
 
 from oop_dist.errors import StorageError
@@ -14,13 +15,15 @@ def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Se
     """Every image, with the id that a first run would give it. It uses no workers, so it suits small datasets."""
     selection = selection or Selection()
     listing = list_inputs(inputs, storage, selection)
+    for link in listing.scope.unfollowed:
+        logging.getLogger("oop_workflows").warning(f"The link {link} leads nowhere, so its images are left out.")
     roots = ids.extend_roots((), listing.folders)
     unusual = ids.unusual_ids([*listing.images, *listing.archives], roots)
 
     def id_of(file: File) -> str:
         return unusual.get(file.url) or ids.id_of(file.url, roots)
 
-    items = [Item(id_of(file), *file) for file in sorted(listing.images.values())]
+    items = [listing.item(id_of(file), file) for file in sorted(listing.images.values())]
     for file in sorted(listing.archives.values()):
         index = archives.index(storage, file, id_of(file), selection, listing.archive_paths[file.url])
         if index.damage:

@@ -12,7 +12,7 @@ from oop_dist.sources import archives, file_kinds
 from oop_dist.sources.archives import zips
 from oop_dist.sources.archives.member import DamagedError, Reader
 from oop_dist.sources.bad_objects import ObjectReads
-from oop_dist.sources.items import MISSING, Item
+from oop_dist.sources.items import MISSING, UNSUPPORTED, Item
 from oop_dist.storage import Storage, urls
 
 MAX_FILE_BYTES = 2**32
@@ -71,6 +71,8 @@ class _Source:
     def read(self, item: Item) -> Fetched:
         if item.version == MISSING:
             return ImageError("missing", "the list names a file that does not exist")
+        if item.version.startswith(UNSUPPORTED):
+            return ImageError("unsupported", item.version.removeprefix(UNSUPPORTED).partition("|")[0])
         if item.size > MAX_FILE_BYTES:
             return ImageError("too large", f"the file is over {MAX_FILE_BYTES >> 30} GiB")
         if item.url in self._bad_archives:
@@ -97,7 +99,7 @@ class _Source:
             if not self.archive or self.archive[0] != item.url:
                 self.archive = item.url, archives.open_reader(storage, item.url, self._block)
             content = self.archive[1].read(item.place, item.size)
-            if archives.version_of(len(content), zlib.crc32(content)) == item.version:
+            if archives.version_of(len(content), zlib.crc32(content)) == item.version.partition("|")[0]:
                 return content
             raise DamagedError("its content is not what was indexed")
         except (DamagedError, StorageError) as error:

@@ -12,8 +12,6 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".bmp", ".gif", ".avif", ".heic", ".heif", ".hif"),
     *RASTER_SUFFIXES,
 )
-METADATA_SUFFIXES = (".tfw", ".j2w", ".aux.xml")  # the sidecars that change a raster's results
-_SIDECAR_SUFFIXES = (*METADATA_SUFFIXES, ".ovr")
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 _ARCHIVES = {
     "tar": (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz"),
@@ -43,11 +41,9 @@ def archive_format(name: str) -> str | None:
     return None
 
 
-def skipped_ending(name: str) -> str | None:
-    """The ending under which a file that is no image is counted; None for a raster's sidecar, which is read."""
+def ending(name: str) -> str:
+    """The ending under which a file that is no image is counted."""
     name = name.rpartition("/")[2].lower()
-    if name.endswith(_SIDECAR_SUFFIXES):
-        return None
     return f".{name.rpartition('.')[2][:16]}" if "." in name else "no ending"
 
 
@@ -70,17 +66,23 @@ class Selection:
         include, exclude: globs on the end of an image's path, in any letter case. `*` crosses folders. An archive
             counts as a folder, and a glob that matches the archive matches all that it holds.
         column: the column of Parquet files that holds the images; by default it is recognised.
+        key_column: the one that holds their keys; by default it is recognised.
     """
 
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     column: str | None = None
+    key_column: str | None = None
 
     def admits(self, path: str) -> bool:
         """Whether an image file is taken, or an archive is opened."""
         if self.exclude and _matches(path, self.exclude):
             return False
         return not self.include or _matches(path, self.include) or bool(archive_format(path))
+
+    def excludes_link(self, path: str) -> bool:
+        """Whether a link is excluded, as a file or as a folder."""
+        return _matches(path, self.exclude) or _matches(f"{path}/", self.exclude)
 
     def admits_member(self, archive: str, name: str) -> bool:
         if not (self.include or self.exclude):

@@ -12,7 +12,7 @@ def extend_roots(roots: Iterable[str], folders: Iterable[str]) -> tuple[str, ...
     roots = tuple(roots)
     outside: dict[str, list[str]] = {}
     for folder in sorted(folders):
-        if not any(f"{folder}/".startswith(f"{root}/") for root in roots):
+        if not any(urls.is_within(folder, root) for root in roots):
             outside.setdefault(urls.origin(folder), []).append(folder)
     added = (
         urls.common_folder([*group, *(root for root in roots if urls.origin(root) == origin)])

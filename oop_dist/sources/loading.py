@@ -6,19 +6,16 @@ from collections.abc import Generator, Iterator, Sequence
 from oop_dist.decoding import Bands, Content, Picture, RasterFile, WorkingSize, open_image
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors import budget
-from oop_dist.sources import file_kinds
-from oop_dist.sources.checksums import checksum_of
+from oop_dist.sources import checksums, file_kinds
 from oop_dist.sources.fetching import fetch
 from oop_dist.sources.items import MISSING, Item
 from oop_dist.storage import Storage
-
-_MOST_FETCHED = 2**24  # a larger raster file is read in parts, as they are needed
 
 
 def fetch_images(
     storage: Storage, items: Sequence[Item]
 ) -> Generator[tuple[Item, Content | ImageError | OneFileError], None, None]:
-    """Like `fetch`, but a raster in a file of its own comes as a `RasterFile`, and a large one is not read.
+    """Like `fetch`, but a raster file, or a photo with sidecars, comes as a `RasterFile`. A large raster is not read.
 
     An item that carries a checksum must have that content.
     """
@@ -27,24 +24,24 @@ def fetch_images(
         return not item.place and item.version != MISSING and file_kinds.is_raster(item.url)
 
     def is_fetched(item: Item) -> bool:
-        return item.size <= _MOST_FETCHED or not is_raster_file(item)
+        return item.size <= checksums.MOST_HASHED or not is_raster_file(item)
 
     with contextlib.closing(fetch(storage, list(filter(is_fetched, items)))) as contents:
         for item in items:
             content = next(contents)[1] if is_fetched(item) else None
             if isinstance(content, Exception):
                 yield item, content
-            elif content is not None and not is_raster_file(item):
+            elif content is not None and not (item.sidecars or is_raster_file(item)):
                 yield item, _verified(item, content)
             else:
                 size = item.size if content is None else len(content)
-                yield item, _verified(item, RasterFile(storage, item.url, size, content))
+                yield item, _verified(item, RasterFile(storage, item.url, size, content, item.sidecars))
         next(contents, None)  # `fetch` keeps its archive open for the next call only if it runs to its end
 
 
 def _verified(item: Item, content: Content) -> Content | OneFileError:
     try:
-        if item.checksum and checksum_of(content, like=item.checksum) != item.checksum:
+        if item.checksum and not checksums.verifies(item.checksum, content):
             raise OneFileError(f"{item.url} has changed since the run.")
     except OneFileError as error:
         return error

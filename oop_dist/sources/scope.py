@@ -1,25 +1,32 @@
 """What a command's inputs say about a file that an earlier command saw, and that this one did not list."""
 
-import enum
 from collections.abc import Callable
 from typing import NamedTuple
 
 from oop_dist.sources import file_kinds
+from oop_dist.sources.absence import Absence
 from oop_dist.sources.own_files import OwnFiles
 from oop_dist.storage import urls
 
 
-class Absence(enum.Enum):
-    UNNAMED = enum.auto()  # it belongs to another input, so nothing is known
-    DESELECTED = enum.auto()  # --include or --exclude leaves it out
-    GONE = enum.auto()  # a folder that was listed lacks it
-    UNLISTED = enum.auto()  # the list file that named it no longer does
+class Walk(NamedTuple):
+    """A folder that was listed to its end."""
 
-
-class _Walk(NamedTuple):
     folder: str
-    matches: Callable[[str], object] | None  # a glob's test of a relative path
     own: OwnFiles
+    matches: Callable[[str], object] | None = None  # a glob's test of a relative path
+    is_deep: bool = True  # whether files in any subfolder may match
+
+    def passes_over(self, url: str) -> bool:
+        return file_kinds.is_clutter(self.path(url)) or url.startswith(self.own.folders) or url in self.own.sizes
+
+    def would_follow(self, link: str) -> bool:
+        """Whether a link may lead to any of the walk's files."""
+        is_wanted = self.is_deep or not self.matches or self.matches(self.path(link))
+        return bool(is_wanted) and not self.passes_over(link)
+
+    def path(self, url: str) -> str:
+        return url[len(self.folder) + 1 :]
 
 
 class Scope:
@@ -27,38 +34,52 @@ class Scope:
 
     def __init__(self, selection: file_kinds.Selection) -> None:
         self._selection = selection
-        self._walks: dict[str, list[_Walk]] = {}
-        self._walks_above: dict[str, list[_Walk]] = {}
+        self._walks: dict[str, list[Walk]] = {}
+        self._walks_above: dict[str, list[Walk]] = {}
         self.list_ids: set[str] = set()
-        self.deselected: set[str] = set()  # among the files that were named one by one
+        self.excluded: set[str] = set()  # among the files that were named one by one
+        self.dangling: dict[str, Absence] = {}  # links that lead nowhere, and what that means for the files behind each
         self.absent_inputs: dict[str, bool] = {}  # inputs that do not exist, and whether a known file was in each
 
-    def add_walk(self, folder: str, matches: Callable[[str], object] | None, own: OwnFiles) -> None:
-        self._walks.setdefault(folder, []).append(_Walk(folder, matches, own))
+    def add_walk(self, walk: Walk, dangling: list[str]) -> None:
+        self._walks.setdefault(walk.folder, []).append(walk)
+        for link in filter(walk.would_follow, dangling):
+            is_excluded = self._selection.excludes_link(walk.path(link))
+            self.dangling[link] = Absence.EXCLUDED if is_excluded else Absence.UNNAMED
+
+    @property
+    def unfollowed(self) -> list[str]:
+        """The dangling links that the command does not exclude. While there is one, its listing is not complete."""
+        return sorted(link for link, absence in self.dangling.items() if absence is Absence.UNNAMED)
+
+    def has_looked_at(self, link: str) -> bool:
+        """Whether the command would have met this link, if it were still dangling."""
+        is_in_absent_input = any(urls.is_within(link, absent) for absent in self.absent_inputs)
+        return is_in_absent_input or any(walk.would_follow(link) for walk in self._above(link))
 
     def absence(self, url: str, list_id: str = "") -> Absence:
         """Why a known file was not listed. If it was in an input that does not exist, `absent_inputs` notes that."""
-        if url in self.deselected:
-            return Absence.DESELECTED
-        for absent in self.absent_inputs:
-            if f"{url}/".startswith(f"{absent}/"):
-                self.absent_inputs[absent] = True
+        if url in self.excluded:
+            return Absence.EXCLUDED
+        for place in urls.lineage(url) if self.dangling or self.absent_inputs else ():
+            if place in self.dangling:
+                return self.dangling[place]
+            if place in self.absent_inputs:
+                self.absent_inputs[place] = True
                 return Absence.GONE
-        found = Absence.UNLISTED if list_id in self.list_ids else Absence.UNNAMED
-        for folder, matches, own in self._above(url.rpartition("/")[0]):
-            path = url[len(folder) + 1 :]
-            is_passed_over = file_kinds.is_clutter(path) or url.startswith(own.folders) or url in own.sizes
-            if is_passed_over or (matches and not matches(path)):
+        found = Absence.DELISTED if list_id in self.list_ids else Absence.UNNAMED
+        for walk in self._above(url.rpartition("/")[0]):
+            path = walk.path(url)
+            if walk.passes_over(url) or (walk.matches and not walk.matches(path)):
                 continue
             if not self._selection.admits(path):
-                found = Absence.DESELECTED
+                found = Absence.EXCLUDED
             elif file_kinds.is_image(path) or file_kinds.archive_format(path):
                 return Absence.GONE
         return found
 
-    def _above(self, folder: str) -> list[_Walk]:
+    def _above(self, folder: str) -> list[Walk]:
         """The walks of this folder and of its ancestors."""
         if folder not in self._walks_above:
-            outer = [] if folder == urls.origin(folder) else self._above(urls.parent(folder))
-            self._walks_above[folder] = [*self._walks.get(folder, ()), *outer]
+            self._walks_above[folder] = [walk for place in urls.lineage(folder) for walk in self._walks.get(place, ())]
         return self._walks_above[folder]

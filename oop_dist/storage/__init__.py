@@ -4,14 +4,14 @@ import contextlib
 import copy
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from oop_dist.errors import NotFoundError, OneFileError, RefusedError, StorageError
 from oop_dist.storage import credentials, urls
-from oop_dist.storage.backend import Backend, File
+from oop_dist.storage.backend import Backend, File, Page
 from oop_dist.storage.disk import LocalBackend
 from oop_dist.storage.ranges import RangeFile
 from oop_kernels.errors import OopError, UsageError
@@ -97,14 +97,32 @@ class Storage:
     def is_folder(self, url: str) -> bool:
         return self._do("list", url, lambda backend: backend.is_folder(url))
 
-    def walk(self, url: str, skip: Callable[[str], bool] | None = None) -> Iterator[File]:
-        """Every file below a folder, in any order. Subfolders that `skip` picks are not entered, except on S3."""
+    def walk(
+        self,
+        url: str,
+        skip: Callable[[str], bool] | None = None,
+        on_dangling: Callable[[Sequence[str]], object] = lambda links: None,
+    ) -> Iterator[File]:
+        """Every file below a folder, in any order. A listing that breaks off raises, and never just ends.
+
+        Args:
+            skip: picks subfolders that are not to be entered. On S3 they are listed all the same.
+            on_dangling: is given the links that lead nowhere.
+        """
         cursors = [""]
         while cursors:
             page = self._do("list", url, lambda backend: backend.page(url, cursors[-1]))
             yield from page.files
+            on_dangling(page.dangling)
             below = len(url.rstrip("/")) + 1
             cursors[-1:] = [c for c in page.following if not (skip and c.startswith(url) and skip(f"{c[below:]}/"))]
+
+    def pick(self, folder: str, prefix: str, is_wanted: Callable[[str], bool], most: int) -> Page:
+        """The files directly in a folder whose URLs are wanted.
+
+        On S3, only names with this prefix are looked at, and only about `most`. If there are more, `following` says so.
+        """
+        return self._do("list", folder, lambda backend: backend.pick(folder, prefix, is_wanted, most))
 
     def remove(self, url: str) -> None:
         self._do("remove", url, lambda backend: backend.remove(url))

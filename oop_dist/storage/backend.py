@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -21,6 +22,7 @@ class Page(NamedTuple):
 
     files: list[File]
     following: list[str]  # cursors of further pages
+    dangling: Sequence[str] = ()  # links that lead nowhere
 
 
 class Backend(Protocol):
@@ -32,6 +34,7 @@ class Backend(Protocol):
     def stat(self, url: str) -> File | None: ...
     def is_folder(self, url: str) -> bool: ...
     def page(self, url: str, cursor: str) -> Page: ...
+    def pick(self, folder: str, prefix: str, is_wanted: Callable[[str], bool], most: int) -> Page: ...
     def remove(self, url: str) -> None: ...
 
 

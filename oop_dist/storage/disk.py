@@ -6,7 +6,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from oop_dist.storage.backend import File, Page, temporary_beside
@@ -21,9 +21,11 @@ class LocalBackend:
 
     def write(self, url: str, data: bytes | Path, durable: bool = True) -> str:
         with _staged(url, data, durable) as temporary:
-            version = _file(url, os.stat(temporary)).version
+            staged = os.stat(temporary)
             os.replace(temporary, url)
-        return version
+            # Renaming changes the version, and by now the name may belong to another writer's file.
+            placed = os.stat(url)
+        return _file(url, placed if os.path.samestat(placed, staged) else staged).version
 
     def create(self, url: str, data: bytes) -> None:
         with _staged(url, data, durable=True) as temporary:
@@ -47,10 +49,12 @@ class LocalBackend:
 
     def page(self, url: str, cursor: str) -> Page:
         """One folder; the cursor is its path."""
-        page = Page([], [])
+        dangling: list[str] = []
+        page = Page([], [], dangling)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(cursor or url or "/") as entries:
             for entry in entries:
                 if entry.is_symlink() and not os.path.exists(entry):
+                    dangling.append(entry.path)
                     continue
                 try:
                     if entry.is_file():
@@ -61,8 +65,19 @@ class LocalBackend:
                     continue
         return page
 
+    def pick(self, folder: str, prefix: str, is_wanted: Callable[[str], bool], most: int) -> Page:
+        paths = (f"{folder}/{name}" for name in os.listdir(folder or "/")) if self.is_folder(folder) else ()
+        return Page([file for path in paths if is_wanted(path) and (file := self.stat(path))], [])
+
     def remove(self, url: str) -> None:
         Path(url).unlink(missing_ok=True)
+
+
+def dangling_link(url: str) -> str | None:
+    """The link on the way to a local path that leads nowhere, if there is one."""
+    while url.startswith("/") and not os.path.lexists(url):
+        url = os.path.dirname(url)
+    return url if os.path.islink(url) and not os.path.exists(url) else None
 
 
 def flush(root: str) -> None:
@@ -79,7 +94,10 @@ def flush(root: str) -> None:
 
 
 def _file(url: str, found: os.stat_result) -> File:
-    return File(url, found.st_size, f"{found.st_size:x}-{found.st_mtime_ns:x}")
+    # A program can set the time of modification, but not that of the last change, which a renaming moves too.
+    size, modified, changed = found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    version = f"{size:x}-{modified:x}" if changed == modified else f"{size:x}-{modified:x}-{changed - modified:x}"
+    return File(url, size, version)
 
 
 def _links_back(folder: os.DirEntry[str]) -> bool:

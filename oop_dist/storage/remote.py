@@ -1,6 +1,8 @@
 """Anything that fsspec reaches. Only its literal calls are used: the others expand `* ? [` in names."""
 
 import contextlib
+import secrets
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,9 @@ from oop_kernels.errors import UsageError
 
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "oss", "memory"}  # uploads are atomic
 _UPLOAD_STREAMS = 10
-_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "sha256", "blob_id", "mtime", "modify", "last_modified", "created")
+_CONTENT_TAGS = ("ETag", "etag", "md5Hash", "sha256", "blob_id")
+_TIMES = ("mtime", "modify", "last_modified", "Last-Modified", "LastModified", "created")
+_KEYS_PER_PAGE = 1000
 
 
 class FsspecBackend:
@@ -73,6 +77,9 @@ class FsspecBackend:
                 else:
                     page.files.append(_file(child, info))
         return page
+
+    def pick(self, folder: str, prefix: str, is_wanted: Callable[[str], bool], most: int) -> Page:
+        return Page([file for file in self.page(folder, "").files if is_wanted(file.url)], [])
 
     def remove(self, url: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -144,27 +151,56 @@ class S3Backend(FsspecBackend):
         return url == self._origin or bool(self._list(url, MaxKeys=1).get("Contents"))
 
     def page(self, url: str, cursor: str) -> Page:
-        reply = self._list(url, **({"ContinuationToken": cursor} if cursor else {}))
+        return self._page(f"{url}/", cursor)
+
+    def pick(self, folder: str, prefix: str, is_wanted: Callable[[str], bool], most: int) -> Page:
+        files, following = list[File](), [""]
+        for _ in range(0, most, _KEYS_PER_PAGE):
+            if following:
+                page = self._page(f"{folder}/{prefix}", following[0], Delimiter="/")
+                files += (file for file in page.files if is_wanted(file.url))
+                following = page.following
+        return Page(files, following)
+
+    def _page(self, start: str, cursor: str, **arguments: Any) -> Page:
+        """A page of the files whose URLs have this start."""
+        if cursor:
+            arguments["ContinuationToken"] = cursor
+        reply = self._list_keys(start[len(self._origin) + 1 :], **arguments)
         files = [
             _file(f"{self._origin}/{entry['Key']}", entry | {"size": entry["Size"]})
             for entry in reply.get("Contents", [])
             if not entry["Key"].endswith("/")
         ]
-        return Page(files, [reply["NextContinuationToken"]] if reply.get("IsTruncated") else [])
+        if not reply["IsTruncated"]:
+            return Page(files, [])
+        if (following := reply.get("NextContinuationToken") or cursor) == cursor:
+            raise OSError("the listing breaks off")
+        return Page(files, [following])
 
     def _list(self, url: str, **arguments: Any) -> dict[str, Any]:
         return self._list_keys(f"{url}/"[len(self._origin) + 1 :], **arguments)
 
     def _list_keys(self, prefix: str, **arguments: Any) -> dict[str, Any]:
+        arguments |= {"Bucket": self._bucket, "Prefix": prefix, **self.fs.req_kw}
         try:
-            return self.fs.call_s3("list_objects_v2", Bucket=self._bucket, Prefix=prefix, **self.fs.req_kw, **arguments)
+            reply = self.fs.call_s3("list_objects_v2", **arguments)
         except FileNotFoundError:
             raise UsageError(f"The bucket {self._origin} does not exist.") from None
+        # The client takes an empty reply, or a proxy's web page, for a listing without files.
+        if "IsTruncated" not in reply:
+            raise OSError("the server's reply is not a listing")
+        return reply
 
 
 def _file(url: str, info: dict[str, Any]) -> File:
-    found: Any = next((info[field] for field in _VERSION_FIELDS if info.get(field)), "")
-    # A listing and a single look-up may give the same time in different types.
-    stamp = str(found.timestamp() if isinstance(found, datetime) else found).strip('"')
     size = int(info.get("size") or 0)
+    if tag := next(filter(None, map(info.get, _CONTENT_TAGS)), None):
+        stamp = str(tag).strip('"')
+    elif time := next(filter(None, map(info.get, _TIMES)), None):
+        # A listing and a single look-up may give the same time in different types.
+        stamp = str(time.timestamp() if isinstance(time, datetime) else time)
+        stamp += url[len(urls.bare(url)) :]  # With another query, the same time says nothing about the content.
+    else:
+        stamp = secrets.token_hex(8)  # Nothing shows whether it has changed, so it always counts as changed.
     return File(url, size, f"{size:x}-{stamp}")

@@ -4,7 +4,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from oop_kernels.errors import UsageError
@@ -96,6 +96,18 @@ def origin(url: str) -> str:
 def parent(url: str) -> str:
     """The enclosing folder, with no trailing slash: the local root is the empty string."""
     return origin(url) if bare(url) == origin(url) else url.rpartition("/")[0]
+
+
+def lineage(url: str) -> Iterator[str]:
+    """A URL and each of its ancestors, up to its origin."""
+    yield url
+    while url != (url := parent(url)):
+        yield url
+
+
+def is_within(url: str, folder: str) -> bool:
+    """Whether a URL is this folder, or lies below it."""
+    return f"{url}/".startswith(f"{folder}/")
 
 
 def name(url: str) -> str:

@@ -11,6 +11,8 @@ class Member(NamedTuple):
     checksum: int  # CRC-32 of the content
     place: tuple[Any, ...]  # empty for a file that is no image, which is only counted
     sample_key: str | None = None
+    target: str | None = None  # for a link, the name that it points to
+    fault: str = ""  # why it cannot be read
 
 
 class DamagedError(Exception):

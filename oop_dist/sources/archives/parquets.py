@@ -20,23 +20,26 @@ from oop_kernels.errors import UsageError
 
 _PHOTO_NAMES = ("image", "images", "img", "photo", "photos", "rgb", "jpg", "jpeg", "pixel_values", "image_bytes")
 _DERIVED = re.compile(r"mask|label|annot|seg|depth|normal(?!i)|conditioning|canny|alpha|thumb|trimap|(^|_)gt($|_)")
-_KEY_NAMES = ("key", "__key__", "image_id", "id")
+_KEY_NAMES = ("key", "__key__", "uid", "image_id", "id")
 _BATCH = 16
 _FAULTS = (pa.ArrowException, OSError)
 
 
-def members(file: BinaryIO, column: str | None = None) -> Iterator[Member]:
+def members(file: BinaryIO, column: str | None = None, key_column: str | None = None) -> Iterator[Member]:
     """The images in `column`, or else in the column that holds the photos. A table of metadata has none.
 
     Raises:
-        UsageError: if the file has images, but not in `column`.
+        UsageError: if the file has images, but not in `column`; lacks `key_column`; or repeats a key that we chose.
     """
     try:
         table = _open(file)
         if not (column := _choose_column(table, column)):
             return
         names, number = table.schema_arrow.names, 0
-        key = next((name for name in _KEY_NAMES if name in names), None)
+        if key_column and key_column not in names:
+            raise UsageError(f"--key-column {key_column} is not a column; the file has {', '.join(names)}.")
+        key = key_column or next((name for name in _KEY_NAMES if name in names), None)
+        seen: set[str] = set()
         for group in range(table.num_row_groups):
             # One column after the other, in the file's order: going back and forth would read it several times.
             key_first = key is not None and names.index(key) < names.index(column)
@@ -44,6 +47,10 @@ def members(file: BinaryIO, column: str | None = None) -> Iterator[Member]:
             rows = [_summaries(cell) for cell in _cells(table, column, [group])]
             keys = list(_cells(table, key, [group])) if key and not key_first else keys
             for images, row_key in itertools.zip_longest(rows, keys):
+                if not key_column and row_key is not None:
+                    if str(row_key) in seen:
+                        raise UsageError(f"its column {key} repeats a value; name the key's column with --key-column.")
+                    seen.add(str(row_key))
                 for position, size, checksum, path in images:
                     name = str(number) if position is None else f"{number}/{position}"
                     sample_key = str((path or number) if row_key is None else row_key)

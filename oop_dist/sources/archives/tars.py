@@ -21,6 +21,7 @@ _MAGIC = slice(257, 262)  # of a header
 # Beyond this the range lies in a large member, which may be no image and then need not be read at all.
 _LONGEST_HEADER_SEARCH = 2**24
 _CHUNK = 2**20
+_SPARSE = "it is stored as a sparse file; unpack it, or make the tar without --sparse"
 
 
 class Entry(NamedTuple):
@@ -33,22 +34,24 @@ class Entry(NamedTuple):
     data: int | None  # where the content starts; None for anything but a file
     checksum: int  # 0 unless it is an image file
     target: str  # the name that a link points to
+    is_sparse: bool
 
 
 def members(file: BinaryIO, known: Iterable[Entry] = ()) -> Iterator[Member]:
     """Every member, in order. The `known` entries, from `entries_between`, are not read again."""
-    images: dict[str, Member] = {}
     for entry in _chain(file, {entry.start: entry for entry in known}):
         folder, slash, base = entry.name.rpartition("/")
         sample_key = folder + slash + base.partition(".")[0]
-        if not file_kinds.is_image(entry.name):
-            if entry.data is not None:
-                yield Member(entry.name, entry.size, 0, ())
-        elif entry.data is not None:
-            images[entry.name] = Member(entry.name, entry.size, entry.checksum, (entry.data,), sample_key)
-            yield images[entry.name]
-        elif target := images.get(entry.target):
-            yield target._replace(name=entry.name, sample_key=sample_key)
+        if entry.target:
+            yield Member(entry.name, 0, 0, (entry.start,), sample_key, target=entry.target)
+        elif entry.data is None:
+            continue
+        elif not file_kinds.is_image(entry.name):
+            yield Member(entry.name, entry.size, 0, ())
+        elif entry.is_sparse:
+            yield Member(entry.name, 0, 0, (entry.data,), sample_key, fault=_SPARSE)
+        else:
+            yield Member(entry.name, entry.size, entry.checksum, (entry.data,), sample_key)
 
 
 def entries_between(file: BinaryIO, start: int, stop: int) -> list[Entry]:
@@ -120,10 +123,11 @@ def _entries(stream: BinaryIO, start: int) -> Iterator[Entry]:
         for header, end in _headers(stream):
             name = urls.printable(posixpath.normpath(header.name))
             data = header.offset_data if header.isfile() else None
-            checksum = _checksum(stream, header) if header.isfile() and file_kinds.is_image(name) else 0
+            is_readable = header.isfile() and not header.issparse()
+            checksum = _checksum(stream, header) if is_readable and file_kinds.is_image(name) else 0
             base = name.rpartition("/")[0] if header.issym() else ""
-            target = header.linkname and posixpath.normpath(posixpath.join(base, header.linkname))
-            yield Entry(start, end, name, header.size, data, checksum, target)
+            target = header.linkname and posixpath.normpath(posixpath.join(base, urls.printable(header.linkname)))
+            yield Entry(start, end, name, header.size, data, checksum, target, header.issparse())
             start = end
     except _FAULTS as error:
         raise DamagedError(str(error)) from None

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import lzma
+import posixpath
+import stat
 import struct
 import zipfile
 import zlib
@@ -14,6 +16,8 @@ from oop_dist.sources import file_kinds
 from oop_dist.sources.archives.member import DamagedError, Member
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_USUAL_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_LONGEST_LINK = 4096
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -23,11 +27,16 @@ def members(file: BinaryIO) -> Iterator[Member]:
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         raise DamagedError("its directory, at the end of the file, is missing or unreadable") from None
     for entry in sorted(entries, key=lambda entry: entry.header_offset):
-        if file_kinds.is_image(entry.filename):
-            place = (entry.header_offset, entry.compress_type, entry.compress_size, entry.CRC, entry.flag_bits)
-            yield Member(_name(entry), entry.file_size, entry.CRC, place)
-        elif not entry.filename.endswith("/"):
-            yield Member(_name(entry), entry.file_size, 0, ())
+        name = _name(entry)
+        place = (entry.header_offset, entry.compress_type, entry.compress_size, entry.CRC, entry.flag_bits)
+        is_readable = entry.compress_type in _USUAL_METHODS and not entry.flag_bits & _ENCRYPTED
+        if stat.S_ISLNK(entry.external_attr >> 16) and is_readable:
+            target = Reader(file).read(place, min(entry.file_size, _LONGEST_LINK)).decode(errors="backslashreplace")
+            yield Member(name, 0, 0, place, target=posixpath.normpath(posixpath.join(posixpath.dirname(name), target)))
+        elif file_kinds.is_image(name):
+            yield Member(name, entry.file_size, entry.CRC, place)
+        elif not name.endswith("/"):
+            yield Member(name, entry.file_size, 0, ())
 
 
 class Reader:

@@ -1,6 +1,6 @@
 import pyarrow.parquet as pq
 
-from oop_dist.runs import scene_parts
+from oop_dist.runs.scenes import parts as scene_parts
 from oop_kernels.proposals import Proposals
 from tests import kit
 
@@ -18,13 +18,12 @@ def test_classes_are_in_every_shard_and_survive_a_rewrite(tmp_path):
     assert kit.table(out).class_name.tolist() == ["even", "odd", "even", "odd", "even", "odd"]
     read = [list(boxes.classes) for shard in outcome.state.finished for _, boxes in outcome.output.by_image(shard)]
     assert read == [["even", "odd", "even"], ["odd", "even", "odd"], [], []]
-    assert [list(outcome.output.find(name)[2].classes) for name in files] == read
 
 
 def test_a_run_without_a_detector_has_no_classes(tmp_path):
     outcome = kit.run(kit.write(tmp_path / "in", kit.shades(1)), tmp_path / "out")
     assert "class_name" not in kit.table(tmp_path / "out")
-    assert outcome.output.find("000.png")[2].classes is None
+    assert [boxes.classes for _, boxes in outcome.output.by_image(outcome.state.finished[0])] == [None]
 
 
 def test_the_parts_of_a_scene_keep_classes(tmp_path):

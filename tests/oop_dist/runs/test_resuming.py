@@ -10,9 +10,10 @@ import oop_kernels.settings
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.output import Output, Shard
-from oop_dist.runs import batching, searching, tar_parts
-from oop_dist.runs.batching import Work
-from oop_dist.runs.planning import Part
+from oop_dist.runs import tar_parts
+from oop_dist.runs.plan.files import Assignment
+from oop_dist.runs.search import batching, searching
+from oop_dist.runs.search.batching import Work
 from oop_dist.sources.archives import tars
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage
@@ -110,7 +111,7 @@ def test_dataset_downloaded_again_is_searched_only_where_it_differs(folder, out)
 
 
 def test_every_shard_is_in_one_batch_and_the_last_batches_are_single_shards():
-    pending = [Work(Shard(number, 32, 0, *[""] * 5, 0, 0), False, Part()) for number in range(94)]
+    pending = [Work(Shard(number, 32, 0, *[""] * 5, 0, 0), False, Assignment()) for number in range(94)]
     batches = batching._tapered(pending, slots=2)
     assert [entry for batch in batches for entry in batch] == pending
     assert (len(batches[0]), [len(batch) for batch in batches[-4:]]) == (6, [1, 1, 1, 1])
@@ -133,15 +134,15 @@ def test_other_settings_are_refused_by_name(folder, out, monkeypatch):
     with pytest.raises(UsageError, match=r"top-k\) was 1000 and is now 5"):
         run(folder, out, top_k=5)
     monkeypatch.setattr(oop_kernels.settings, "ALGORITHM_VERSION", 99)
-    with pytest.raises(UsageError, match=r"algorithm version was \d+ and is now 99"):
+    with pytest.raises(UsageError, match="made by another release"):
         run(folder, out)
     assert snapshot(out) == before
 
 
 def test_newer_format_is_refused(folder, out):
     run(folder, out)
-    (out / "_run/run.json").write_text(json.dumps({"format": 3}))
-    with pytest.raises(UsageError, match="format 3"):
+    (out / "_run/run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(UsageError, match="format 99"):
         run(folder, out)
 
 

@@ -20,8 +20,9 @@ import oop_workflows
 from oop_dist.decoding import RasterFile, open_image, rasters
 from oop_dist.executors.jobs import Execution
 from oop_dist.output.rounding import rounded
-from oop_dist.runs import driver, scene_search
+from oop_dist.runs import driver
 from oop_dist.runs.method import Method
+from oop_dist.runs.scenes import worker as scene_search
 from oop_dist.storage import Storage
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposer import Proposer

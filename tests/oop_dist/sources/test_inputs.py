@@ -103,9 +103,9 @@ def test_archives_are_shared_among_shards(place, tmp_path):
     outcome = run(root, tmp_path / "out", storage=storage, shard_size=5)
     assert found(tmp_path / "out") == {f"{a}/{name}": shade for a in ARCHIVES for name, shade in members.items()}
     assert len(outcome.state.finished) == 2 * len(ARCHIVES)
-    item, row, proposals = outcome.output.find("a.tar.gz/100%.bmp")
-    assert load_image(storage, item).rgb[0, 0, 0] == proposals.scores[0] == 5
-    assert row.source == f"{root}/a.tar.gz"
+    items = {item.image_id: item for _, items in outcome.output.lists(outcome.state.finished) for item in items}
+    assert load_image(storage, items["a.tar.gz/100%.bmp"]).rgb[0, 0, 0] == 5
+    assert images(tmp_path / "out").source["a.tar.gz/100%.bmp"] == f"{root}/a.tar.gz"
 
 
 def test_webdataset_samples(tmp_path):

@@ -19,7 +19,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from oop_dist.output import Output
 from oop_dist.output.rounding import rounded
 from oop_kernels import geometry, propose
 from oop_kernels.proposals import Proposals
@@ -85,10 +84,10 @@ def test_rows_are_the_kernels_proposals(out):
 
 
 def test_other_readers_and_the_index_agree(out):
-    frame, pattern, output = pd.read_parquet(out), f"{out}/shard=*/*.parquet", Output.open(out)
+    frame, pattern, output = pd.read_parquet(out), f"{out}/shard=*/*.parquet", oop_workflows.read_proposals(out)
     assert len(frame) == len(polars.read_parquet(pattern)) == duckdb.read_parquet(pattern).shape[0] > 0
     for image_id in kit.images(out).index:
-        assert list(output.find(image_id)[2].scores) == list(frame.score[frame.image_id == image_id])
+        assert list(output[image_id].scores) == list(frame.score[frame.image_id == image_id])
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -8,7 +8,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 
-from oop_dist.runs import publishing
+from oop_dist.output import writer
 from oop_workflows import UnfinishedRunWarning, read_proposals, status
 from tests import kit
 from tests.kit import expected, found, png, shades, tar, write
@@ -16,7 +16,7 @@ from tests.kit import expected, found, png, shades, tar, write
 
 def killed(search, *words):
     """A run that is planned, and searches nothing."""
-    with mock.patch.object(publishing, "publish", side_effect=kit.Killed), pytest.raises(kit.Killed):
+    with mock.patch.object(writer, "publish", side_effect=kit.Killed), pytest.raises(kit.Killed):
         search(*words)
 
 
@@ -128,4 +128,4 @@ def test_show_and_crops_need_the_very_files_and_take_their_new_place(search, oop
     assert exit_status == 0 and "Drew 5 images" in said and "001.png has changed" in said
     exit_status, said = oop("crops", "out", "-o", "crops", "--top-k", 1, "--executor", "inline", "--input", "elsewhere")
     assert exit_status == 1 and "001.png has changed" in said and len(list(Path("crops").rglob("*.jpg"))) == 5
-    assert search("elsewhere")[0] == 0 and len(cropped(oop)) == 6
+    assert search("elsewhere", "--moved-from", "in")[0] == 0 and len(cropped(oop)) == 6

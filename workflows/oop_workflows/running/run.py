@@ -10,10 +10,10 @@ from oop_dist.decoding.band_choice import parse_bands
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.executors.progress import duration
-from oop_dist.output.commits import GONE, IN_PARTS, NOT_NAMED
-from oop_dist.output.totals import Status, failed_shares, first_few
+from oop_dist.output.totals import Status, failed_shares, first_few, is_blocking
 from oop_dist.runs import driver
 from oop_dist.runs.method import Method
+from oop_dist.sources.absence import Absence
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import UsageError
@@ -29,7 +29,8 @@ class Summary(Status):
     Attributes:
         processed: images that this run itself searched.
         seconds: how long it took.
-        moved, renamed: files and archives that it recognised in new places. Renamed ones have new ids.
+        moved: files and archives that have a new place and keep their ids.
+        renamed: images that it recognised under new names, which are now their ids.
         pruned: images that `prune` dropped.
         pruned_ids: the ids of the first 1,000 of them.
     """
@@ -82,6 +83,7 @@ def run(
     include: str | Sequence[str] = (),
     exclude: str | Sequence[str] = (),
     column: str | None = None,
+    key_column: str | None = None,
     executor: str = "auto",
     workers: int | None = None,
     address: str | None = None,
@@ -89,6 +91,8 @@ def run(
     overwrite: bool = False,
     retry_failed: bool = False,
     prune: bool = False,
+    moved_from: urls.Location | Sequence[urls.Location] = (),
+    not_moved: bool = False,
     max_failed: float = 0.5,
     image_timeout: float = 60,
     storage_options: Mapping[str, Any] | None = None,
@@ -104,6 +108,7 @@ def run(
         bands: the bands to use as red, green and blue, counted from 1, such as `(4, 3, 2)`; or one band.
         include, exclude: globs that choose images by the end of their path.
         column: the column of Parquet files that holds the images; by default it is recognised.
+        key_column: the one that gives their `sample_key`; by default it is recognised.
         executor: `auto`, `local`, `ray`, `dask`, or `inline` for the calling process.
         workers: the number of worker processes; by default one for each core.
         address: a Ray or Dask cluster to join.
@@ -111,6 +116,8 @@ def run(
         overwrite: replace the run at `output`.
         retry_failed: search the failed images again.
         prune: drop the images that are gone from `inputs`, with their results.
+        moved_from: where an input was before it was moved or copied. Its images keep their ids and results.
+        not_moved: take the inputs as new, although they have most of the names of an earlier one that is gone.
         max_failed: the share of images, from 0 to 1, that may fail without a `RunError`.
         image_timeout: seconds after which an image fails; large and zoomed images get more.
         storage_options: fsspec's options for the storage, such as `{"anon": True}`.
@@ -120,9 +127,9 @@ def run(
         The counts of the whole output, and what this call did.
 
     Raises:
-        UsageError: for a wrong option, no images, or an output that holds something else.
-        RunError: if work is left over, or more than the share `max_failed` failed of the images that `inputs` hold,
-            or of the newest batch among them.
+        UsageError: for a wrong option, no images, an output that holds something else, or an input that may have moved.
+        RunError: if work is left over that no other live run is doing, or more than the share `max_failed` failed of
+            the images that `inputs` hold, or of the newest batch among them.
         OopError: if storage or the cluster cannot be reached.
     """
     began = time.monotonic()
@@ -151,11 +158,13 @@ def run(
         output=output,
         method=Method(settings, ignore_exif, image_timeout, bands=parse_bands(bands)),
         storage=storage,
-        selection=Selection(urls.several(include), urls.several(exclude), column),
+        selection=Selection(urls.several(include), urls.several(exclude), column, key_column),
         shard_size=shard_size,
         overwrite=overwrite,
         retry_failed=retry_failed,
         prune=prune,
+        moved_from=urls.several(moved_from or ()),
+        not_moved=not_moved,
     )
     outcome = driver.run(request, execution)
     status = vars(Status.of(outcome.output, outcome.state))
@@ -170,25 +179,26 @@ def run(
 
 def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:
     """Why the run is incomplete, and how to go on."""
-    if summary.complete:
+    if outcome.state.complete or outcome.is_left_to_others:
         return None
     if outcome.problem:
         return f"{outcome.problem} Repeat the command to finish the run."
     causes, reasons = summary.pending_by_cause, []
     if summary.blocked:
-        count = sum(count for cause, count in causes.items() if cause not in (GONE, IN_PARTS, NOT_NAMED))
+        count = sum(count for cause, count in causes.items() if is_blocking(cause))
         image_id, cause = next(iter(summary.blocked.items()))
         reasons.append(
             f"{count:,} of its images cannot be read, such as {image_id} ({cause}); repeat the command when they can, "
             "or give them up with --exclude and --prune"
         )
-    if GONE in causes:
+    if Absence.GONE in causes:
         reasons.append(
-            f"{causes[GONE]:,} of its images were never searched and are no longer there; "
+            f"{causes[Absence.GONE]:,} of its images were never searched and are no longer there; "
             "bring them back and repeat the command, or add --prune to drop them"
         )
-    others = [shard for shard in outcome.state.pending if shard.number not in outcome.plan.parts]
-    if others or summary.pending > sum(causes.values()) - causes.get(NOT_NAMED, 0):
+    others = [shard for shard in outcome.state.pending if shard.number not in outcome.plan.assignments]
+    explained = sum(count for cause, count in causes.items() if cause not in (Absence.UNNAMED, Absence.EXCLUDED))
+    if others or summary.pending > explained:
         example = f", such as {others[0].last}" if others else ""
         reasons.append(
             f"it has pending images that this command did not name{example}; run it on their inputs too, "
@@ -200,6 +210,12 @@ def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:
             f"{len(summary.unread_archives):,} of its archives are unread, such as {url} ({cause}); "
             "run it on them when they can be read, or with --prune if they are gone or excluded"
         )
+    if links := outcome.state.manifest.dangling:
+        which = f"the link {links[0]} leads" if len(links) == 1 else f"{len(links):,} links, such as {links[0]}, lead"
+        reasons.append(
+            f"{which} nowhere, so images may be missing and nothing is pruned; repeat the command when the disk is "
+            f"back, or give it up with --exclude {urls.name(links[0])}"
+        )
     if damaged := list(summary.damaged_archives):
         which = f"{damaged[0]} is" if len(damaged) == 1 else f"{len(damaged):,} archives are"
         reasons.append(f"{which} cut off or damaged; replace or remove, then repeat the command")
@@ -207,8 +223,8 @@ def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:
 
 
 def _too_many_failed(outcome: driver.Outcome, max_failed: float) -> str | None:
-    unnamed = {number: part.unnamed for number, part in outcome.plan.parts.items()}
-    shares = failed_shares(outcome.output, outcome.state, unnamed)
+    others = {number: assignment.others for number, assignment in outcome.plan.assignments.items()}
+    shares = failed_shares(outcome.output, outcome.state, others)
     for (failed, images), which in zip(shares, ("", " in the newest batch"), strict=True):
         if failed > max_failed * images:
             return (

@@ -30,6 +30,10 @@ def command(
         str | None,
         Option(metavar="NAME", help="The column of Parquet files that holds the images; usually recognised."),
     ] = None,
+    key_column: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The column of Parquet files that gives sample_key; usually recognised."),
+    ] = None,
     executor: options.Executor = "auto",
     workers: options.Workers = None,
     address: options.Address = None,
@@ -40,6 +44,13 @@ def command(
     retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed images again.")] = False,
     prune: Annotated[
         bool, Option("--prune", help="Drop the images that are gone from these inputs, with their results.")
+    ] = False,
+    moved_from: Annotated[
+        list[str] | None,
+        Option(metavar="OLD", help="Where an input was before it moved; its ids and results stay. Repeatable."),
+    ] = None,
+    not_moved: Annotated[
+        bool, Option("--not-moved", help="Add the inputs as new, although they look like an earlier one that is gone.")
     ] = False,
     max_failed: Annotated[
         float, Option(metavar="SHARE", help="Exit with status 1 if more than this share (0 to 1) of the images fails.")
@@ -80,6 +91,7 @@ def command(
             include=include or (),
             exclude=exclude or (),
             column=column,
+            key_column=key_column,
             executor=executor,
             workers=workers,
             address=address,
@@ -87,6 +99,8 @@ def command(
             overwrite=overwrite,
             retry_failed=retry_failed,
             prune=prune,
+            moved_from=moved_from or (),
+            not_moved=not_moved,
             max_failed=max_failed,
             image_timeout=image_timeout,
             storage_options=options.storage_options(storage_option),

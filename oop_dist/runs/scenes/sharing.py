@@ -1,32 +1,13 @@
-"""Sharing the search of large rasters among all workers. The driver only hands out parts; see `scene_search`."""
+"""The driver's side of searching scenes: it only hands out parts."""
 
 import collections
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from oop_dist.executors.jobs import Workers
-from oop_dist.output import Output, State, manifest
+from oop_dist.output import Output, State, writer
 from oop_dist.runs.method import Method
-from oop_dist.sources.items import Item
-
-
-class Scene(NamedTuple):
-    key: str  # names the folder of its parts, and changes with the run, the settings and the file
-    url: str
-    size: int  # bytes
-
-    @classmethod
-    def of(cls, output: Output, item: Item, size: int) -> Self:
-        return cls(manifest.digest([output.run_id, output.fingerprint, item.image_id, item.revision]), item.url, size)
-
-
-class ScenePart(NamedTuple):
-    """A task: some views to search, or else a block of the reduced copy. One without a name finds the next parts."""
-
-    scene: Scene
-    name: str = ""
-    views: tuple[Any, ...] = ()
-    place: tuple[int, int] = (0, 0)
+from oop_dist.runs.scenes.scene import Scene, ScenePart
 
 
 def search_scenes(workers: Workers, output: Output, method: Method, scenes: Sequence[Scene]) -> None:
@@ -51,7 +32,7 @@ def remove_parts(output: Output, state: State, shard_numbers: dict[Scene, int]) 
     pending = {shard.number for shard in state.pending}
     folders = tuple(f"{output.layout.scenes}{scene.key}/" for scene, n in shard_numbers.items() if n not in pending)
     done = [url for url in state.files if url.startswith(folders if pending else output.layout.scenes)]
-    output.storage.remove_all(done, output.url)
+    writer.remove_parts(output, filter(output.layout.is_ours, done))
 
 
 def _size(part: ScenePart) -> int:
@@ -59,7 +40,7 @@ def _size(part: ScenePart) -> int:
 
 
 def _start_worker(shared: tuple[Output, Method]) -> Any:
-    from oop_dist.runs.scene_search import SceneWorker
+    from oop_dist.runs.scenes.worker import SceneWorker
 
     return SceneWorker(*shared)
 

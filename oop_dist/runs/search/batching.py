@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from oop_dist.output import Output, Shard, State
-from oop_dist.runs.planning import Part
+from oop_dist.runs.plan.files import Assignment
 from oop_dist.storage import urls
 
 _IMAGES_PER_LOCAL_TASK, _IMAGES_PER_REMOTE_TASK = 192, 384
@@ -15,18 +15,18 @@ class Work(NamedTuple):
 
     shard: Shard
     has_files: bool
-    part: Part
+    assignment: Assignment
 
 
 Batch = list[Work]
 
 
-def pending_work(output: Output, state: State, parts: dict[int, Part]) -> list[Work]:
+def pending_work(output: Output, state: State, assignments: dict[int, Assignment]) -> list[Work]:
     """The command's pending shards, without those that have neither an image to read nor a file to bring up to date."""
     works = (
-        Work(shard, output.layout.images(shard.number) in state.files, parts[shard.number])
+        Work(shard, output.layout.images(shard.number) in state.files, assignments[shard.number])
         for shard in state.pending
-        if shard.number in parts
+        if shard.number in assignments
     )
     return [work for work in works if work.has_files or size([work]) > 0]
 
@@ -55,5 +55,5 @@ def _tapered(pending: Batch, slots: int) -> list[Batch]:
 
 
 def size(batch: Batch) -> int:
-    """How many of the batch's images the command names, without those that are gone or left out."""
-    return sum(shard.present - len(part.unnamed) for shard, _, part in batch)
+    """How many of the batch's images the command names, without those that are gone or excluded."""
+    return sum(shard.present - len(assignment.others) for shard, _, assignment in batch)

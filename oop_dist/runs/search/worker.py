@@ -10,18 +10,18 @@ from oop_dist.decoding import Content, RasterFile
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors.isolation import Isolated
 from oop_dist.executors.task import is_after_loss
-from oop_dist.output import Output
-from oop_dist.output.commits import GONE, IN_PARTS, NOT_NAMED, Commit
+from oop_dist.output import Output, shard_files, writer
+from oop_dist.output.commits import IN_PARTS, Commit
 from oop_dist.output.image_rows import ImageRow
+from oop_dist.output.shard_files import Stored
 from oop_dist.output.tables import Result
-from oop_dist.runs import publishing
-from oop_dist.runs.batching import Batch, Work
 from oop_dist.runs.method import Method
-from oop_dist.runs.publishing import Stored
-from oop_dist.runs.scene_parts import finished_scene
-from oop_dist.runs.scenes import Scene
-from oop_dist.runs.searching import Searcher
-from oop_dist.sources import checksums, sidecars
+from oop_dist.runs.scenes.parts import finished_scene
+from oop_dist.runs.scenes.scene import Scene
+from oop_dist.runs.search.batching import Batch, Work
+from oop_dist.runs.search.searching import Searcher
+from oop_dist.sources import checksums
+from oop_dist.sources.absence import Absence
 from oop_dist.sources.bad_objects import cause_of
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
@@ -39,39 +39,30 @@ class _Draft:
         self.pending: dict[str, str] = {}
         self.scenes: list[Scene] = []
         self.to_read: list[Item] = []
-        earlier = publishing.earlier_results(output, work.shard) if has_files else {}
-        private = {url: url for url in work.part.private_urls}
+        earlier = shard_files.earlier_results(output, work.shard) if has_files else {}
+        private = {url: url for url in work.assignment.private_urls}
         for item in output.items(work.shard):
+            absence = Absence.GONE if item.gone else Absence.EXCLUDED if item.excluded else None
             if stored := earlier.pop(item.image_id, None):
                 self.found[item.image_id] = stored
-            # A member's revision is its checksum. A file's is only its size and time, so its URL must match too.
-            if stored and stored.revision == item.revision and (item.place or item.gone or _has_stayed(item, stored)):
-                self.found[item.image_id] = _carried_over(stored, item, stored.checksum)
-            elif cause := GONE if item.gone else NOT_NAMED if item.left_out else work.part.held.get(item.image_id):
-                self.pending[item.image_id] = cause
+            # A version says that a file is unchanged only at the same place.
+            if stored and stored.revision == item.revision and (absence or stored.result[0].source == _source(item)):
+                self.found[item.image_id] = _carried_over(stored, item)
+            elif cause := absence or work.assignment.passed_over.get(item.image_id):
+                self.pending[item.image_id] = str(cause)
             else:
                 self.to_read.append(item._replace(url=private[item.url]) if item.url in private else item)
         # What is left belongs to ids that the shard no longer has.
-        self._renamed = {checksums.identity(stored.checksum, name): stored for name, stored in earlier.items()}
-        self._has_weak = any(checksums.is_weak(stored.checksum) for stored in earlier.values())
+        self._renamed = {stored.checksum: stored for stored in earlier.values()}
 
-    def reusable(self, item: Item, content: Content, checksum: str) -> Stored | None:
-        """An earlier result for the same content, if the file was only downloaded again, moved or renamed."""
+    def reusable(self, item: Item, checksum: str) -> Stored | None:
+        """An earlier result for the same bytes and sidecars, if the file was only touched, moved or renamed."""
         own = self.found.get(item.image_id)
-        same = [checksum]
-        if self._has_weak or (own and checksums.is_weak(own.checksum)):
-            same.append(checksums.checksum_of(content, checksums.WEAK))
-        renamed = (self._renamed.get(checksums.identity(kind, item.image_id)) for kind in same)
-        for stored in (own, *renamed):
-            if not stored or stored.checksum not in same:
-                continue
-            is_retry = stored.result[0].error and item.attempt and not stored.revision.endswith(f"+{item.attempt}")
-            # A checksum covers no sidecar, and a sampled one would miss a small edit in place.
-            has_other_sidecars = sidecars.stamp(stored.revision) != sidecars.stamp(item.revision)
-            may_be_edited = has_other_sidecars or checksums.is_sampled(stored.checksum)
-            if not is_retry and not (may_be_edited and _has_stayed(item, stored)):
-                return stored
-        return None
+        stored = own if own and own.checksum == checksum else self._renamed.get(checksum)
+        if not stored or not checksums.is_exact(checksum):
+            return None
+        is_retry = stored.result[0].error and item.attempt and not stored.revision.endswith(f"+{item.attempt}")
+        return None if is_retry else stored
 
 
 class ShardWorker:
@@ -112,8 +103,8 @@ class ShardWorker:
         checksum = ""
         if not isinstance(content, ImageError):
             checksum = checksums.checksum_of(content)
-            if stored := draft.reusable(item, content, checksum):
-                return _carried_over(stored, item, checksum)
+            if stored := draft.reusable(item, checksum):
+                return _carried_over(stored, item)
         result = self._result(draft, item, content)
         draft.computed += 1
         return Stored(item.revision, checksum, result)
@@ -138,21 +129,16 @@ class ShardWorker:
         return row, found.proposals
 
     def _publish(self, draft: _Draft) -> Commit:
-        results = draft.found, draft.pending, draft.computed
-        return publishing.publish(self._output, self._generation, draft.shard, *results, self._started)
+        output, shard = self._output, draft.shard
+        files = shard_files.encode(output, shard.digest, draft.found, draft.pending, draft.computed, self._started)
+        return writer.publish(output, self._generation, shard, files)
 
 
 def _source(item: Item) -> str:
     return urls.printable(urls.bare(item.url))
 
 
-def _has_stayed(item: Item, stored: Stored) -> bool:
-    """Whether the item is at the URL from which the stored result was made."""
-    source = stored.result[0].source
-    return _source(item) == (urls.without_secrets(source) if urls.is_web(source) else source)
-
-
-def _carried_over(stored: Stored, item: Item, checksum: str) -> Stored:
+def _carried_over(stored: Stored, item: Item) -> Stored:
     row, proposals = stored.result
     row = row._replace(image_id=item.image_id, source=_source(item), sample_key=item.sample_key)
-    return Stored(item.revision, checksum, (row, proposals))
+    return Stored(item.revision, stored.checksum, (row, proposals))

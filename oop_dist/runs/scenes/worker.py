@@ -25,8 +25,8 @@ from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.output import Output
 from oop_dist.output.rounding import rounded
 from oop_dist.runs.method import Method
-from oop_dist.runs.scene_parts import RESULT, SURVEY, SceneParts, pack, unpack
-from oop_dist.runs.scenes import Scene, ScenePart
+from oop_dist.runs.scenes.parts import RESULT, SURVEY, SceneParts, pack, unpack
+from oop_dist.runs.scenes.scene import Scene, ScenePart
 from oop_kernels.errors import UsageError
 from oop_kernels.imaging.stretch import Stretch
 from oop_kernels.proposals import Proposals
@@ -148,7 +148,7 @@ class _Steps:
 
     @contextlib.contextmanager
     def _open(self, scene: Scene) -> Iterator[Raster]:
-        file, method = RasterFile(self._output.storage, scene.url, scene.size), self._method
+        file, method = RasterFile(self._output.storage, scene.url, scene.size, sidecars=scene.sidecars), self._method
         with exit_after(method.timeout):
             raster = open_image(file, ignore_exif=method.ignore_exif, bands=method.bands)
         with contextlib.closing(raster):

@@ -1,16 +1,16 @@
-"""Writing a shard's two files, and reading the results that are still valid from an older pair."""
+"""A shard's results as the content of its two files, and back."""
 
 import collections
 import io
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from oop_dist.errors import IncompleteError
-from oop_dist.output import Output, commits, tables
-from oop_dist.output.commits import Commit, CommitRecord
-from oop_dist.output.manifest import Manifest, Shard
+from oop_dist.output import commits, tables
+from oop_dist.output.commits import CommitRecord
+from oop_dist.output.manifest import Shard
+from oop_dist.output.reader import Output
+from oop_dist.output.writer import ShardFiles
 
 
 class Stored(NamedTuple):
@@ -46,16 +46,10 @@ def earlier_results(output: Output, shard: Shard) -> dict[str, Stored]:
     }
 
 
-def publish(
-    output: Output,
-    generation: int,
-    shard: Shard,
-    found: dict[str, Stored],
-    pending: dict[str, str],
-    computed: int,
-    started: float,
-) -> Commit:
-    """Write a shard's files.
+def encode(
+    output: Output, digest: str, found: dict[str, Stored], pending: dict[str, str], computed: int, started: float
+) -> ShardFiles:
+    """The files of the shard with this digest.
 
     Args:
         pending: the cause for each image without a current result. An older one in `found` is kept but not counted,
@@ -69,7 +63,7 @@ def publish(
     for image_id, cause in sorted(pending.items()):
         by_cause.setdefault(cause, []).append(image_id)
     record = CommitRecord(
-        digest=shard.digest,
+        digest=digest,
         ok=len(current) - causes.total(),
         failed=dict(causes),
         proposals=sum(row.n_proposals for row in current),
@@ -86,19 +80,5 @@ def publish(
         commits.RECORD_KEY: json.dumps(record),
     }
     schema = tables.proposals_schema(output.settings)
-    encoded = tables.encode_proposals([result for _, _, result in ordered], schema, metadata)
-    _require_still_wanted(output, generation, shard)
-    first = output.storage.write(output.layout.proposals(shard.number), encoded)
-    second = output.storage.write(output.layout.images(shard.number), tables.encode_images(rows, metadata))
-    return Commit(record, (first, second))
-
-
-def _require_still_wanted(output: Output, generation: int, shard: Shard) -> None:
-    """Raise if a newer run has changed the shard's plan, so that its results are not overwritten."""
-    with ThreadPoolExecutor(1) as thread:
-        later = thread.submit(Manifest(generation).catch_up, output.storage, output.layout)
-        present = Output.open_if_present(output.url, output.storage)
-    if not present:
-        raise IncompleteError(f"A worker finds no run at {output.url}: it was removed, or is not shared by all nodes.")
-    if present.run_id != output.run_id or later.result().shards.get(shard.number, shard).digest != shard.digest:
-        raise IncompleteError(f"A newer run has taken over {output.url}.")
+    proposals = tables.encode_proposals([result for _, _, result in ordered], schema, metadata)
+    return ShardFiles(record, proposals, tables.encode_images(rows, metadata))

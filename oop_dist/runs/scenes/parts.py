@@ -10,9 +10,9 @@ import numpy as np
 
 from oop_dist.decoding import Facts
 from oop_dist.errors import ImageError, NotFoundError
-from oop_dist.output import Output
-from oop_dist.runs.scenes import Scene
-from oop_dist.runs.searching import Found
+from oop_dist.output import Output, writer
+from oop_dist.runs.scenes.scene import Scene
+from oop_dist.runs.search.searching import Found
 from oop_kernels.proposals import Proposals
 
 Arrays = dict[str, np.ndarray]
@@ -24,7 +24,8 @@ class SceneParts:
     """Each part is one file of arrays, with a note in JSON. It is written whole or not at all, and never changed."""
 
     def __init__(self, output: Output, key: str) -> None:
-        self._storage, self._folder = output.storage, f"{output.layout.scenes}{key}"
+        self._output, self._storage = output, output.storage
+        self._folder = f"{output.layout.scenes}{key}"
 
     def names(self) -> set[str]:
         urls = (file.url for file in self._storage.walk(self._folder))
@@ -32,7 +33,7 @@ class SceneParts:
 
     def save(self, name: str, note: Any, arrays: Arrays | None = None) -> None:
         np.savez(buffer := io.BytesIO(), note=np.array(json.dumps(note)), **arrays or {})  # type: ignore[arg-type]
-        self._storage.write(self.url(name), buffer.getvalue())
+        writer.add_part(self._output, self.url(name), buffer.getvalue())
 
     def load(self, name: str) -> tuple[Any, Arrays]:
         """Raises `NotFoundError` if there is no such part."""
@@ -44,8 +45,7 @@ class SceneParts:
         return [_parse(files.pop()) for _ in range(len(files))][::-1]
 
     def remove_all_but(self, name: str) -> None:
-        with ThreadPoolExecutor(8) as threads:
-            list(threads.map(self._storage.remove, map(self.url, self.names() - {name})))
+        writer.remove_parts(self._output, map(self.url, self.names() - {name}))
 
     def save_failure(self, error: ImageError) -> None:
         self.save(RESULT, {"error": [error.cause, error.detail]})

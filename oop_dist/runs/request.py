@@ -1,0 +1,32 @@
+"""What one `oop run` command asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from oop_dist.runs.method import Method
+from oop_dist.sources.file_kinds import Selection
+from oop_dist.storage import Storage, urls
+from oop_kernels.errors import UsageError
+
+MAX_SHARD_SIZE = 100_000
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: Sequence[urls.Location]
+    output: str
+    method: Method
+    storage: Storage = field(default_factory=Storage)
+    selection: Selection = field(default_factory=Selection)
+    shard_size: int | None = None
+    overwrite: bool = False
+    retry_failed: bool = False
+    prune: bool = False
+    moved_from: Sequence[urls.Location] = ()
+    not_moved: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.inputs:
+            raise UsageError("Name at least one input.")
+        if self.shard_size is not None and not 1 <= self.shard_size <= MAX_SHARD_SIZE:
+            raise UsageError(f"The shard size must be from 1 to {MAX_SHARD_SIZE:,}.")

@@ -1,0 +1,1 @@
+"""Sharing the search of a large raster among all workers."""
