@@ -94,17 +94,20 @@ def write_tar(path: Path, members: Iterable[tuple[str, bytes]]) -> None:
             tar.members.clear()
 
 
-class Replay:
+class Replay(Method):
     """Searches each distinct image once, to build large runs quickly."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._proposer, self._seen = Proposer(settings), dict[bytes, Proposals]()
-        self.working_size = self._proposer.working_size
+    def build(self) -> Any:
+        proposer, seen = Proposer(self.settings), dict[bytes, tuple[Proposals, int]]()
+        search = proposer.search_image
 
-    def __call__(self, rgb: np.ndarray, size: tuple[int, int]) -> Proposals:
-        if (key := rgb[0].tobytes()) not in self._seen:
-            self._seen[key] = self._proposer(rgb, size)
-        return self._seen[key]
+        def search_once(source: Any) -> tuple[Proposals, int]:
+            if (key := source.rgb[0].tobytes()) not in seen:
+                seen[key] = search(source)
+            return seen[key]
+
+        proposer.search_image = search_once  # type: ignore[method-assign]
+        return proposer
 
 
 class Bench:
@@ -131,7 +134,7 @@ class Bench:
         return np.vstack([np.hstack([next(cells) for _ in range(width // 500)]) for _ in range(height // 500)])
 
     def replayed(self, source: Path, top_k: int = 1000) -> Path:
-        output, method = self.fresh(), Method(Settings(self.presets[0], top_k), proposer=Replay)
+        output, method = self.fresh(), Replay(Settings(self.presets[0], top_k))
         driver.run(driver.Request([source], str(output), method), Execution("inline"))
         return output
 

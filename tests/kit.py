@@ -220,6 +220,23 @@ def write_raster(path, samples, driver="GTiff", **options):
     return path
 
 
+@contextlib.contextmanager
+def s3_requests():
+    """A list of the operation and key of each request that this process sends to S3 in the block."""
+    from s3fs import S3FileSystem
+
+    requests, call = [], S3FileSystem._call_s3
+
+    async def noted(self, operation, *arguments, **keywords):
+        requests.append((operation, keywords.get("Key", "")))
+        return await call(self, operation, *arguments, **keywords)
+
+    S3FileSystem.clear_instance_cache()  # An instance keeps the methods that it was made with.
+    with mock.patch.object(S3FileSystem, "_call_s3", noted):
+        yield requests
+    S3FileSystem.clear_instance_cache()
+
+
 class Killed(BaseException):
     """Stands for the end of the process: nothing catches it."""
 

@@ -32,7 +32,7 @@ def test_everything_works_from_and_to_s3(bars, s3, tmp_path):
     made = [
         path for path in tmp_path.rglob("[!.]*") if path.is_file() and not {"_index", "_crops.json"} & set(path.parts)
     ]
-    assert len(made) == 42
+    assert len(made) == 44
     for path in made:
         assert store.cat_file(f"{s3.url}/made/{path.relative_to(tmp_path)}") == path.read_bytes(), path
 

@@ -20,15 +20,18 @@ def search(oop, monkeypatch, tmp_path):
 @pytest.fixture
 def site():
     """A web server on loopback. `site.answer(path, headers)` gives content or a status; `site.asked` logs requests."""
-    site = SimpleNamespace(asked=[])
+    site = SimpleNamespace(asked=[], headers={}, fetched=0)
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             site.asked.append(self.path)
+            site.fetched += self.command == "GET"
             answer = site.answer(self.path, self.headers)
             status, content = (answer, b"") if isinstance(answer, int) else (200, answer)
             self.send_response(status)
             self.send_header("Content-Length", str(len(content)))
+            for name, value in site.headers.items():
+                self.send_header(name, value)
             self.end_headers()
             with contextlib.suppress(OSError):
                 self.wfile.write(content if self.command == "GET" else b"")

@@ -22,7 +22,7 @@ from PIL import Image
 from oop_dist.output.rounding import rounded
 from oop_kernels import geometry, propose
 from oop_kernels.proposals import Proposals
-from oop_workflows import status
+from oop_workflows import read_proposals, status
 from oop_workflows.cli import invoke
 from oop_workflows.cli.options import storage_options
 from tests import kit
@@ -84,7 +84,7 @@ def test_rows_are_the_kernels_proposals(out):
 
 
 def test_other_readers_and_the_index_agree(out):
-    frame, pattern, output = pd.read_parquet(out), f"{out}/shard=*/*.parquet", oop_workflows.read_proposals(out)
+    frame, pattern, output = pd.read_parquet(out), f"{out}/shard=*/*.parquet", read_proposals(out)
     assert len(frame) == len(polars.read_parquet(pattern)) == duckdb.read_parquet(pattern).shape[0] > 0
     for image_id in kit.images(out).index:
         assert list(output[image_id].scores) == list(frame.score[frame.image_id == image_id])
