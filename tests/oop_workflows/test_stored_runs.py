@@ -1,5 +1,6 @@
 """Runs that earlier releases wrote stay readable, and are not continued."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
+from oop_dist.decoding import open_image
 from oop_dist.output import Output
 from oop_dist.sources import checksums
-from oop_dist.sources.loading import load_image
+from oop_dist.sources.loading import fetch_images
 from oop_workflows import UnfinishedRunWarning, crops, read_proposals, status
 from tests import kit
 
@@ -82,7 +84,9 @@ def test_its_rasters_keep_their_sidecars(here):
     output = Output.open(here / "finished")
     items = {item.image_id: item for shard in output.state().finished for item in output.searched_items(shard)}
     assert checksums.is_exact(items["map.tif"].checksum)
-    assert load_image(output.storage, items["map.tif"]).facts.transform[2] == 100
+    ((_, content),) = fetch_images(output.storage, [items["map.tif"]])
+    with contextlib.closing(open_image(content)) as image:
+        assert image.facts.transform[2] == 100
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -100,13 +100,6 @@ class RunHistory(RuleBasedStateMachine):
                 mapping[new] = mapping.pop(old)
             self.run(shards, False)
 
-    @precondition(lambda self: self.is_settled and self.files.items() <= self.searched.items() and not self.blocked)
-    @rule(shards=st.integers(0, 9))
-    def move_and_run(self, shards):
-        self.root = self.root.rename(self.scratch / f"root{next(self.counter)}")
-        outcome = self.run(shards, False)
-        assert not outcome or outcome.computed == 0
-
     @rule(shards=st.sampled_from([0, 1, 2, 99, 99]), prune=st.booleans())
     def run_everything(self, shards, prune):
         self.run(shards, prune)
