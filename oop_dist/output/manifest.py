@@ -24,7 +24,8 @@ from oop_kernels.errors import OopError
 
 NOT_INDEXED = "not indexed yet"  # why an archive is unread, until a worker has tried it
 
-_FORMAT_1_FIELDS, _FORMAT_2_FIELDS = 8, 11  # of an item
+_FORMAT_1_FIELDS = 8  # of an item
+_PLACE, _SIDECARS = Item._fields.index("place"), Item._fields.index("sidecars")
 _PLAIN_FIELDS = 4  # all that is stored of an item whose other fields have their defaults
 _DEFAULTS = tuple(Item._field_defaults.values())
 _GENERATIONS_PER_SNAPSHOT = 8
@@ -173,13 +174,13 @@ def unpack_items(packed: bytes, url: str) -> list[Item]:
 
 
 def _whole_item(row: list[Any]) -> Item:
-    row[5] = tuple(row[5])  # the place
-    item = Item(*row)
-    if len(row) == _FORMAT_1_FIELDS and urls.is_web(item.url):  # Format 1 stored URLs with their secrets.
-        item = item._replace(url=urls.absolute(item.url))
-    if len(row) <= _FORMAT_2_FIELDS:
-        return item._replace(sidecars=None)
-    return Item(*row[:_FORMAT_2_FIELDS], tuple(map(tuple, item.sidecars or ())))
+    if len(row) == _FORMAT_1_FIELDS and urls.is_web(row[1]):  # Format 1 stored URLs with their secrets.
+        row[1] = urls.absolute(row[1])
+    row[_PLACE] = tuple(row[_PLACE])
+    if len(row) <= _SIDECARS:  # Formats 1 and 2 did not store them.
+        return Item(*row)._replace(sidecars=None)
+    row[_SIDECARS] = tuple(map(tuple, row[_SIDECARS]))
+    return Item(*row)
 
 
 def read_items(storage: Storage, layout: Layout, shard: Shard) -> list[Item]:

@@ -38,7 +38,9 @@ def index_archives(workers: Workers, rules: Rules, tasks: list[IndexTask]) -> It
     parts = tar_parts.missing(rules.output, (task.file for task in tasks if task.file))
     parts_left = {url: len(own) for url, own in parts.items()}
     waiting = {task.url: task for task in tasks if task.url in parts}
-    units: list[IndexTask | TarPart] = [unit for task in tasks for unit in parts.get(task.url) or [task]]
+    units: list[IndexTask | TarPart] = []
+    for task in tasks:
+        units += parts.get(task.url, [task])
 
     def follow(unit: IndexTask | TarPart, _: object) -> list[IndexTask]:
         if isinstance(unit, IndexTask):

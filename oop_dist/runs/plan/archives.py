@@ -53,7 +53,7 @@ def index_tasks(
             if not (is_dropped or absence.counts_as_gone):
                 continue
             # With `--prune`, a task drops the archive.
-            is_due = is_dropped if may_drop else archive.version
+            is_due = is_dropped if may_drop else bool(archive.version)
         named.append(url)
         if is_due or url != stored:
             archive = archive._replace(list_id=listing.list_ids.get(url, archive.list_id))
@@ -64,7 +64,7 @@ def index_tasks(
 def stamped(index: Index, file: File) -> list[Item]:
     """The members, with versions that change whenever the archive does: a CRC-32 is no proof of equal content."""
     stamp = manifest.digest(file.version)[:16]
-    return [Item(*item[:3], f"{item.version}|{stamp}", *item[4:]) for item in index.items]
+    return [item._replace(version=f"{item.version}|{stamp}") for item in index.items]
 
 
 def revise(old: list[Item], url: str, index: Index, found: dict[str, Item]) -> list[Item]:

@@ -22,7 +22,7 @@ class Hashes(Protocol):
 def match_renamed(absent: Iterable[Absent], places: Places, hashes: Hashes) -> list[str]:
     """Match images that are gone from a listed folder with new ones of the same hash. Returns their stored URLs."""
     gone = [one for one in absent if one.absence is Absence.GONE]
-    renamed = []
+    renamed: list[str] = []
     for olds, files in with_same_hash(gone, places.listing.images.values(), hashes):
         olds.sort(key=lambda one: one.item.url)
         files.sort()
