@@ -16,13 +16,6 @@ _LEAST_READ, _MOST_READ, _READS_KEPT = 2**16, 2**23, 8
 _SMALL_SIDECAR = 2**20  # bytes; a larger one is read in parts
 
 
-def sidecar_urls(raster: str) -> tuple[str, str]:
-    """The URLs that a raster's world file and its `.aux.xml` would have."""
-    stem, _, ending = raster.rpartition(".")
-    world = "j2w" if ending.lower() in ("jp2", "j2k") else "tfw"
-    return f"{stem}.{world.upper() if ending.isupper() else world}", f"{raster}.aux.xml"
-
-
 class RasterFile(NamedTuple):
     """A file that can be read in parts and may have sidecars. Picklable."""
 

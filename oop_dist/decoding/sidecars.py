@@ -68,6 +68,8 @@ class SidecarIndex:
 
     def of(self, image: str) -> list[File]:
         """The sidecars of the image at this URL, in a fixed order."""
-        beside = self._files and self._files.get(urls.parent(image), {})
-        names = _sidecar_names(urls.name(image)) if beside else ()
-        return [file for name in names if (file := beside.get(name) or beside.get(name.lower()))]
+        beside = self._files.get(urls.parent(image)) if self._files else None
+        if not beside:
+            return []
+        found = (beside.get(name) or beside.get(name.lower()) for name in _sidecar_names(urls.name(image)))
+        return list(filter(None, found))
