@@ -53,6 +53,7 @@ class Coverage:
             raise OopError(
                 f"None of the {len(truth):,} labelled images{''.join(f' (such as {name})' for name in labels)} is "
                 f"among the {unlabelled.count:,} images of {where}{''.join(f' (such as {name})' for name in images)}."
+                f" They were read as {truth.format}."
             )
         if not truth.counts[pairing.labels].any():
             raise OopError(f"The labels of the {len(pairing.labels):,} images of {where} hold no objects.")
