@@ -19,6 +19,8 @@ from unittest import mock
 import cloudpickle
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from oop_dist.executors.jobs import Execution
@@ -154,6 +156,11 @@ def zipped(files, compression=zipfile.ZIP_DEFLATED):
     with zipfile.ZipFile(buffer, "w", compression) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def parquet(columns, **options):
+    pq.write_table(pa.table(columns), buffer := io.BytesIO(), **options)
     return buffer.getvalue()
 
 

@@ -65,6 +65,9 @@ def _require_same(output: Output, asked: dict[str, Any]) -> None:
             f"{url} was made by another release, whose algorithm gives other proposals. It can still be read, "
             "but not continued; use a new output, or --overwrite."
         )
+    if recorded.get("sample") != asked.get("sample"):
+        held = "a whole run" if "sample" not in recorded else "another sample" if "sample" in asked else "a sample"
+        raise UsageError(f"{url} holds {held}; use a new output, or --overwrite.")
     names = [name for name in recorded | asked if recorded.get(name) != asked.get(name)]
     # Leave out differences that only follow from another one, as a preset's model does.
     implied = {"model", "trained_on"} if "preset" in names else {"trained_on"} if "model" in names else set()

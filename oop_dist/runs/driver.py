@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from oop_dist.errors import IncompleteError, StorageError
 from oop_dist.executors.jobs import Execution, Workers, run_job
@@ -21,6 +21,9 @@ from oop_dist.runs.search.batching import Batch, Work
 from oop_dist.sources.listing import list_inputs
 from oop_kernels.errors import OopError, UsageError
 
+if TYPE_CHECKING:
+    from oop_dist.runs.sampling import Sample
+
 __all__ = ["Outcome", "Request", "plan", "run"]
 
 _MakePlan = Callable[[Output, State, Store], Plan]
@@ -33,13 +36,15 @@ class Outcome(NamedTuple):
     problem: str  # why the workers stopped early
     plan: Plan
     is_left_to_others: bool  # the command's own inputs are done, and live runs are working on all the rest
+    sample: "Sample | None"
 
 
 def run(request: Request, execution: Execution) -> Outcome:
     """Plan the run, search its pending shards and scenes, and return what storage then holds."""
     layout = Layout(request.output)
     with Workers(execution) as workers, heartbeat.Heartbeat(request.storage, layout, workers.count) as beating:
-        planned = plan(request, workers, beating.start)
+        sample = _draw_sample(request, workers)
+        planned = plan(request, workers, beating.start, sample)
         output, state = planned.output, planned.state
         pending = batching.pending_work(output, state, planned.assignments)
         beating.work_on(work.shard.number for work in pending)
@@ -58,22 +63,28 @@ def run(request: Request, execution: Execution) -> Outcome:
         is_left_to_others = _is_left_to(others, state, planned)
     sharing.remove_parts(output, state, search.scenes)
     writer.save_caches(output, state)
-    return Outcome(output, state, search.computed, search.problem, planned, is_left_to_others)
+    return Outcome(output, state, search.computed, search.problem, planned, is_left_to_others, sample)
 
 
-def plan(request: Request, workers: Workers, on_claim: Callable[[], object] = lambda: None) -> Plan:
+def plan(
+    request: Request, workers: Workers, on_claim: Callable[[], object] = lambda: None, sample: "Sample | None" = None
+) -> Plan:
     """Claim the output and bring its manifest up to date. If the command is refused, no stored result is lost.
 
     Args:
         on_claim: called, perhaps more than once, as soon as the output is known to hold a run.
+        sample: planned in the place of the whole inputs.
     """
-    url, storage, settings = request.output, request.storage, request.method.describe()
+    url, storage = request.output, request.storage
+    settings = request.method.describe() | ({"sample": sample.describe()} if sample else {})
     output = claiming.inspect(url, storage, settings, request.overwrite)
     is_replacing = request.overwrite and bool(storage.stat(Layout(url).record))
     if output or is_replacing:
         on_claim()
     while True:
-        make_plan = _from_listing(request, workers, may_be_absent=request.prune and bool(output))
+        make_plan = (
+            sample.plan if sample else _from_listing(request, workers, may_be_absent=request.prune and bool(output))
+        )
         try:
             if is_replacing:
                 is_replacing, output = False, claiming.new_output(url, storage, settings)
@@ -86,6 +97,14 @@ def plan(request: Request, workers: Workers, on_claim: Callable[[], object] = la
             continue
         writer.remove_leftovers(output, planned.state)
         return planned
+
+
+def _draw_sample(request: Request, workers: Workers) -> "Sample | None":
+    if not request.sample:
+        return None
+    from oop_dist.runs.sampling import draw  # NumPy would slow the driver's start.
+
+    return draw(request, workers, request.sample)
 
 
 def _from_listing(request: Request, workers: Workers, *, may_be_absent: bool) -> _MakePlan:

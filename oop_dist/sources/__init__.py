@@ -8,7 +8,7 @@ from oop_dist.sources import archives, ids
 from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.items import Item
 from oop_dist.sources.listing import list_inputs, no_images
-from oop_dist.storage import File, Storage, urls
+from oop_dist.storage import Storage, urls
 
 
 def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Selection | None = None) -> list[Item]:
@@ -17,15 +17,10 @@ def list_images(inputs: Sequence[urls.Location], storage: Storage, selection: Se
     listing = list_inputs(inputs, storage, selection)
     for link in listing.scope.unfollowed:
         logging.getLogger("oop_workflows").warning(f"The link {link} leads nowhere, so its images are left out.")
-    roots = ids.extend_roots((), listing.folders)
-    unusual = ids.unusual_ids([*listing.images, *listing.archives], roots)
-
-    def id_of(file: File) -> str:
-        return unusual.get(file.url) or ids.id_of(file.url, roots)
-
-    items = [listing.item(id_of(file), file) for file in sorted(listing.images.values())]
+    id_of = ids.first_ids([*listing.images, *listing.archives], ids.extend_roots((), listing.folders))
+    items = [listing.item(id_of(file.url), file) for file in sorted(listing.images.values())]
     for file in sorted(listing.archives.values()):
-        index = archives.index(storage, file, id_of(file), selection, listing.archive_paths[file.url])
+        index = archives.index(storage, file, id_of(file.url), selection, listing.archive_paths[file.url])
         if index.damage:
             raise StorageError(f"{file.url} is cut off or damaged ({index.damage}).")
         items += index.items

@@ -17,7 +17,7 @@ _DIGITS = 32
 # What marks the kinds that are not exact: samples of a large file, and the size and CRC-32 that format 1 stored.
 _SAMPLED, _CRC = "~", "-"
 _SIDECARS = "+"
-_SAMPLES, _SAMPLE_BYTES = 32, 2**16
+SAMPLES, _SAMPLE_BYTES = 32, 2**16
 
 
 def checksum_of(content: Content) -> str:
@@ -53,7 +53,7 @@ def _of_image(content: Content) -> str:
 
 def _sampled(file: RasterFile) -> str:
     """A hash of the size and of evenly spaced pieces."""
-    starts = (max(0, file.size - _SAMPLE_BYTES) * piece // (_SAMPLES - 1) for piece in range(_SAMPLES))
+    starts = (max(0, file.size - _SAMPLE_BYTES) * piece // (SAMPLES - 1) for piece in range(SAMPLES))
     return _SAMPLED + _sha256(b"%d" % file.size + b"".join(file.read(at, at + _SAMPLE_BYTES) for at in starts))
 
 

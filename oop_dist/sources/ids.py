@@ -30,6 +30,12 @@ def id_of(url: str, roots: tuple[str, ...]) -> str:
     return urls.name(url)  # a web host's own page
 
 
+def first_ids(files: Collection[str], roots: tuple[str, ...]) -> Callable[[str], str]:
+    """Gives the id of each of these files in a run that has no others."""
+    unusual = unusual_ids(files, roots)
+    return lambda url: unusual.get(url) or id_of(url, roots)
+
+
 def unusual_ids(
     files: Collection[str], roots: tuple[str, ...], known: Callable[[list[str]], dict[str, str]] | None = None
 ) -> dict[str, str]:

@@ -16,9 +16,11 @@ from oop_dist.storage.disk import LocalBackend
 from oop_dist.storage.ranges import RangeFile
 from oop_kernels.errors import OopError, UsageError
 
-__all__ = ["File", "Storage"]
+__all__ = ["REMOTE_BLOCK", "File", "Storage"]
 
 T = TypeVar("T")
+
+REMOTE_BLOCK = 2**23  # bytes that an open file asks for at a time
 
 
 class Storage:
@@ -66,7 +68,9 @@ class Storage:
                 raise OneFileError(f"{url} changed while it was being read.")
             return data
 
-        return io.BufferedReader(RangeFile(read_exactly, size), block or (2**18 if urls.is_local(url) else 2**23))
+        return io.BufferedReader(
+            RangeFile(read_exactly, size), block or (2**18 if urls.is_local(url) else REMOTE_BLOCK)
+        )
 
     def write(self, url: str, data: bytes, *, durable: bool = True) -> str:
         """Replace the file whole or not at all, and return its new version. A durable write survives power loss."""

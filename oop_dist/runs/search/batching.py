@@ -7,7 +7,7 @@ from oop_dist.output import Output, Shard, State
 from oop_dist.runs.plan.files import Assignment
 from oop_dist.storage import urls
 
-_IMAGES_PER_LOCAL_TASK, _IMAGES_PER_REMOTE_TASK = 192, 384
+_IMAGES_PER_LOCAL_TASK, IMAGES_PER_REMOTE_TASK = 192, 384
 
 
 class Work(NamedTuple):
@@ -37,7 +37,7 @@ def batches(output: Output, state: State, pending: list[Work], slots: int) -> li
         return [[entry] for entry in pending]
     if all(map(urls.is_local, (output.url, *state.manifest.roots))):
         return _tapered(pending, slots)
-    count = min(len(pending), slots * math.ceil(size(pending) / _IMAGES_PER_REMOTE_TASK / slots) or 1)
+    count = min(len(pending), slots * math.ceil(size(pending) / IMAGES_PER_REMOTE_TASK / slots) or 1)
     return [pending[len(pending) * part // count : len(pending) * (part + 1) // count] for part in range(count)]
 
 

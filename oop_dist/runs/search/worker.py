@@ -29,6 +29,8 @@ from oop_dist.storage import urls
 from oop_kernels.errors import UsageError
 from oop_kernels.proposals import Proposals
 
+_BRIEF = 1.0  # seconds
+
 
 class _Draft:
     """A shard's next files: the earlier results that are still valid, and the images that must be read."""
@@ -72,6 +74,7 @@ class ShardWorker:
         self._output, self._generation, self._started = output, generation, started
         # Built when the first image needs it, so that the compiled functions load while the next ones are on their way.
         self._search = Isolated(functools.partial(Searcher, method))
+        self._is_warm = False
 
     def process(self, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
         """Search and publish a batch. Returns the commits by shard number, and the shard number of each scene found.
@@ -114,7 +117,12 @@ class ShardWorker:
         try:
             if isinstance(content, ImageError):
                 raise content
-            if not (found := self._search(content)):
+            found = self._search(content)
+            # A sample's times are scaled up, so they must not include loading code, or compiling it for a new shape.
+            if "sample" in self._output.settings and (not self._is_warm or time.perf_counter() < began + _BRIEF):
+                self._is_warm, began = True, time.perf_counter()
+                found = self._search(content)
+            if not found:
                 assert isinstance(content, RasterFile)
                 draft.scenes.append(scene := Scene.of(self._output, item, content.size))
                 if not (finished := finished_scene(self._output, scene)):

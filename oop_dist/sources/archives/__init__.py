@@ -80,7 +80,7 @@ def _members(
     options = (known,) if kind == "tar" else (selection.column, selection.key_column) if kind == "parquet" else ()
     opened, members, position = storage.open(file.url, file.size or None), list[Member](), 0
     try:
-        for member in _module(file.url).members(opened, *options):
+        for member in module_for(file.url).members(opened, *options):
             if most_bytes < file.size:
                 # Members that were read in one piece, such as a row group, count together.
                 if most_bytes < position < opened.tell():
@@ -95,14 +95,14 @@ def _members(
 
 
 def open_reader(storage: Storage, url: str, block: int | None = None) -> Reader:
-    return _module(url).Reader(storage.open(url, block=block))
+    return module_for(url).Reader(storage.open(url, block=block))
 
 
 def version_of(size: int, checksum: int) -> str:
     return f"{size:x}-{checksum:x}"
 
 
-def _module(url: str) -> ModuleType:
+def module_for(url: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{file_kinds.archive_format(url)}s")
 
 

@@ -10,7 +10,7 @@ import oop_kernels.settings
 from oop_dist.errors import IncompleteError
 from oop_dist.executors.jobs import Execution
 from oop_dist.output import Output, Shard
-from oop_dist.runs import tar_parts
+from oop_dist.runs import planning, tar_parts
 from oop_dist.runs.plan.files import Assignment
 from oop_dist.runs.search import batching, searching
 from oop_dist.runs.search.batching import Work
@@ -19,6 +19,7 @@ from oop_dist.sources.file_kinds import Selection
 from oop_dist.storage import Storage
 from oop_dist.storage.disk import LocalBackend
 from oop_kernels.errors import OopError, UsageError
+from oop_workflows import status
 from tests import kit
 from tests.kit import expected, found, images, png, run, shades, tar, write
 
@@ -238,3 +239,35 @@ def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypa
     assert found(out) == expected(10, prefix="a.tar/") | {"other/050.png": 50}
     assert state.complete and state.manifest.archives[str(archive)].skipped == {".json": 10}
     assert not (out / "_run/indexing").exists()
+
+
+def test_indexing_shows_its_total_and_keeps_what_it_has_finished(tmp_path, out, monkeypatch, capsys):
+    folder = write(tmp_path / "in", {f"{shade}.tar": tar(shades(1, shade)) for shade in range(9)})
+    summed, checksum = [], tars._checksum
+
+    def die_at_the_seventh(stream, entry):
+        summed.append(entry.name)
+        if len(summed) == 7:
+            raise kit.Killed
+        return checksum(stream, entry)
+
+    monkeypatch.setattr(tars, "_checksum", die_at_the_seventh)
+    monkeypatch.setattr(planning, "_SECONDS_PER_GENERATION", 0)
+    with pytest.raises(kit.Killed):
+        run(folder, out, Execution("inline", progress=True))
+    counts = status(out)
+    assert "Indexing: 1/9" in capsys.readouterr().err and counts.planning and counts.archives_indexed >= 4
+    assert f"indexed    {counts.archives_indexed} of 9 archives" in str(counts)
+    assert run(folder, out).state.complete and len(summed) == 7 + 9 - counts.archives_indexed
+
+
+def test_another_programs_record_does_not_make_a_folder_ours(folder, out):
+    before = snapshot(write(out, {"_run/run.json": b'{"epochs": 3}'}))
+    with pytest.raises(UsageError, match="not empty"):
+        run(folder, out, overwrite=True)
+    assert snapshot(out) == before
+
+
+def test_a_run_with_a_damaged_record_can_be_overwritten(folder, out):
+    run(folder, out)
+    assert run(folder, write(out, {"_run/run.json": b"{"}), overwrite=True).computed == 7

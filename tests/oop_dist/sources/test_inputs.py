@@ -1,10 +1,7 @@
-import io
 import os
 import tarfile
 import zipfile
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from oop_dist.sources import fetching, list_images
@@ -12,7 +9,7 @@ from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.loading import load_image
 from oop_dist.storage import Storage
 from oop_kernels.errors import UsageError
-from tests.kit import expected, found, images, png, run, shades, tar, write, zipped
+from tests.kit import expected, found, images, parquet, png, run, shades, tar, write, zipped
 
 ODD_NAMES = ["a b.JPG", "v1.2.final.Png", "[x] (1) {2}.jpeg", "猫/кот.WebP", "what?*.TIF", "100%.bmp", "#1.avif"]
 CLUTTER = ["._a.jpg", "__MACOSX/a.jpg", ".cache/a.jpg", "a.json", "a.jpg.xmp", "notes.txt", "Thumbs.db"]
@@ -20,11 +17,6 @@ CLUTTER = ["._a.jpg", "__MACOSX/a.jpg", ".cache/a.jpg", "a.json", "a.jpg.xmp", "
 
 def ids(*inputs, storage=None, **selection):
     return sorted(item.image_id for item in list_images(inputs, storage or Storage(), Selection(**selection)))
-
-
-def parquet(columns, **options):
-    pq.write_table(pa.table(columns), buffer := io.BytesIO(), **options)
-    return buffer.getvalue()
 
 
 @pytest.fixture(params=["local", "s3"])

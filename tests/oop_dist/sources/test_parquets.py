@@ -1,14 +1,12 @@
 import io
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from oop_dist.sources.archives import parquets
 from oop_dist.storage.ranges import RangeFile
 from oop_kernels.errors import UsageError
-from tests.kit import encoded, photo
+from tests.kit import encoded, parquet, photo
 
 PHOTOS = [encoded(photo(seed=seed), "JPEG") for seed in range(3)]
 MASKS = [encoded(photo(seed=seed).convert("L"), "PNG") for seed in range(3)]
@@ -17,11 +15,6 @@ SOUNDS = [b"RIFF\0\0\0\0WAVEfmt "] * 3
 
 def structs(contents):
     return [{"bytes": content, "path": None} for content in contents]
-
-
-def parquet(columns, **options):
-    pq.write_table(pa.table(columns), buffer := io.BytesIO(), **options)
-    return buffer.getvalue()
 
 
 def contents(data, column=None):

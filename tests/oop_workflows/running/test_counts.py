@@ -2,13 +2,18 @@
 
 import json
 import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import pandas as pd
 import pytest
 
-from oop_dist.output import writer
+import oop_workflows
+from oop_dist.executors.jobs import Workers
+from oop_dist.output import Output, heartbeat, writer
 from oop_workflows import UnfinishedRunWarning, read_proposals, status
 from tests import kit
 from tests.kit import expected, found, png, shades, tar, write
@@ -129,3 +134,65 @@ def test_show_and_crops_need_the_very_files_and_take_their_new_place(search, oop
     exit_status, said = oop("crops", "out", "-o", "crops", "--top-k", 1, "--executor", "inline", "--input", "elsewhere")
     assert exit_status == 1 and "001.png has changed" in said and len(list(Path("crops").rglob("*.jpg"))) == 5
     assert search("elsewhere", "--moved-from", "in")[0] == 0 and len(cropped(oop)) == 6
+
+
+def test_the_first_of_two_runs_to_finish_succeeds_while_the_other_lives(search):
+    is_searching, may_go_on = threading.Event(), threading.Event()
+
+    class Held(kit.ByShade):
+        def __call__(self, rgb, size):
+            if rgb[0, 0, 0] >= 50:
+                is_searching.set()
+                may_go_on.wait()
+            return super().__call__(rgb, size)
+
+    def run(folder):
+        return search(folder, "--json")
+
+    slow, quick = write(Path("slow"), shades(4, 50)), write(Path("quick"), shades(2))
+    with mock.patch("oop_dist.runs.method.Method.build", lambda self: Held(None)), ThreadPoolExecutor(1) as thread:
+        other = thread.submit(oop_workflows.run, slow, "out", executor="inline")
+        try:
+            is_searching.wait()
+            exit_status, said = run(quick)
+            assert (exit_status, json.loads(said)["complete"], json.loads(said)["pending"]) == (0, False, 4)
+            # Once the other run has said which shards are its own, it no longer answers for a dead run's.
+            output = Output.open("out")
+            while heartbeat.live_drivers(output.storage, output.layout, output.state().files) != [(1, [[0, 0]])]:
+                time.sleep(0.05)
+            assert status("out").workers == 1 and "workers    1" in str(status("out"))
+            killed(search, write(Path("dead"), shades(1, 20)))
+            assert run(quick)[0] == 1
+            run("dead")
+        finally:
+            may_go_on.set()
+    assert other.result().complete and status("out").workers == 0
+
+
+def test_waiting_for_workers_does_not_count_in_the_rate(search, monkeypatch):
+    clock, slots = [1000.0], Workers.slots
+
+    def wait_an_hour_once(workers):
+        if not workers.waited:
+            workers.waited += 3600
+            clock[0] += 3602
+        return slots(workers)
+
+    monkeypatch.setattr(time, "time", lambda: clock[0])
+    monkeypatch.setattr(Workers, "slots", wait_an_hour_once)
+    search(write(Path("in"), shades(6)))
+    assert status("out").rate == 3
+
+
+def test_keys_of_parquet_rows(search):
+    def keys():
+        return kit.images("out").sample_key.tolist()
+
+    columns = {"id": [7, 7], "name": ["x", "y"], "jpg": [png(1), png(2)]}
+    exit_status, said = search(write(Path("in"), {"a.parquet": kit.parquet(columns)}))
+    assert exit_status == 2 and "column id repeats" in said and "--key-column" in said
+    assert "has id, name, jpg" in search("in", "--key-column", "typo")[1]
+    assert (search("in", "--key-column", "id")[0], keys()) == (0, ["7", "7"])
+    assert "nothing processed" in search("in", "--key-column", "name")[1] and keys() == ["x", "y"]
+    search(write(Path("in"), {"a.parquet": kit.parquet(columns | {"uid": ["u", "v"]})}))
+    assert keys() == ["u", "v"]

@@ -33,6 +33,8 @@ class Summary(Status):
         renamed: images that it recognised under new names, which are now their ids.
         pruned: images that `prune` dropped.
         pruned_ids: the ids of the first 1,000 of them.
+        estimate: after a sample, what the whole run would take: its `images`; `core_hours`, the workers' busy time
+            without their start; `output_bytes`; and `requests` to remote storage. Otherwise None.
     """
 
     processed: int
@@ -41,6 +43,7 @@ class Summary(Status):
     renamed: int
     pruned: int
     pruned_ids: list[str]
+    estimate: dict[str, float] | None
 
     def _lines(self) -> list[tuple[str, str]]:
         lines = super()._lines()
@@ -52,7 +55,13 @@ class Summary(Status):
             lines += [("pruned", f"{self.pruned:,} images:"), *first_few("", self.pruned_ids)]
         work = f"{self.processed:,} processed in {duration(self.seconds)}" if self.processed else "nothing processed"
         retry = "; --retry-failed tries the failed images again" if self.failed else ""
-        return [*lines, ("this run", work + retry)]
+        lines.append(("this run", work + retry))
+        if whole := self.estimate:
+            lines.append(("the whole", f"about {whole['images']:,} images, by this sample"))
+            lines.append(("", f"{duration(whole['core_hours'] * 3600)} of one core ({whole['core_hours']:,.2f} hours)"))
+            lines.append(("", f"{whole['output_bytes'] / 1e6:,.1f} MB of output"))
+            lines.append(("", f"{whole['requests']:,} requests to remote storage"))
+        return lines
 
 
 class RunError(IncompleteError):
@@ -93,6 +102,7 @@ def run(
     prune: bool = False,
     moved_from: urls.Location | Sequence[urls.Location] = (),
     not_moved: bool = False,
+    sample: int | None = None,
     max_failed: float = 0.5,
     image_timeout: float = 60,
     storage_options: Mapping[str, Any] | None = None,
@@ -118,6 +128,7 @@ def run(
         prune: drop the images that are gone from `inputs`, with their results.
         moved_from: where an input was before it was moved or copied. Its images keep their ids and results.
         not_moved: take the inputs as new, although they have most of the names of an earlier one that is gone.
+        sample: search only about so many images, spread over the inputs, and estimate what the whole would take.
         max_failed: the share of images, from 0 to 1, that may fail without a `RunError`.
         image_timeout: seconds after which an image fails; large and zoomed images get more.
         storage_options: fsspec's options for the storage, such as `{"anon": True}`.
@@ -165,16 +176,29 @@ def run(
         prune=prune,
         moved_from=urls.several(moved_from or ()),
         not_moved=not_moved,
+        sample=sample,
     )
     outcome = driver.run(request, execution)
     status = vars(Status.of(outcome.output, outcome.state))
     status["skipped"] = dict((Counter(status["skipped"]) + Counter(outcome.plan.skipped)).most_common())
     summary = Summary(
-        **status, **vars(outcome.plan.changes), processed=outcome.computed, seconds=time.monotonic() - began
+        **status,
+        **vars(outcome.plan.changes),
+        processed=outcome.computed,
+        estimate=_estimate(outcome),
+        seconds=time.monotonic() - began,
     )
     if complaint := _what_is_left(summary, outcome) or _too_many_failed(outcome, max_failed):
         raise RunError(complaint, summary)
     return summary
+
+
+def _estimate(outcome: driver.Outcome) -> dict[str, float] | None:
+    if not (outcome.sample and outcome.state.complete):
+        return None
+    from oop_dist.runs.estimating import estimate  # Arrow is slow to import.
+
+    return estimate(outcome.sample, outcome.output, outcome.state)
 
 
 def _what_is_left(summary: Summary, outcome: driver.Outcome) -> str | None:

@@ -52,6 +52,9 @@ def command(
     not_moved: Annotated[
         bool, Option("--not-moved", help="Add the inputs as new, although they look like an earlier one that is gone.")
     ] = False,
+    sample: Annotated[
+        int | None, Option(metavar="N", help="Search only about N of the images, and estimate what all would take.")
+    ] = None,
     max_failed: Annotated[
         float, Option(metavar="SHARE", help="Exit with status 1 if more than this share (0 to 1) of the images fails.")
     ] = 0.5,
@@ -101,6 +104,7 @@ def command(
             prune=prune,
             moved_from=moved_from or (),
             not_moved=not_moved,
+            sample=sample,
             max_failed=max_failed,
             image_timeout=image_timeout,
             storage_options=options.storage_options(storage_option),
