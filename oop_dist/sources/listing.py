@@ -173,7 +173,7 @@ class _Lister:
         before = len(self.listing.images), len(self.listing.archives)
         for file in self._storage.walk(folder, is_skipped, dangling.extend):
             path = file.url[start:]
-            is_image = file_kinds.is_image(path)
+            is_image = path.lower().endswith(file_kinds.IMAGE_SUFFIXES)
             if path.endswith(".json"):
                 own.notice(file.url)
             elif not is_image and is_sidecar(path):

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from oop_dist.storage.backend import File, Page, temporary_beside
 
+# A version tells so many times of change apart, which keeps it short. A prime, so that it suits clocks of any step.
+_CHANGE_TIMES = 2**28 - 57
+
 
 class LocalBackend:
     def read(self, url: str, start: int | None, end: int | None) -> bytes:
@@ -95,9 +98,10 @@ def flush(root: str) -> None:
 
 def _file(url: str, found: os.stat_result) -> File:
     # A program can set the time of modification, but not that of the last change, which a renaming moves too.
-    size, modified, changed = found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    version = f"{size:x}-{modified:x}" if changed == modified else f"{size:x}-{modified:x}-{changed - modified:x}"
-    return File(url, size, version)
+    size, modified = found.st_size, found.st_mtime_ns
+    if later := (found.st_ctime_ns - modified) % _CHANGE_TIMES:
+        return File(url, size, f"{size:x}-{modified:x}-{later:x}")
+    return File(url, size, f"{size:x}-{modified:x}")
 
 
 def _links_back(folder: os.DirEntry[str]) -> bool:

@@ -54,8 +54,8 @@ def revise(old: list[Item], listed: list[File | None], places: Places, may_drop:
                 continue
             if not now.gone:
                 assignment.passed_over[item.image_id] = absence.value
-        elif file == item[1:4] and not (item.gone or listing.list_ids or urls.is_web(file.url)):
-            now = item  # a fast path for the usual case, an unchanged file
+        elif file == item[1:4] and type(file.url) is str and not (item.gone or listing.list_ids or listing.unreadable):
+            now = item  # a fast path for the usual case: an unchanged file, whose URL is not private
         else:
             now = listing.item(places.renamed.get(item.url, item.image_id), file)
             if may_drop and file.version == MISSING != item.version:
