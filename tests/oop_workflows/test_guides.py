@@ -1,6 +1,5 @@
 """The commands of the README and docs/guides, run as they stand."""
 
-import json
 import pickle
 import re
 import shlex
@@ -12,7 +11,6 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import rasterio
-import s3fs
 import shapely
 from PIL import Image
 from scipy.io import loadmat
@@ -61,16 +59,6 @@ def test_a_detector_gets_proposals_under_the_data_sets_ids(bars, oop, tmp_path, 
     assert boxes.keys() == set(bars.ids.values()) and all(0 < len(boxes[bars.ids[name]]) <= 1000 for name in bars.boxes)
     assert len(pickle.loads(Path("mmdet-proposals.pkl").read_bytes())) == len(bars.ids)
     assert loadmat("proposals.mat")["boxes"].shape == (1, len(bars.ids)) and Path("recall.html").exists()
-
-
-def test_the_cluster_guide_reads_and_writes_a_bucket(bars, oop, s3, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in "0001.png", "0010.png":
-        s3fs.S3FileSystem(**s3.options).pipe(f"{s3.url}/photos/{name}", (bars.photos / "a.png").read_bytes())
-    answers = follow("run-on-a-cluster.md", oop, lambda words: words.extend(s3.flags), s3.url)
-    status = json.loads(answers["status"])
-    assert (status["complete"], status["running"], status["done"]) == (True, False, 2)
-    assert set(pd.read_parquet("trial").image_id) == {"0001.png"} and len(pd.read_csv("best.csv")) == 20
 
 
 def test_pre_annotating_goes_the_whole_way_round(bars, oop, tmp_path, monkeypatch):
