@@ -136,8 +136,7 @@ def test_ranks_and_workers_read_each_image_once_and_only_their_own_shards(tmp_pa
 def test_a_large_run_opens_without_a_listing_until_it_changes(tmp_path, requests, monkeypatch):
     monkeypatch.setattr(catalogue, "_LEAST_SHARDS", 2)
     folder, out = kit.write(tmp_path / "in", kit.shades(6)), tmp_path / "out"
-    catalogue.save(*kit.run(folder, out)[:2])
-    stored = out / "_run" / "catalogue.json.gz"
+    stored = Path(kit.run(folder, out).output.layout.catalogue)
     requests.clear()
     reader = read_proposals(out)
     assert [verb for verb, _ in requests] == ["read"] * 3
