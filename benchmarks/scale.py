@@ -12,6 +12,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import sys
 import tarfile
 import tempfile
 import threading
@@ -234,7 +235,9 @@ def executors(options: argparse.Namespace, scratch: Path) -> None:
     def measure(executor: str) -> Steady:
         # In a new process, since Ray and Dask leave threads behind.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(two_workers, executor, folder, options.preset).result()
+            measured = process.submit(two_workers, executor, folder, options.preset).result()
+        print(f"{executor}: {measured.rate:.1f} images/s", file=sys.stderr, flush=True)
+        return measured
 
     runs, ratios = defaultdict(list, local=[measure("local")]), defaultdict(list)
     for name in ("ray", "dask") * options.rounds:

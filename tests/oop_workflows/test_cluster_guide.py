@@ -19,7 +19,7 @@ def test_tars_in_a_bucket_reach_a_data_loader(bars, oop, s3, tmp_path, monkeypat
     answers = follow(GUIDE, oop, lambda words: words.extend(s3.flags), s3.url)
     status = json.loads(answers["status"])
     assert (status["complete"], status["running"], status["workers"], status["done"]) == (True, False, 0, 3)
-    assert len(kit.images("trial")) == 3
+    assert len(kit.images(f"{s3.url}/trial", s3.options)) == 3
 
     # Arrow's own S3 client would ask AWS for the bucket's region, so the Python steps read a copy.
     bucket.get(f"{s3.url}/", "copy/", recursive=True)
