@@ -37,31 +37,36 @@ _VIEWS_A_MEGAPIXEL_IF_HUGE = 27
 # Enough for four whole levels of any image.
 _LEAST_VIEWS = 96
 
-# An object counts as small below the first width in working pixels, and as large enough above the second.
-_SMALL_WIDTHS = (14, 26)
 # Small objects that any image is suspected of, beyond those that its density counts.
 _SUSPECTED = 0.5
-# About one everyday photo of 640 pixels in 100 leaves this much doubt.
-_ENOUGH_DOUBT = 35.0
-# The next two figures are small objects at a zoom of 1. They grow with the zoom, as enlarging gains ever less.
-_ENOUGH_IN_PROBE = 2.0
-_ENOUGH_A_VIEW = 1.0
-# The probe must also find so many small objects for each larger one.
+# The whole view leaves doubt if it has so many small objects, for each unit of coverage, at each zoom. The last figure
+# is passed by about one everyday photo in 50. A large image costs more to decode than to probe.
+_DOUBT_ZOOMS, _ENOUGH_FOR_DOUBT = (0.25, 0.6, 0.7), (0.5, 6, 12)
+# The probe must find so many at each of its zooms: one lone ship in a large image, or a crowd in a small one.
+_PROBE_ZOOMS, _ENOUGH_IN_PROBE = (0.4, 1.25, 1.5), (0.6, 4, 22)
+# It must also find so many for each larger object.
 _SMALL_A_LARGER = 1.5
-# A level leaves out the views with a lower count. It is low, since dense rows are undercounted a hundredfold.
+# Widths in working pixels at which an object counts as small, and no longer does, for the probe.
+_PROBE_WIDTHS = (14, 26)
+# The same for later levels. Boxes get no tighter beyond the second.
+_LEVEL_WIDTHS = (14, 36)
+# A later level needs this many small objects in all,
+_ENOUGH_IN_LEVEL = 0.5
+# and this many for each view at a zoom of 1, if nearly all other objects are large enough already.
+_ENOUGH_A_VIEW = 5.0
+# It leaves out the views with a lower count than this. It is low, since dense rows are undercounted a hundredfold.
 _LEAST_IN_VIEW = 0.07
 # Cells of the density map that are reported as one point.
 _DENSITY_BLOCK = 8
 
-# Thermal, radar and microscope images are monochrome, as few photos are, and their objects are too faint to count.
-# One is taken to hold a few if objects cover less than this share of it.
-_SPARSE_COVERAGE = 0.3
-_ASSUMED_FAINT = 8
+# The frames of thermal cameras and microscopes are monochrome, as few photos are, and their objects are too faint to
+# count. Up to this size, one is taken to be a crowd if objects cover less than this share of it.
+_FRAME_SIDE, _SPARSE_COVERAGE = 1500, 0.25
 # Without a density map, a view is taken to be a crowd if it has this much fine contrast, as few photos do,
 _CROWD_CONTRAST = 0.4
 # and was shrunk to below this zoom.
 _SHRUNKEN_ZOOM = 0.65
-_ASSUMED_CROWD = 16
+_ASSUMED_CROWD = 24
 
 
 class Hints(NamedTuple):
@@ -90,11 +95,11 @@ def most_views(size: Size) -> int:
 def leaves_doubt(view: View, hints: Hints, limits: Limits) -> bool:
     """Whether the view of a whole image needs a closer one.
 
-    Doubt grows with the small objects that it counts, and with how much it was shrunk, which hides them. It falls with
-    the share of the view that larger objects explain.
+    Shrinking hides small objects, so it then takes fewer. The more of the view objects cover, the more it takes.
     """
-    zoom, small = min(view.zoom), _density(view, hints).sum() + _SUSPECTED
-    return zoom < _least_zoom(view.size, limits) or small >= _ENOUGH_DOUBT * zoom**2 * hints.coverage
+    zoom = min(view.zoom)
+    enough = np.interp(zoom, _DOUBT_ZOOMS, _ENOUGH_FOR_DOUBT) * hints.coverage
+    return zoom < _least_zoom(view.size, limits) or _density(view, hints).sum() + _SUSPECTED >= enough
 
 
 def count_objects(view: View, hints: Hints, objects: Proposals) -> np.ndarray:
@@ -133,13 +138,10 @@ def plan_closer_views(
         last = whole if len(searched) == 2 else last
 
     seen = _joined([one for view, one in zip(searched, counts, strict=True) if view.level == last.level])
-    everywhere = last.zoom < least
     # A level that costs too much zooms less, rather than leave views out: counts are lowest in the densest rows.
     for views in _closer_levels(size, last, limits[1]):
-        small = _small_in_each(views, seen, last.zoom)
-        wanted = list(itertools.compress(views, everywhere | (small >= _LEAST_IN_VIEW)))
-        is_worthwhile = everywhere or small.sum() >= _ENOUGH_A_VIEW * views[0].zoom * len(wanted)
-        if is_worthwhile and len(searched) + len(wanted) <= most_views(size):
+        wanted = views if last.zoom < least else _worthwhile(views, seen, last.zoom)
+        if wanted and len(searched) + len(wanted) <= most_views(size):
             return [view for view in wanted if view not in searched[:2]]
     return []
 
@@ -159,10 +161,20 @@ def _plan_probe(size: Size, whole: ViewPlan, counts: np.ndarray, most: float) ->
 
 def _confirms(probe: ViewPlan, in_probe: np.ndarray, whole: ViewPlan, in_whole: np.ndarray) -> bool:
     """Whether the probe found enough objects that are small in the whole view, with those of that view's density."""
-    small = _small(in_probe, whole.zoom).sum()
+    small = _small(in_probe, whole.zoom, _PROBE_WIDTHS).sum()
     larger = in_probe[:, 3].sum() - small
     guessed = in_whole[in_whole[:, 2] == 0, 3].sum()
-    return small + guessed >= max(_ENOUGH_IN_PROBE * probe.zoom, _SMALL_A_LARGER * larger)
+    return small + guessed >= max(np.interp(probe.zoom, _PROBE_ZOOMS, _ENOUGH_IN_PROBE), _SMALL_A_LARGER * larger)
+
+
+def _worthwhile(views: list[ViewPlan], counts: np.ndarray, zoom: float) -> list[ViewPlan]:
+    """Those of a level's views that hold objects which are small at `zoom`; none if too few objects would gain."""
+    in_each = _small_in_each(views, counts, zoom)
+    wanted, small = list(itertools.compress(views, in_each >= _LEAST_IN_VIEW)), in_each.sum()
+    if small < _ENOUGH_IN_LEVEL:
+        return []
+    larger_share = 1 - small / counts[:, 3].sum()
+    return wanted if small >= _ENOUGH_A_VIEW * len(wanted) * views[0].zoom * larger_share else []
 
 
 def _closer_levels(size: Size, last: ViewPlan, most: float) -> Iterator[list[ViewPlan]]:
@@ -181,9 +193,9 @@ def _joined(counts: Sequence[np.ndarray | None]) -> np.ndarray:
     return np.concatenate([np.empty((0, 4), np.float32), *(one for one in counts if one is not None)])
 
 
-def _small(counts: np.ndarray, zoom: float) -> np.ndarray:
+def _small(counts: np.ndarray, zoom: float, widths: tuple[int, int]) -> np.ndarray:
     """For each row of `count_objects`, the number of objects that are small at this zoom."""
-    return counts[:, 3] * np.interp(counts[:, 2] * zoom, _SMALL_WIDTHS, (1, 0))
+    return counts[:, 3] * np.interp(counts[:, 2] * zoom, widths, (1, 0))
 
 
 def _small_in_each(views: Sequence[ViewPlan], counts: np.ndarray, zoom: float) -> np.ndarray:
@@ -191,18 +203,22 @@ def _small_in_each(views: Sequence[ViewPlan], counts: np.ndarray, zoom: float) -
     regions = np.array([view.region for view in views])
     centres = (np.unique(column) for column in (regions[:, :2] + regions[:, 2:]).T / 2)
     xs, ys = (np.r_[-np.inf, (axis[1:] + axis[:-1]) / 2, np.inf] for axis in centres)
-    return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=_small(counts, zoom))[0].ravel()
+    return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=_small(counts, zoom, _LEVEL_WIDTHS))[0].ravel()
 
 
 def _density(view: View, hints: Hints) -> np.ndarray:
-    """The predicted density, with the objects that are assumed where there is none, or where it is blind."""
-    density = hints.density
-    if density is None:
-        is_crowd = min(view.zoom) < _SHRUNKEN_ZOOM and _fine_contrast(view.rgb) > _CROWD_CONTRAST
-        density = np.full((32, 32), is_crowd * _ASSUMED_CROWD / 32**2, np.float32)
-    is_sparse = hints.coverage < _SPARSE_COVERAGE and view.region == (0, 0, *view.size)
-    is_faint = is_sparse and np.ptp(view.rgb[::16, ::16], axis=2).mean() < 2
-    return density + _ASSUMED_FAINT / density.size if is_faint else density
+    """The predicted density, or a crowd all over a view in which small objects cannot be counted."""
+    is_sparse_frame = max(view.size) < _FRAME_SIDE and hints.coverage < _SPARSE_COVERAGE
+    is_crowd = is_sparse_frame and view.region == (0, 0, *view.size) and _is_monochrome(view.rgb)
+    if hints.density is None:
+        is_crowd = is_crowd or (min(view.zoom) < _SHRUNKEN_ZOOM and _fine_contrast(view.rgb) > _CROWD_CONTRAST)
+    elif not is_crowd:
+        return hints.density
+    return np.full((32, 32), is_crowd * _ASSUMED_CROWD / 32**2, np.float32)
+
+
+def _is_monochrome(rgb: np.ndarray) -> bool:
+    return bool(np.ptp(rgb[::16, ::16], axis=2).mean() < 2)
 
 
 def _fine_contrast(rgb: np.ndarray) -> float:

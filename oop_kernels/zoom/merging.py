@@ -7,7 +7,6 @@ a single view cannot know.
 from collections.abc import Sequence
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from oop_kernels.boxes.nms import nms
@@ -19,19 +18,21 @@ from oop_kernels.zoom.views import ViewPlan
 # seen with more context one level up, and is often a patch of ground that happens to fit the view.
 _LARGE_SIDES, _LARGE_SHARES = (64, 160), (1, 0.3)
 # A tiny box is rarely tight, and the next level sees its object better.
-_TINY_SIDES, _TINY_SHARES = (12, 28), (0.7, 1)
+_TINY_SIDES, _TINY_SHARES = (12, 32), (0.75, 1)
 
 # Raw scores at which a box counts as no object, and as a whole one.
 _BELIEVED_SCORES = (0.2, 0.7)
 _DISTINCT_IOU = 0.4
-# Boxes are alike if the logarithms of their sides differ by about this. They are counted in bins of half that width.
-_LIKE_SIZE = 0.1
+# Boxes are alike if the logarithms of their area and elongation differ by about this. Bins are half as wide.
+_LIKE_SHAPE = 0.18
+# Longer boxes count as this long, which bounds the number of bins.
+_MOST_ELONGATION = 2.0
 # The factor by which the greatest crowd raises the odds that one of its boxes is an object.
-_CROWD_ODDS = 4.0
+_CROWD_ODDS = 12.0
 # A crowd counts half when it has this many objects,
-_HALF_CROWD = 15
+_HALF_CROWD = 30
 # or this share of all objects, if that is more.
-_HALF_CROWD_SHARE = 0.15
+_HALF_CROWD_SHARE = 0.08
 
 
 def likely_objects(candidates: Proposals) -> Proposals:
@@ -57,24 +58,29 @@ def _favour_suitable_sizes(plan: ViewPlan, candidates: Proposals) -> Proposals:
 
 
 def _favour_crowds(candidates: Proposals) -> Proposals:
-    """Mark up the boxes that have the size of many objects. A box of another size loses nothing.
+    """Mark up the boxes that have the size and direction of many objects. Other boxes lose nothing.
 
-    Vehicles, ships and cells come in crowds of like size, while a chance pattern or a pair of objects does not.
+    Vehicles, ships and cells repeat, and are often lined up, while a chance pattern or a pair of objects is not.
     """
     objects = likely_objects(candidates)
     if not len(objects):
         return candidates
-    bins, object_bins = _size_bins(candidates), _size_bins(objects)
-    counts = np.zeros(bins.max(1) + 1, np.float32)
-    np.add.at(counts, tuple(object_bins), objects.scores)
-    likeness = np.exp(-(np.arange(-6, 7) ** 2) / 8)
-    alike = cv2.sepFilter2D(counts, -1, likeness, likeness, borderType=cv2.BORDER_CONSTANT)
-    peers = (alike[tuple(bins)] - 1).clip(min=0)
+    bins = _shape_bins(candidates)
+    first, last = bins.min(1), bins.max(1)
+    alike = np.zeros(last - first + 1, np.float32)
+    np.add.at(alike, tuple(_shape_bins(objects) - first[:, None]), objects.scores)
+    for steps in map(np.arange, alike.shape):
+        # Blurs the first axis and makes it the last.
+        alike = np.tensordot(alike, np.exp(-((steps[:, None] - steps) ** 2) / 8, dtype=np.float32), (0, 0))
+    peers = (alike[tuple(bins - first[:, None])] - 1).clip(min=0)
     half = max(_HALF_CROWD, _HALF_CROWD_SHARE * objects.scores.sum())
     raised = candidates.scores * _CROWD_ODDS ** (peers / (peers + half))
     return replace(candidates, scores=raised / (raised + 1 - candidates.scores))
 
 
-def _size_bins(proposals: Proposals) -> np.ndarray:
-    """(2, N): the bins of each box's length and width."""
-    return (np.log(proposals.boxes[:, 2:4].T.clip(min=1)) * (2 / _LIKE_SIZE)).round().astype(int)
+def _shape_bins(proposals: Proposals) -> np.ndarray:
+    """(3, N): bins of each box's area, and of its elongation as a vector, so that a square's angle does not matter."""
+    w, h = proposals.boxes[:, 2:4].T.clip(min=1)
+    elongation, turn = np.log(w / h).clip(max=_MOST_ELONGATION), 2 * proposals.boxes[:, 4]
+    shapes = np.array([np.log(w * h), elongation * np.cos(turn), elongation * np.sin(turn)])
+    return (shapes * (2 / _LIKE_SHAPE)).round().astype(int)
