@@ -5,7 +5,6 @@ view of the likeliest place, the probe, decides whether the image is zoomed. Aft
 objects that are still small, and the next level searches where those are.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import cv2
 import numpy as np
 
 from oop_kernels.proposals import Proposals
-from oop_kernels.zoom.tiling import tile_regions
+from oop_kernels.zoom.tiling import tile_starts
 from oop_kernels.zoom.views import MIN_WORKING_SIDE, Size, View, ViewPlan
 
 Limits = tuple[float, float]  # see `Stages.zoom_limits`
@@ -81,6 +80,34 @@ class Hints(NamedTuple):
     density: np.ndarray | None
 
 
+class _Level(NamedTuple):
+    """A grid of square views, whose `side` is in full-size pixels. They are counted row by row."""
+
+    size: Size
+    side: int
+    number: int
+
+    @property
+    def zoom(self) -> float:
+        return _SIDE / self.side
+
+    @property
+    def starts(self) -> list[np.ndarray]:
+        return [np.array(tile_starts(length, self.side, _OVERLAP / _SIDE)) for length in self.size]
+
+    def views(self, chosen: np.ndarray | slice) -> list[ViewPlan]:
+        corners = np.dstack(np.meshgrid(*self.starts)).reshape(-1, 2)[chosen]
+        regions = np.hstack([corners, np.minimum(corners + self.side, self.size)])
+        return [ViewPlan(tuple(region), self.zoom, self.number) for region in regions.tolist()]
+
+    def small_in_each(self, counts: np.ndarray, zoom: float) -> np.ndarray:
+        """The objects that are small at `zoom`, each counted for the view whose centre is nearest."""
+        xs, ys = (np.r_[-np.inf, (starts[1:] + starts[:-1] + self.side) / 2, np.inf] for starts in self.starts)
+        return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=_small(counts, zoom, _LEVEL_WIDTHS))[
+            0
+        ].ravel()
+
+
 def is_huge(size: Size) -> bool:
     """Whether the image is zoomed whatever it shows. Whether it is a scene, read in windows, is a separate matter."""
     return max(size) > _HUGE_SIDE
@@ -139,10 +166,10 @@ def plan_closer_views(
 
     seen = _joined([one for view, one in zip(searched, counts, strict=True) if view.level == last.level])
     # A level that costs too much zooms less, rather than leave views out: counts are lowest in the densest rows.
-    for views in _closer_levels(size, last, limits[1]):
-        wanted = views if last.zoom < least else _worthwhile(views, seen, last.zoom)
-        if wanted and len(searched) + len(wanted) <= most_views(size):
-            return [view for view in wanted if view not in searched[:2]]
+    for level in _closer_levels(size, last.zoom, last.level, limits[1]):
+        views = level.views(np.s_[:]) if last.zoom < least else _worthwhile_views(level, seen, last.zoom)
+        if views and len(searched) + len(views) <= most_views(size):
+            return [view for view in views if view not in searched[:2]]
     return []
 
 
@@ -153,10 +180,10 @@ def _least_zoom(size: Size, limits: Limits) -> float:
 
 def _plan_probe(size: Size, whole: ViewPlan, counts: np.ndarray, most: float) -> list[ViewPlan]:
     """The likeliest view of the first level that is not coarse. If the image is zoomed, that level needs it anyway."""
-    views = next(_closer_levels(size, whole, most), [])
-    while views and views[0].zoom < min(_COARSE_ZOOM, most):
-        views = next(_closer_levels(size, views[0], most))
-    return [views[_small_in_each(views, counts, whole.zoom).argmax()]] if views else []
+    level = next(_closer_levels(size, whole.zoom, 0, most), None)
+    while level and level.zoom < min(_COARSE_ZOOM, most):
+        level = next(_closer_levels(size, level.zoom, level.number, most))
+    return level.views(level.small_in_each(counts, whole.zoom).argmax(keepdims=True)) if level else []
 
 
 def _confirms(probe: ViewPlan, in_probe: np.ndarray, whole: ViewPlan, in_whole: np.ndarray) -> bool:
@@ -167,26 +194,27 @@ def _confirms(probe: ViewPlan, in_probe: np.ndarray, whole: ViewPlan, in_whole: 
     return small + guessed >= max(np.interp(probe.zoom, _PROBE_ZOOMS, _ENOUGH_IN_PROBE), _SMALL_A_LARGER * larger)
 
 
-def _worthwhile(views: list[ViewPlan], counts: np.ndarray, zoom: float) -> list[ViewPlan]:
-    """Those of a level's views that hold objects which are small at `zoom`; none if too few objects would gain."""
-    in_each = _small_in_each(views, counts, zoom)
-    wanted, small = list(itertools.compress(views, in_each >= _LEAST_IN_VIEW)), in_each.sum()
+def _worthwhile_views(level: _Level, counts: np.ndarray, zoom: float) -> list[ViewPlan]:
+    """Those that hold objects which are small at `zoom`; none if too few objects would gain."""
+    in_each = level.small_in_each(counts, zoom)
+    is_wanted, small = in_each >= _LEAST_IN_VIEW, in_each.sum()
     if small < _ENOUGH_IN_LEVEL:
         return []
     larger_share = 1 - small / counts[:, 3].sum()
-    return wanted if small >= _ENOUGH_A_VIEW * len(wanted) * views[0].zoom * larger_share else []
+    return level.views(is_wanted) if small >= _ENOUGH_A_VIEW * is_wanted.sum() * level.zoom * larger_share else []
 
 
-def _closer_levels(size: Size, last: ViewPlan, most: float) -> Iterator[list[ViewPlan]]:
-    """The levels that may follow a view, closest first. The views of each just span the image's long side."""
-    if last.zoom >= most or min(size) < MIN_WORKING_SIDE:
+def _closer_levels(size: Size, zoom: float, number: int, most: float) -> Iterator[_Level]:
+    """The levels that may follow one of this zoom and number, closest first. Their views just span the long side."""
+    if zoom >= most or min(size) < MIN_WORKING_SIDE:
         return
     stride = _SIDE - _OVERLAP
-    last_across = max(round((max(size) * last.zoom - _OVERLAP) / stride), 1)
+    across = max(round((max(size) * zoom - _OVERLAP) / stride), 1)
     for step in _STEPS:
-        side = math.ceil(max(size) * _SIDE / (math.ceil(last_across * step) * stride + _OVERLAP))
-        if (zoom := _SIDE / side) <= _MAX_ZOOM:
-            yield [ViewPlan(region, zoom, last.level + 1) for region in tile_regions(*size, side, _OVERLAP / _SIDE)]
+        span = math.ceil(across * step) * stride + _OVERLAP
+        level = _Level(size, math.ceil(max(size) * _SIDE / span), number + 1)
+        if level.zoom <= _MAX_ZOOM:
+            yield level
 
 
 def _joined(counts: Sequence[np.ndarray | None]) -> np.ndarray:
@@ -196,14 +224,6 @@ def _joined(counts: Sequence[np.ndarray | None]) -> np.ndarray:
 def _small(counts: np.ndarray, zoom: float, widths: tuple[int, int]) -> np.ndarray:
     """For each row of `count_objects`, the number of objects that are small at this zoom."""
     return counts[:, 3] * np.interp(counts[:, 2] * zoom, widths, (1, 0))
-
-
-def _small_in_each(views: Sequence[ViewPlan], counts: np.ndarray, zoom: float) -> np.ndarray:
-    """The objects that are small at `zoom`, each counted for the view of a level whose centre is nearest."""
-    regions = np.array([view.region for view in views])
-    centres = (np.unique(column) for column in (regions[:, :2] + regions[:, 2:]).T / 2)
-    xs, ys = (np.r_[-np.inf, (axis[1:] + axis[:-1]) / 2, np.inf] for axis in centres)
-    return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=_small(counts, zoom, _LEVEL_WIDTHS))[0].ravel()
 
 
 def _density(view: View, hints: Hints) -> np.ndarray:

@@ -10,17 +10,21 @@ from oop_kernels.zoom.views import Region
 TILE_OVERLAP = 0.2
 
 
-def tile_regions(width: int, height: int, tile: int, overlap: float = TILE_OVERLAP) -> list[Region]:
-    """Evenly spread tiles that cover an image and overlap by at least this share of their side."""
-    columns, rows = _tile_starts(width, tile, overlap), _tile_starts(height, tile, overlap)
-    return [(x, y, min(x + tile, width), min(y + tile, height)) for y in rows for x in columns]
+def tile_regions(width: int, height: int, tile: int) -> list[Region]:
+    """Evenly spread tiles that cover an image and overlap by at least `TILE_OVERLAP`."""
+    return [
+        (x, y, min(x + tile, width), min(y + tile, height))
+        for y in tile_starts(height, tile)
+        for x in tile_starts(width, tile)
+    ]
 
 
 def count_tiles(width: int, height: int, tile: int) -> int:
-    return len(_tile_starts(width, tile)) * len(_tile_starts(height, tile))
+    return len(tile_starts(width, tile)) * len(tile_starts(height, tile))
 
 
-def _tile_starts(length: int, tile: int, overlap: float = TILE_OVERLAP) -> list[int]:
+def tile_starts(length: int, tile: int, overlap: float = TILE_OVERLAP) -> list[int]:
+    """Where tiles begin along one side, if they overlap by at least this share of their own."""
     travel = max(length - tile, 0)
     steps = math.ceil(travel / (tile * (1 - overlap)))
     return [round(travel * step / max(steps, 1)) for step in range(steps + 1)]

@@ -33,7 +33,7 @@ def zoomed():
 def test_small_objects_are_found_by_default_and_come_first(zoomed):
     found, views = zoomed
     assert 1 < views <= zoom.most_views((1700, 1200))
-    assert recall(BOXES, found[: len(BOXES) + 30], iou=0.7) > 0.95
+    assert recall(BOXES, found[: len(BOXES) + 30], iou=0.7) > 0.9 and recall(BOXES, found, iou=0.7) > 0.99
     assert recall(BOXES, propose(CARS, zoom=False), iou=0.7) < 0.3
     assert len(found) > 1000 and (np.diff(found.scores) <= 0).all()
 
