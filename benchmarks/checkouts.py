@@ -6,7 +6,6 @@ import pickle
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,6 +23,14 @@ while sys.stdin.buffer.peek(1):
     start = time.process_time()
     oop_kernels.propose(rgb, **options)
     print(time.process_time() - start, flush=True)
+"""
+# A process inherits its parent's peak of memory, so commands start from this small one.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6)
 """
 # Release 0.2 reaches a long run's speed only after a few hundred photos.
 _UNTIMED_PASSES, _TIMED_PASSES = 4, 2
@@ -46,7 +53,7 @@ class Checkout(NamedTuple):
     @contextlib.contextmanager
     def proposing(self) -> Iterator[Callable[..., float]]:
         """A new process, as a function that takes a photo and options of `propose`, and gives its CPU seconds."""
-        with self._start("-c", _SERVE, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        with self._start("-c", _SERVE) as child:
 
             def seconds(rgb: np.ndarray, **options: object) -> float:
                 assert child.stdin and child.stdout
@@ -57,21 +64,21 @@ class Checkout(NamedTuple):
             yield seconds
 
     def command(self, *arguments: str | Path) -> Usage:
-        start = time.perf_counter()
-        with self._start("-m", "oop_workflows.cli", *arguments, stdout=subprocess.DEVNULL) as child:
-            _, status, used = os.wait4(child.pid, 0)
-        if status:
+        with self._start("-c", _MEASURE, sys.executable, "-m", "oop_workflows.cli", *arguments) as child:
+            printed, _ = child.communicate()
+        if child.returncode:
             sys.exit(f"`oop {arguments[0]}` failed in {self.folder}.")
-        return Usage(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1000)
+        return Usage(*map(float, printed.split()))
 
     def run(self, photos: Path, output: Path, *options: str) -> Usage:
         model = ["--model", str(self.model)] if self.model else []
         return self.command("run", photos, "-o", output, "--quiet", *model, *options)
 
-    def _start(self, *arguments: str | Path, stdin: int | None = None, stdout: int) -> subprocess.Popen[bytes]:
+    def _start(self, *arguments: str | Path) -> subprocess.Popen[bytes]:
         folder = self.folder.absolute()
         environment = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{folder / 'workflows'}"}
-        return subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stdin=stdin, stdout=stdout)
+        command = [sys.executable, *arguments]
+        return subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def print_comparison(versions: Sequence[Checkout], photos: list[np.ndarray], run_images: int, scratch: Path) -> None:
