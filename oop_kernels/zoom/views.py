@@ -50,7 +50,7 @@ class ImageSource(Protocol):
     def size(self) -> Size: ...
 
     def view(self, region: Region, zoom: float) -> View:
-        """The region at `zoomed_size`. It may be widened a little, to whole pixels of what is stored."""
+        """The region at exactly its `zoomed_size`. It may show a little more, up to whole pixels of what is stored."""
 
 
 class ArraySource(NamedTuple):
@@ -66,7 +66,9 @@ class ArraySource(NamedTuple):
         left, top = np.floor(corners[:2] + 1e-6).astype(int)
         right, bottom = np.ceil(corners[2:] - 1e-6).astype(int)
         x1, y1, x2, y2 = (np.array([left, top, right, bottom]) / to_decoded).round(4).tolist()
-        size, window = zoomed_size(x2 - x1, y2 - y1, zoom), np.s_[top:bottom, left:right]
+        # The size is that of the region asked for, as one pixel more could pass the network's fixed shape.
+        size = ViewPlan(region, zoom).working_size
+        window = np.s_[top:bottom, left:right]
         visible = None
         if self.visible is not None:
             visible = cv2.resize(self.visible[window].view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT) > 0
