@@ -38,6 +38,7 @@ class Heartbeat:
         self._url = f"{layout.heartbeats}{secrets.token_hex(8)}.json"
         self._identity = {"machine": _machine(), "pid": os.getpid(), "started": psutil.Process().create_time()}
         self._shards: list[tuple[int, int]] | None = None
+        self._beaten_at, self._told = 0.0, Driver(0, None)
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
 

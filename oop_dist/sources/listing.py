@@ -96,7 +96,12 @@ class _Lister:
     def add_input(self, url: str) -> None:
         self._folders = set()
         self._add(url)
-        self.listing.folders.update(ids.extend_roots((), self._folders))
+        folders = ids.extend_roots((), self._folders)
+        self.listing.folders.update(folders)
+        if url.lower().endswith(file_kinds.LIST_SUFFIXES):
+            self.listing.scope.list_folders.update(folders)
+            for link in self._lookups.dangling:
+                self.listing.scope.add_dangling(link, link)
 
     def add_sidecars(self) -> None:
         """Give each image its sidecars, and a version that also changes when they do."""

@@ -28,6 +28,7 @@ class Lookups:
 
     Attributes:
         unreadable: the cause for each of those, by URL.
+        dangling: the links on the way to any of them that lead nowhere.
         sidecars: those that were seen beside the files, by URL.
     """
 
@@ -36,12 +37,14 @@ class Lookups:
         self._storage = storage.impatient(0.1)
         self._reads = ObjectReads(self._storage)
         self.unreadable: dict[str, str] = {}
+        self.dangling: set[str] = set()
         self.sidecars: dict[str, File] = {}
 
     def stat(self, url: str) -> File | None:
         try:
             file = self._reads(url, lambda storage: storage.stat(url))
             if not file and (link := dangling_link(url)):
+                self.dangling.add(link)
                 raise OneFileError(f"the link {urls.name(link)} leads nowhere")
         except OneFileError as error:
             return self._unknown(url, error)

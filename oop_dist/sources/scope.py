@@ -37,6 +37,7 @@ class Scope:
         self._walks: dict[str, list[Walk]] = {}
         self._walks_above: dict[str, list[Walk]] = {}
         self.list_ids: set[str] = set()
+        self.list_folders: set[str] = set()  # the deepest that holds a list's files, for each list
         self.excluded: set[str] = set()  # among the files that were named one by one
         self.dangling: dict[str, Absence] = {}  # links that lead nowhere, and what that means for the files behind each
         self.absent_inputs: dict[str, bool] = {}  # inputs that do not exist, and whether a known file was in each
@@ -44,8 +45,11 @@ class Scope:
     def add_walk(self, walk: Walk, dangling: list[str]) -> None:
         self._walks.setdefault(walk.folder, []).append(walk)
         for link in filter(walk.would_follow, dangling):
-            is_excluded = self._selection.excludes_link(walk.path(link))
-            self.dangling[link] = Absence.EXCLUDED if is_excluded else Absence.UNNAMED
+            self.add_dangling(link, walk.path(link))
+
+    def add_dangling(self, link: str, path: str) -> None:
+        """`path` is what the selection's globs are matched against."""
+        self.dangling[link] = Absence.EXCLUDED if self._selection.excludes_link(path) else Absence.UNNAMED
 
     @property
     def unfollowed(self) -> list[str]:
@@ -54,8 +58,9 @@ class Scope:
 
     def has_looked_at(self, link: str) -> bool:
         """Whether the command would have met this link, if it were still dangling."""
-        is_in_absent_input = any(urls.is_within(link, absent) for absent in self.absent_inputs)
-        return is_in_absent_input or any(walk.would_follow(link) for walk in self._above(link))
+        places = (*self.absent_inputs, *self.list_folders)
+        is_in_place = any(urls.is_within(link, place) or urls.is_within(place, link) for place in places)
+        return is_in_place or any(walk.would_follow(link) for walk in self._above(link))
 
     def absence(self, url: str, list_id: str = "") -> Absence:
         """Why a known file was not listed. If it was in an input that does not exist, `absent_inputs` notes that."""

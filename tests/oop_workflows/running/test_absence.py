@@ -88,8 +88,13 @@ def test_a_link_matters_only_if_it_may_lead_to_the_inputs(search, mounted):
 def test_files_that_a_list_names_behind_a_dangling_link_are_not_pruned(search, mounted):
     search(write(Path("in"), {"all.txt": b"000.png\ndisk/010.png\ndisk/011.png"}) / "all.txt")
     shutil.rmtree("mount")
-    search(write(Path("in"), {"all.txt": b"000.png\ndisk/010.png"}) / "all.txt", "--prune")
+    exit_status, said = search(write(Path("in"), {"all.txt": b"000.png\ndisk/010.png"}) / "all.txt", "--prune")
+    assert exit_status == 1 and "in/disk leads nowhere" in said
+    assert search("in/all.txt", "--prune", "--exclude", "disk")[0] == 0
     assert found("out") == expected(1) | expected(2, 10, "disk/")
+    assert search("in/all.txt")[0] == 1
+    write(Path("mount"), shades(2, 10))
+    assert search("in/all.txt")[0] == 0
 
 
 LINKS = {"a.png": "b.png", "b.png": "deep/real.png", "deep/up.png": "../a.png", "notes": "deep/real.png"}
