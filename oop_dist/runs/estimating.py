@@ -29,7 +29,7 @@ def estimate(sample: Sample, output: Output, state: State) -> dict[str, float]:
     empty_bytes, bytes_each, seconds_each = _cost_of_writing(output, state, images / shards)
     list_bytes = images * sum(shard.end - shard.start for shard in state.finished) / len(rows)
     searching = sum(weights[row.image_id] * row.seconds for row in rows)
-    indexing = sum(one.weight * one.seconds / one.index.share for one in sample.opened)
+    indexing = sum(one.weight * one.seconds / one.contents.share for one in sample.opened)
     requests = _input_requests(sample)
     if not urls.is_local(output.url):
         requests += _REQUESTS_PER_RUN + _REQUESTS_PER_SHARD * shards + len(sample.listing.archives)

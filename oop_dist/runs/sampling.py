@@ -32,7 +32,7 @@ class Opened(NamedTuple):
     """An archive, as far as it was read."""
 
     file: File
-    index: archives.Index
+    contents: archives.Index
     seconds: float
     weight: float = 1  # how many archives it stands for
 
@@ -129,7 +129,7 @@ def _open_archives(
         for (file, *_), result in workers.map(_open, tasks, shared, label="Sampling archives"):
             read[file.url] = result
         opened = [read[file.url]._replace(weight=weight) for file, weight in weights.items()]
-        if count >= len(files) or sum(len(one.index.items) for one in opened) >= images:
+        if count >= len(files) or sum(len(one.contents.items) for one in opened) >= images:
             return opened
         count *= 2
 

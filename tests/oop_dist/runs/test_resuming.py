@@ -219,9 +219,10 @@ def test_status_after_many_additions_takes_few_requests(folder, out, monkeypatch
     assert replace(Output.open(out).state().manifest, since_snapshot=0) == replace(state.manifest, since_snapshot=0)
 
 
-def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypatch):
-    members = [pair for name, data in shades(10).items() for pair in [(name, data), (f"{name}.json", b"{}")]]
-    archive, summed, checksum = write(tmp_path, {"a.tar": tar(members)}) / "a.tar", [], tars._checksum
+@pytest.fixture
+def summed(monkeypatch):
+    """The names of the members that indexing has read. It is killed at the seventh."""
+    summed, checksum = [], tars._checksum
 
     def die_at_the_seventh(stream, entry):
         summed.append(entry.name)
@@ -230,6 +231,12 @@ def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypa
         return checksum(stream, entry)
 
     monkeypatch.setattr(tars, "_checksum", die_at_the_seventh)
+    return summed
+
+
+def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, summed, monkeypatch):
+    members = [pair for name, data in shades(10).items() for pair in [(name, data), (f"{name}.json", b"{}")]]
+    archive = write(tmp_path, {"a.tar": tar(members)}) / "a.tar"
     monkeypatch.setattr(tar_parts, "PART_BYTES", 4096)  # two images and their notes
     with pytest.raises(kit.Killed):
         run(archive, out)
@@ -241,17 +248,8 @@ def test_indexing_a_long_tar_resumes_where_it_was_killed(tmp_path, out, monkeypa
     assert not (out / "_run/indexing").exists()
 
 
-def test_indexing_shows_its_total_and_keeps_what_it_has_finished(tmp_path, out, monkeypatch, capsys):
+def test_indexing_shows_its_total_and_keeps_what_it_has_finished(tmp_path, out, summed, monkeypatch, capsys):
     folder = write(tmp_path / "in", {f"{shade}.tar": tar(shades(1, shade)) for shade in range(9)})
-    summed, checksum = [], tars._checksum
-
-    def die_at_the_seventh(stream, entry):
-        summed.append(entry.name)
-        if len(summed) == 7:
-            raise kit.Killed
-        return checksum(stream, entry)
-
-    monkeypatch.setattr(tars, "_checksum", die_at_the_seventh)
     monkeypatch.setattr(planning, "_SECONDS_PER_GENERATION", 0)
     with pytest.raises(kit.Killed):
         run(folder, out, Execution("inline", progress=True))
