@@ -34,7 +34,9 @@ def test_everything_works_from_and_to_s3(bars, s3, tmp_path):
     ]
     assert len(made) == 44
     for path in made:
-        assert store.cat_file(f"{s3.url}/made/{path.relative_to(tmp_path)}") == path.read_bytes(), path
+        content = store.cat_file(f"{s3.url}/made/{path.relative_to(tmp_path)}")
+        # A gallery names its run.
+        assert content.replace(f"{s3.url}/out".encode(), bytes(bars.output)) == path.read_bytes(), path
 
 
 def test_a_programs_own_ray_is_used_and_left_running(bars, ray_cluster, tmp_path):

@@ -57,8 +57,9 @@ class Summary(Status):
         retry = "; --retry-failed tries the failed images again" if self.failed else ""
         lines.append(("this run", work + retry))
         if whole := self.estimate:
+            hours = whole["core_hours"]
             lines.append(("the whole", f"about {whole['images']:,} images, by this sample"))
-            lines.append(("", f"{duration(whole['core_hours'] * 3600)} of one core ({whole['core_hours']:,.2f} hours)"))
+            lines.append(("", f"{hours:,.1f} core-hours" if hours >= 1 else f"{duration(hours * 3600)} of one core"))
             lines.append(("", f"{whole['output_bytes'] / 1e6:,.1f} MB of output"))
             lines.append(("", f"{whole['requests']:,} requests to remote storage"))
         return lines
