@@ -36,15 +36,7 @@ class Maps(Protocol):
 
 
 class Stages(Protocol):
-    """A preset's parts. Each method but the first takes the maps that the first returned."""
-
-    @property
-    def working_side(self) -> int:
-        """A photo with a longer side is shrunk to this, before `scale` applies."""
-
-    @property
-    def smallest_side(self) -> int:
-        """A photo whose long side is shorter is enlarged to this; 0 for never."""
+    """A preset's parts. Most methods take what `maps` returned."""
 
     @property
     def cue_names(self) -> tuple[str, ...]: ...
@@ -60,9 +52,8 @@ class Stages(Protocol):
     def least_score(self) -> float:
         """The marked-down raw score at which the list of a zoomed image ends."""
 
-    @property
-    def compilations(self) -> int:
-        """How often a network has been compiled for a shape of input. Each takes as long as many views."""
+    def whole_zoom(self, size: Size, /) -> float:
+        """Working pixels for each pixel of a whole image, before `scale` applies."""
 
     def maps(self, rgb: np.ndarray, /) -> Maps: ...
 
@@ -100,6 +91,10 @@ def build_stages(settings: Settings) -> Stages:
         from oop_kernels.paper import PaperStages
 
         stages = PaperStages(settings, fit)
+    elif fit and fit.head:
+        from oop_kernels.heads.stages import FittedStages
+
+        stages = FittedStages(settings, fit)
     else:
         from oop_kernels.learned import LearnedStages
 

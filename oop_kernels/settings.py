@@ -109,7 +109,8 @@ class Settings:
 
     def describe(self) -> dict[str, Any]:
         """A JSON-ready record; settings with equal records give equal proposals."""
-        return {
+        fit = self.fit
+        record = {
             "algorithm": ALGORITHM_VERSION,
             "preset": self.preset,
             "top_k": int(self.top_k) if self.top_k else None if self.zooms else USUAL_TOP_K,
@@ -121,3 +122,4 @@ class Settings:
             "model": self.model_hash(),
             "trained_on": self.model_about().get("trained_on"),
         }
+        return record | {"detector": fit.detector} if fit and fit.detector else record

@@ -1,4 +1,4 @@
-"""Read the `extras` of a weights file: what `oop fit` records for the `learned` preset besides weights and scale."""
+"""Read the `extras` of a weights file: a calibration, and what the fits of versions 1 and 2 learned."""
 
 from typing import Any, NamedTuple
 

@@ -51,10 +51,10 @@ def test_propose_run_and_show_take_it(name, oop, tmp_path):
     assert np.abs(searched - stored).sum() < 0.4 * np.abs(default - stored).sum()
 
 
-def test_fit_takes_the_model_as_a_file_and_replaces_an_old_weights_file(bars, oop, tmp_path):
-    (weights := tmp_path / "fit.json").write_bytes((STORED / "learned.json").read_bytes())
-    options = [f"--model={MODEL}", "--scale=1", "--executor=inline"]
+def test_fit_takes_the_model_as_a_file(bars, oop, tmp_path):
+    weights = tmp_path / "fit.json"
+    options = [f"--model={MODEL}", "--scale=1", "--examples", "--executor=inline"]
     exit_status, said = oop("fit", bars.photos, "--gt", bars.coco, "-o", weights, *options)
     assert exit_status == 0, said
     settings = Settings(weights=weights.read_bytes())
-    assert settings.fit.version == 2 and settings.model_bytes() == MODEL.read_bytes()
+    assert settings.fit.version == 3 and settings.model_bytes() == MODEL.read_bytes()

@@ -9,6 +9,7 @@ from oop_dist.storage import Storage, urls
 from oop_kernels.errors import UsageError
 from oop_kernels.settings import Settings
 from oop_kernels.shipped_models import MODEL_NAMES
+from oop_kernels.weights import Fit
 
 
 def load_settings(
@@ -24,6 +25,12 @@ def load_settings(
 
     chosen = str(model) if model in MODEL_NAMES else content("model", model)
     return Settings(weights=content("weights", weights), model=chosen, **options)
+
+
+def plain_fit(settings: Settings, weights: tuple[float, ...]) -> Fit:
+    """The fit that gives exactly the proposals of these settings. It records their scale, and 1 for `zoom=False`."""
+    scale = settings.scale or (None if settings.zoom else 1.0)
+    return Fit(preset=settings.preset, weights=weights, scale=scale, model_hash=settings.model_hash())
 
 
 def decoding_options(output: Output | None, ignore_exif: bool, bands: object) -> dict[str, Any]:

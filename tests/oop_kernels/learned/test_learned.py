@@ -10,7 +10,7 @@ from scipy.ndimage import map_coordinates
 
 from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
-from oop_kernels.learned import layout, ranker_fitting
+from oop_kernels.learned import layout
 from oop_kernels.learned.features import BoxFeatures
 from oop_kernels.learned.locality import embedding_field
 from oop_kernels.learned.model import ModelFile
@@ -19,7 +19,6 @@ from oop_kernels.proposer import Proposer
 from oop_kernels.search import Schedule, search
 from oop_kernels.settings import Settings
 from oop_kernels.weights import Fit
-from oop_kernels.zoom.views import View
 
 
 def scene(boxes, size=(448, 336)):
@@ -123,26 +122,6 @@ def test_a_seed_climbs_only_the_pixels_that_answer_its_query():
     found = search(embedding_field(fine, layout.CUE_WEIGHTS), seeds, Schedule(25, layout.POINTS, 0))
     truth = geometry.from_upright([[40, 80, 160, 160], [160, 80, 220, 240]])
     assert iou_matrix(truth, geometry.boxes_from_kernels(found.kernels)).diagonal().min() > 0.8
-
-
-def test_fitting_ranks_the_labelled_kind_first():
-    rng = np.random.default_rng(1)
-    centres = np.array([(x, y) for x in (80, 220, 360) for y in (90, 250)])
-    # Three thin bars are labelled in each image, and three squarish ones are not.
-    sides = np.repeat([[80, 20], [70, 60]], 3, axis=0)
-    bars = [np.c_[rng.permutation(centres), sides, rng.uniform(-1.5, 1.5, 6)] for _ in range(6)]
-    stages, samples = Proposer(Settings()).stages, []
-    for boxes in bars[1:]:
-        view = View(scene(boxes), (0, 0, 448, 336), (448, 336))
-        labels = boxes[:3], geometry.hull(boxes[:3]), np.ones(3, bool)
-        samples += ranker_fitting.sample_boxes(stages, view, stages.maps(view.rgb), labels, 500)
-    extras = {"score_layer": ranker_fitting.fit_score_layer(samples)}
-    settings = Settings(weights=Fit(weights=layout.CUE_WEIGHTS, extras=extras).to_bytes())
-    before, after = (
-        (iou_matrix(bars[0][:3], Proposer(one)(scene(bars[0])).boxes[:3]).max(1) > 0.5).sum()
-        for one in (Settings(), settings)
-    )
-    assert before < after == 3
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import rasterio
 
 from oop_dist.decoding.rasters import Raster
 from oop_dist.storage import Storage
-from oop_kernels import Settings, geometry, propose
+from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
 from oop_kernels.metrics.matching import RecallStats
 from oop_kernels.weights import Fit
@@ -16,16 +16,13 @@ from oop_kernels.zoom.views import ArraySource
 from oop_workflows import run
 from oop_workflows.cli import invoke
 from oop_workflows.evaluation.evaluate import evaluate
+from oop_workflows.fitting.cue_weights import CueFitter
 from oop_workflows.fitting.fit import fit
-from oop_workflows.fitting.learning import Learner
-from oop_workflows.fitting.passes import add_to
-from oop_workflows.fitting.regression import Regions, cue_sums, solve_weights
+from oop_workflows.fitting.regression import Regions, add_to, cue_sums, solve_weights
 from oop_workflows.labelled.coverage import Counted
 from oop_workflows.truth.builder import TruthBuilder
 from oop_workflows.truth.outlines import Polygons, Runs
 from tests import kit
-
-UNTIMED = {"cost": None}
 
 
 def fitted(maps, targets):
@@ -106,8 +103,7 @@ def test_the_command_writes_weights_that_a_run_takes_and_fingerprints(bars, tmp_
         "10.png",
     ):
         assert expected in printed
-    assert "CPU ms an image" in printed
-    assert json.loads(weights.read_text())["version"] == 2
+    assert json.loads(weights.read_text())["version"] == 3
     background, *others = fit(photos, truth, **inline).learned.weights
     assert background + sum(others) == pytest.approx(1)
     assert background > max(others) >= min(others) >= 0
@@ -121,10 +117,7 @@ def test_the_command_writes_weights_that_a_run_takes_and_fingerprints(bars, tmp_
 def test_workers_give_the_same_fit_and_held_out_labels_do_not_reach_it(bars, tmp_path):
     photos, truth = bars
     inline = fit(photos, truth, preset="paper", executor="inline")
-    assert (
-        fit(photos, truth, preset="paper", executor="local", workers=2).to_dict() | UNTIMED
-        == inline.to_dict() | UNTIMED
-    )
+    assert fit(photos, truth, preset="paper", executor="local", workers=2).to_dict() == inline.to_dict()
 
     moved = [f"{image_id},100,60,20,10,0" for image_id in inline.held_out]
     kept = [row for row in truth.read_text().splitlines() if row.split(",")[0] not in inline.held_out]
@@ -142,8 +135,11 @@ def test_images_labels_and_weights_on_s3_give_the_same_fit(bars, s3, executor, r
     for path in [*photos.iterdir(), truth]:
         storage.write(f"{s3.url}/{path.relative_to(truth.parent)}", path.read_bytes())
     urls = [f"{s3.url}/{name}" for name in ("photos", "truth.csv", "fit.json")]
-    remote, local = fit(*urls, executor=executor, storage_options=s3.options), fit(*bars, executor="inline")
-    assert remote.to_dict() | UNTIMED == local.to_dict() | UNTIMED
+    remote, local = (
+        fit(*urls, preset="paper", executor=executor, storage_options=s3.options),
+        fit(*bars, preset="paper", executor="inline"),
+    )
+    assert remote.to_dict() == local.to_dict()
     assert storage.read(urls[-1]) == local.fit.to_bytes()
 
 
@@ -159,7 +155,7 @@ def test_a_worse_fit_is_called_worse(bars):
 def test_wrong_usage_loses_nothing(bars):
     photos, truth = bars
     labels = truth.read_text()
-    with pytest.raises(UsageError, match="not an earlier fit"):
+    with pytest.raises(UsageError, match="input"):
         fit(photos, truth, truth, preset="paper")
     assert truth.read_text() == labels
     with pytest.raises(UsageError, match="at least two images"):
@@ -192,42 +188,14 @@ def test_an_image_that_crashes_its_worker_is_reported_and_tried_in_one_pass_only
     assert len(log.read_text().split()) == 3  # the worker, and two children
 
 
-def test_a_fit_under_zoom_learns_from_the_closer_views_and_is_calibrated(tmp_path, monkeypatch):
-    monkeypatch.setattr("oop_workflows.fitting.learning._SCALES", (1.0, 1.5))
-    photos, truth, _ = small_bars(tmp_path, (1800, 80), images=4)
-    result = fit(photos, truth, executor="inline")
-    assert result.fit.scale is None and result.fit.model_hash == Settings().model_hash()
-    assert set(result.fit.extras) == {"score_layer", "calibration"}
-    assert result.after.ar(100) > result.before.ar(100) > 0.4
-    assert min(result.cost_before.views, result.cost_after.views) > 2 and result.cost_after.seconds > 0
-    assert "with automatic zoom, which takes" in str(result)
-
-    *_, unseen = small_bars(tmp_path / "other", (1800, 80), images=1, seed=1)
-    scores = propose(unseen, weights=result.fit.to_bytes()).scores
-    assert (scores > 0.9).sum() == pytest.approx(40, abs=5)  # one nearly certain box for each bar
-
-
-def test_without_zoom_a_scale_is_chosen_or_kept(tmp_path, oop):
-    photos, truth, _ = small_bars(tmp_path, (1600, 80), images=2)
-    assert oop("fit", photos, "--gt", truth, "-o", tmp_path / "fit.json", "--no-zoom", "--executor=inline")[0] == 0
-    chosen = Fit.from_bytes((tmp_path / "fit.json").read_bytes())
-    assert chosen.scale >= 2 and chosen.extras["seed_sides"][1] < 100
-    assert fit(photos, truth, scale=1.25, executor="inline").fit.scale == 1.25
-
-
-def test_a_scale_is_recorded_where_it_beats_zoom(tmp_path, monkeypatch):
-    monkeypatch.setattr("oop_kernels.zoom.closer.leaves_doubt", lambda *_: False)
-    result = fit(*small_bars(tmp_path, (1600, 80), images=2)[:2], executor="inline")
-    assert result.fit.scale >= 2 and f"searches with scale {result.fit.scale:g}, which takes" in str(result)
-
-
-@pytest.mark.parametrize("options", [{}, {"zoom": False}, {"scale": 1.5}, {"tile": 600}, {"model": "voc"}])
+@pytest.mark.parametrize("options", [{}, {"zoom": False}, {"scale": 1.5}, {"tile": 600}])
 def test_a_worse_fit_is_replaced_by_weights_that_give_the_default_proposals(tmp_path, monkeypatch, options):
     photos, truth, rgb = small_bars(tmp_path, (900, 80), images=2)
-    monkeypatch.setattr(Learner, "learn", lambda _: Fit(weights=(1, 0, 0), scale=1, extras={"seed_sides": [900, 999]}))
-    result = fit(photos, truth, tmp_path / "fit.json", executor="inline", **options)
+    monkeypatch.setattr(CueFitter, "learn", lambda *_: Fit(weights=(1, 0, 0), scale=0.05))
+    result = fit(photos, truth, tmp_path / "fit.json", preset="paper", executor="inline", **options)
     assert result.is_worse and "equal to the defaults" in str(result)
-    written, default = propose(rgb, weights=tmp_path / "fit.json", tile=options.get("tile")), propose(rgb, **options)
+    written = propose(rgb, "paper", weights=tmp_path / "fit.json", tile=options.get("tile"))
+    default = propose(rgb, "paper", **options)
     assert np.array_equal(written.boxes, default.boxes) and np.array_equal(written.scores, default.scores)
 
 
@@ -241,4 +209,4 @@ def test_a_scene_is_read_in_windows_from_the_named_band(tmp_path, monkeypatch):
             scene.write(cv2.imread(str(tmp_path / f"photos/{image}.png"))[..., 0], 5, window=((0, 80), (0, 900)))
     monkeypatch.setattr(Raster, "decode", lambda _: pytest.fail("The scene was decoded."))
     result = fit(tmp_path / "scenes", truth, bands="5", tile=448, trust_labels=True, scale=1, executor="inline")
-    assert result.before.recall(1000) > 0.9
+    assert result.teaching.after.ap > 0.9

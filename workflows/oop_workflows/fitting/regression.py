@@ -19,6 +19,10 @@ def cue_sums(cues: np.ndarray, target: np.ndarray) -> Sums:
     return {"gram": rows @ rows.T / target.size, "moments": rows @ target.ravel() / target.size}
 
 
+def add_to(total: Sums, sums: Sums) -> None:
+    total |= {key: total.get(key, 0) + value for key, value in sums.items()}
+
+
 def solve_weights(sums: Sums) -> tuple[float, ...] | None:
     """Non-negative least squares, scaled to sum to 1: multiplying the likelihood does not change the search.
 

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from oop_kernels import geometry
 from oop_kernels.proposals import Proposals
 from oop_workflows.truth import Objects
 
@@ -19,13 +20,15 @@ def first_covers(overlaps: np.ndarray) -> np.ndarray:
 
 def hits_of(found: Proposals, objects: Objects) -> np.ndarray:
     """Whether each proposal is the highest to cover some object."""
-    from oop_kernels.learned.ranker_fitting import label_overlaps  # Slow to import.
+    from oop_kernels.overlap import iou_matrix  # Numba is slow to import.
 
     hits, covered = [np.zeros(0, bool)], np.zeros(len(objects), bool)
     # In blocks, as a scene's proposals times its objects would not fit in memory.
     for start in range(0, len(found), _PROPOSALS_A_BLOCK):
         block = found[start : start + _PROPOSALS_A_BLOCK]
-        overlaps = label_overlaps(block, objects.boxes, objects.upright, objects.oriented)
+        # Each object is compared in the geometry of its own label.
+        upright = geometry.upright_iou_matrix(block.upright, objects.upright)
+        overlaps = np.where(objects.oriented, iou_matrix(block.boxes, objects.boxes), upright)
         hits.append(first_covers(overlaps[:, ~covered]))
         covered |= (overlaps >= 0.5).any(0)
     return np.concatenate(hits)

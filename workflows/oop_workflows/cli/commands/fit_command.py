@@ -10,13 +10,16 @@ def command(
     inputs: options.Inputs,
     gt: truth_options.GroundTruthPath,
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The JSON file for `oop run --weights`.")],
+    examples: Annotated[
+        bool, Option("--examples", help="The labels mark only some of the objects; find more like them.")
+    ] = False,
     preset: options.Preset = "learned",
     scale: options.Scale = None,
     tile: options.Tile = None,
     zoom: options.Zoom = True,
     upright: options.Upright = False,
     model: options.Model = None,
-    holdout: Annotated[float, Option(metavar="SHARE", help="The share of images kept back to judge the fit.")] = 0.2,
+    holdout: Annotated[float, Option(metavar="SHARE", help="For paper: the share of images that judge the fit.")] = 0.2,
     boxes: truth_options.Boxes = None,
     gt_format: truth_options.GtFormat = None,
     image_list: truth_options.ImageList = None,
@@ -24,6 +27,7 @@ def command(
     ignore_exif: options.IgnoreExif = False,
     bands: options.Bands = None,
     trust_labels: truth_options.TrustLabels = False,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     executor: options.Executor = "auto",
     workers: options.Workers = None,
@@ -31,9 +35,9 @@ def command(
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Adapt the search to your labelled images, without PyTorch.
+    """Learn your own objects and their classes from a few labels, in seconds.
 
-    Prints recall and cost against the defaults. Unless the fit is better, the weights written equal the defaults.
+    Prints cross-validated figures before and after. The paper preset learns only its cue weights.
     """
     from oop_workflows.fitting.fit import fit
 
@@ -41,6 +45,7 @@ def command(
         inputs,
         gt,
         output,
+        examples=examples,
         preset=preset,
         scale=scale,
         tile=tile,
@@ -55,6 +60,7 @@ def command(
         ignore_exif=ignore_exif,
         bands=bands,
         trust_labels=trust_labels,
+        overwrite=overwrite,
         executor=executor,
         workers=workers,
         address=address,
