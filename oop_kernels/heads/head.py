@@ -1,6 +1,7 @@
 """What every kind of head reads and gives, and its form in a weights file."""
 
 import base64
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
@@ -34,7 +35,9 @@ class Candidates(NamedTuple):
     sides: np.ndarray
 
     def select(self, rows: np.ndarray) -> "Candidates":
-        return self._make(column[rows] for column in self)
+        return Candidates(
+            self.proposals[rows], self.tight[rows], self.logits[rows], self.hidden[rows], self.sides[rows]
+        )
 
     def inside(self, maps: LearnedMaps) -> np.ndarray:
         """(N, channels): the mean of the inner maps inside each box."""
@@ -88,7 +91,11 @@ class Head(ABC):
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> Self:
         values = {field.name: _unpacked(entries[field.name]) for field in fields(cls)}
-        return cls(**values | {"classes": tuple(values["classes"]), "sizes": Sizes(*map(float, values["sizes"]))})
+        values["classes"] = tuple(values["classes"])
+        values["sizes"] = Sizes(*map(float, values["sizes"]))
+        if not all(0 < length < math.inf for length in values["sizes"]):
+            raise ValueError("its sizes are not positive")
+        return cls(**values)
 
 
 def _packed(value: Any) -> Any:

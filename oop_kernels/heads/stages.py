@@ -74,5 +74,5 @@ class FittedStages(CandidateStages):
 def _read_head(entries: dict[str, Any]) -> Head:
     try:
         return _KINDS[entries["kind"]].from_json(entries)
-    except (LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f'The "head" in the weights file is damaged ({error}); run `oop fit` again.') from None

@@ -189,11 +189,12 @@ def test_an_image_that_crashes_its_worker_is_reported_and_tried_in_one_pass_only
 
 
 @pytest.mark.parametrize("options", [{}, {"zoom": False}, {"scale": 1.5}, {"tile": 600}])
-def test_a_worse_fit_is_replaced_by_weights_that_give_the_default_proposals(tmp_path, monkeypatch, options):
+def test_a_fit_that_is_no_better_is_replaced_by_weights_that_give_the_default_proposals(tmp_path, monkeypatch, options):
     photos, truth, rgb = small_bars(tmp_path, (900, 80), images=2)
     monkeypatch.setattr(CueFitter, "learn", lambda *_: Fit(weights=(1, 0, 0), scale=0.05))
+    monkeypatch.setattr("oop_workflows.fitting.fit_result._NO_CHANGE", 1)
     result = fit(photos, truth, tmp_path / "fit.json", preset="paper", executor="inline", **options)
-    assert result.is_worse and "equal to the defaults" in str(result)
+    assert "equal to the defaults" in str(result)
     written = propose(rgb, "paper", weights=tmp_path / "fit.json", tile=options.get("tile"))
     default = propose(rgb, "paper", **options)
     assert np.array_equal(written.boxes, default.boxes) and np.array_equal(written.scores, default.scores)

@@ -46,7 +46,7 @@ def descend(
     first, last = np.zeros((inputs, _HIDDEN + outputs), np.float32), np.zeros((_HIDDEN, outputs), np.float32)
     first[:, :_HIDDEN] = random.uniform(-1, 1, (inputs, _HIDDEN)) / math.sqrt(inputs)
     bias = np.zeros(_HIDDEN + outputs, np.float32)
-    path_scales = np.float32([1] * _HIDDEN + [_LINEAR_SCALE] * outputs)
+    path_scales = np.array([1] * _HIDDEN + [_LINEAR_SCALE] * outputs, np.float32)
     output_scales = np.ones(outputs, np.float32)
     output_scales[CORRECTIONS] = _CORRECTION_SCALE * np.array([1, 1, 1, 1, not upright])
 

@@ -28,7 +28,7 @@ _WORTHWHILE_LIFT = 0.5
 # How far the evidence of a class's weaker objects lies below the median of its examples'.
 _LEVEL_MARGIN = 1.2
 # An example is more like itself than other objects are, by about this evidence.
-_OWN_LIKENESS = 2.0
+_OWN_LIKENESS = 3.0
 
 
 class _Boxes(NamedTuple):

@@ -134,7 +134,7 @@ def _fit_label_maps(
 
 def _is_in_view(lesson: Lesson) -> np.ndarray:
     hulls = geometry.hull(lesson.boxes)
-    return ((hulls[:, 2:] > 0) & (hulls[:, :2] < lesson.view.rgb.shape[1::-1])).all(1)
+    return np.all((hulls[:, 2:] > 0) & (hulls[:, :2] < lesson.view.rgb.shape[1::-1]), axis=1)
 
 
 def _candidates(course: Course, lesson: Lesson, maps: LearnedMaps) -> Candidates:
@@ -156,7 +156,7 @@ def _sample(
     candidates = candidates.select(lesson.view.admits(candidates.proposals))
     is_seen = _is_in_view(lesson)
     # One object far outside the view, so that every box has a nearest one.
-    objects = np.vstack([lesson.boxes[is_seen], np.float32([-1e4, -1e4, 1, 1, 0])])
+    objects = np.vstack([lesson.boxes[is_seen], np.array([-1e4, -1e4, 1, 1, 0], np.float32)])
     classes = np.append(course.images[lesson.image].classes[is_seen], 0)
     overlaps = iou_matrix(candidates.proposals.boxes, objects)
     nearest, overlaps = overlaps.argmax(1), overlaps.max(1)

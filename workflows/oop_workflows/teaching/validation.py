@@ -119,7 +119,7 @@ def _matches(objects: np.ndarray, boxes: np.ndarray, scores: np.ndarray) -> np.n
 
 
 def _is_searched(lessons: Sequence[Lesson], boxes: np.ndarray) -> np.ndarray:
-    return contains(closest_regions([lesson.plan for lesson in lessons]), boxes[:, :2]).any(0)
+    return np.any(contains(closest_regions([lesson.plan for lesson in lessons]), boxes[:, :2]), axis=0)
 
 
 def _is_held_out(folds: Folds, fold: int, lessons: Sequence[Lesson], boxes: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ def closest_regions(plans: Sequence[ViewPlan]) -> np.ndarray:
 
 def contains(regions: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(regions, points): whether each region holds each point."""
-    return ((regions[:, None, :2] <= points) & (points <= regions[:, None, 2:])).all(2)
+    return np.all((regions[:, None, :2] <= points) & (points <= regions[:, None, 2:]), axis=2)
 
 
 def random_views(course: Course, image: Image, count: int, random: np.random.Generator) -> list[ViewPlan]:
@@ -60,7 +60,7 @@ def random_views(course: Course, image: Image, count: int, random: np.random.Gen
             own = image.boxes[image.classes == random.choice(np.unique(image.classes))]
             centre = random.choice(own)[:2] + random.uniform(-0.3, 0.3, 2) * sides
         corner = np.clip(centre - sides / 2, 0, size - sides).round()
-        x1, y1, x2, y2 = [*corner.tolist(), *(corner + sides).tolist()]
+        x1, y1, x2, y2 = map(float, np.concatenate([corner, corner + sides]))
         plans.append(ViewPlan((x1, y1, x2, y2), zoom, level))
     return plans
 
@@ -74,7 +74,5 @@ def _around(plans: list[ViewPlan], anchors: np.ndarray, most: int) -> list[ViewP
     distances = np.linalg.norm(centres[:, None] - anchors, axis=2).min(1)
     nearest = np.sort(np.argsort(distances, kind="stable")[: most * 2 // 3])
     above = plans[: -len(closest)]
-    is_needed = contains(np.array([plan.region for plan in above]), centres[nearest]).any(1)
-    return [plan for plan, needed in zip(above, is_needed, strict=True) if needed] + [
-        plans[len(above) + row] for row in nearest
-    ]
+    needed = np.flatnonzero(contains(np.array([plan.region for plan in above]), centres[nearest]).any(1))
+    return [plans[row] for row in (*needed, *(len(above) + nearest))]
