@@ -36,7 +36,6 @@ class LearnedStages:
     cue_names = layout.CUE_NAMES
     least_score = 0.08
     reads_inner_maps = False
-    compilations = 0
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
         model = ModelFile.from_bytes(settings.model_bytes())
