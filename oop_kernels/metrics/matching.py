@@ -49,31 +49,7 @@ def match(truth: np.ndarray, proposals: np.ndarray, budgets: ArrayLike = BUDGETS
     >>> match(objects, np.array([[0, 0, 10, 10], [0, 0, 10, 4]]), budgets=[1, 2]).matched.tolist()
     [[1.0, 1.0], [0.0, 0.5]]
     """
-    return match_images(truth, [[0, len(truth)]], proposals, [[0, len(proposals)]], budgets)
-
-
-def match_images(
-    truth: np.ndarray,
-    truth_spans: ArrayLike,
-    proposals: np.ndarray,
-    proposal_spans: ArrayLike,
-    budgets: ArrayLike = BUDGETS,
-) -> Overlaps:
-    """`match` for many images at once. Spans are (images, 2): each image's first row and the row past its last."""
-    return pair_scored(truth, truth_spans, proposals, proposal_spans, None, budgets)[0]
-
-
-def match_scored(
-    truth: np.ndarray,
-    truth_spans: ArrayLike,
-    proposals: np.ndarray,
-    proposal_spans: ArrayLike,
-    scores: np.ndarray | None,
-    budgets: ArrayLike = BUDGETS,
-) -> tuple[Overlaps, np.ndarray]:
-    """`pair_scored`, telling only whether each proposal is a hit."""
-    overlaps, taken = pair_scored(truth, truth_spans, proposals, proposal_spans, scores, budgets)
-    return overlaps, taken >= 0
+    return pair_scored(truth, [[0, len(truth)]], proposals, [[0, len(proposals)]], None, budgets)[0]
 
 
 def pair_scored(
@@ -84,7 +60,9 @@ def pair_scored(
     scores: np.ndarray | None,
     budgets: ArrayLike = BUDGETS,
 ) -> tuple[Overlaps, np.ndarray]:
-    """`match_images`, and for each proposal the row of the object that it hits, or -1 (empty without `scores`).
+    """`match` for many images, and the row of the object that each proposal hits, or -1 (empty without `scores`).
+
+    Spans are (images, 2): each image's first row and the row past its last.
 
     Hits follow COCO: from the highest score down, each proposal takes the free object with the highest IoU, if that is
     at least 0.5. Raising a score threshold changes no earlier match, so one pass is exact for every threshold.

@@ -57,7 +57,7 @@ class PrecisionStats:
 
     @classmethod
     def of(cls, objects: int, scores: np.ndarray, is_hit: np.ndarray, digits: int = DIGITS) -> "PrecisionStats":
-        """From each proposal's finite float32 score, and whether `matching.match_scored` gave it an object."""
+        """From each proposal's finite float32 score, and whether `matching.pair_scored` gave it an object."""
         distinct, occurrences = np.unique(scores, return_counts=True)
         hits = np.bincount(np.searchsorted(distinct, scores[is_hit]), minlength=len(distinct))
         return cls._merged(objects, _round_down(distinct, digits), occurrences, hits)

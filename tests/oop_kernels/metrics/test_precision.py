@@ -5,7 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from oop_kernels import geometry
 from oop_kernels.metrics import matching
-from oop_kernels.metrics.matching import match_scored
+from oop_kernels.metrics.matching import pair_scored
 from oop_kernels.metrics.precision import PrecisionStats
 
 IMAGES, OBJECTS, PROPOSALS = 12, 15, 60
@@ -49,7 +49,7 @@ def test_hits_ap_and_the_best_threshold_agree_with_pycocotools(crowds):
     for image in scoring.evalImgs[:IMAGES]:
         expected[np.array(image["dtIds"]) - 1] = image["dtMatches"][0] > 0
 
-    _, is_hit = match_scored(truth, spans(OBJECTS), proposals, spans(PROPOSALS), scores)
+    is_hit = pair_scored(truth, spans(OBJECTS), proposals, spans(PROPOSALS), scores)[1] >= 0
     assert np.array_equal(is_hit, expected)
     stats = PrecisionStats.of(100, scores[:300], is_hit[:300]) + PrecisionStats.of(80, scores[300:], is_hit[300:])
     assert stats.average_precision() == pytest.approx(scoring.eval["precision"][0, :, 0, 0, -1].mean())
@@ -64,10 +64,10 @@ def test_hits_ap_and_the_best_threshold_agree_with_pycocotools(crowds):
 def test_the_index_for_crowded_images_changes_no_result(crowds, monkeypatch, shape):
     truth, proposals, scores = crowds
     arguments = shape(truth), [[0, 100], [100, 180]], shape(proposals), [[0, 400], [400, 720]], scores
-    overlaps, is_hit = match_scored(*arguments)
+    overlaps, taken = pair_scored(*arguments)
     monkeypatch.setattr(matching, "_MOST_UNINDEXED", 90)
-    indexed, indexed_hits = match_scored(*arguments)
-    assert is_hit.any() and np.array_equal(is_hit, indexed_hits)
+    indexed, indexed_taken = pair_scored(*arguments)
+    assert (taken >= 0).any() and np.array_equal(taken, indexed_taken)
     assert all(map(np.allclose, overlaps, indexed))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oop_kernels.metrics.matching import match_scored
+from oop_kernels.metrics.matching import pair_scored
 from oop_kernels.metrics.precision import DIGITS, PrecisionStats
 from oop_workflows.evaluation.candidates import Candidates
 from oop_workflows.truth import Geometry, GroundTruth
@@ -92,13 +92,13 @@ def _precision_by_class(
     groups = np.unique(object_keys)[:, None] + [0, 1]
     object_spans, box_spans = np.searchsorted(object_keys, groups), np.searchsorted(box_keys, groups)
     objects = truth.objects.shaped(form)[object_order]
-    _, is_hit = match_scored(objects, object_spans, boxes, box_spans, scores, budgets=[len(boxes)])
+    _, taken = pair_scored(objects, object_spans, boxes, box_spans, scores, budgets=[len(boxes)])
 
     edges = np.arange(len(names) + 1) * len(truth)
     totals, starts = np.diff(np.searchsorted(object_keys, edges)).tolist(), np.searchsorted(box_keys, edges)
     # Ten times the classes get a tenth of the bins each, which bounds memory.
     digits = max(DIGITS - int(math.log10(len(names))), _FEWEST_DIGITS)
     return {
-        name: PrecisionStats.of(total, scores[start:end], is_hit[start:end], digits)
+        name: PrecisionStats.of(total, scores[start:end], taken[start:end] >= 0, digits)
         for name, total, start, end in zip(names, totals, starts[:-1], starts[1:], strict=True)
     }
