@@ -15,6 +15,7 @@ import shapely
 from PIL import Image
 from scipy.io import loadmat
 
+from oop_kernels import geometry
 from oop_workflows import demo
 
 GUIDES = Path(__file__).parents[2] / "docs" / "guides"
@@ -61,41 +62,61 @@ def test_a_detector_gets_proposals_under_the_data_sets_ids(bars, oop, tmp_path, 
     assert loadmat("proposals.mat")["boxes"].shape == (1, len(bars.ids)) and Path("recall.html").exists()
 
 
-def test_pre_annotating_goes_the_whole_way_round(bars, oop, tmp_path, monkeypatch):
+def write_cvat(path, boxes_by_name):
+    """What a person saves from CVAT."""
+    root = ElementTree.Element("annotations")
+    for name, boxes in boxes_by_name.items():
+        image = ElementTree.SubElement(root, "image", name=name, width="480", height="320")
+        for x, y, w, h, angle in boxes:
+            sides = {"xtl": x - w / 2, "ytl": y - h / 2, "xbr": x + w / 2, "ybr": y + h / 2}
+            fields = sides | {"rotation": np.degrees(angle) % 360, "label": "bar"}
+            ElementTree.SubElement(image, "box", {key: str(value) for key, value in fields.items()})
+    ElementTree.ElementTree(root).write(path)
+
+
+def tiled_bars(bars, seed, rows, columns):
+    """A picture with a bar in each tile, and their boxes."""
+    boxes = np.random.default_rng(seed).uniform([100, 70, 90, 35, -1], [140, 90, 120, 50, 1], (rows, columns, 5))
+    rgb = np.vstack([np.hstack([bars.photo(box) for box in row]) for row in boxes])
+    boxes[..., :2] += np.stack(np.meshgrid(range(columns), range(rows)), axis=-1) * bars.size
+    return rgb, boxes.reshape(-1, 5)
+
+
+def test_pre_annotating_goes_from_a_few_examples_to_a_data_set(bars, oop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    boxes = np.random.default_rng(0).uniform([100, 70, 90, 35, -1], [140, 90, 120, 50, 1], (8, 5))
-    for folder in "photos", "sample":
-        Path(folder).mkdir()
-    for number, box in enumerate(boxes):
-        Image.fromarray(bars.photo(box)).save(f"photos/{number}.png")
-        if number < 6:
-            shutil.copy(f"photos/{number}.png", "sample")
+    Path("photos").mkdir()
+    boxes = {}
+    for number in range(6):
+        rgb, boxes[f"{number}.png"] = tiled_bars(bars, number, 2, 2)
+        Image.fromarray(rgb).save(f"photos/{number}.png")
+    shutil.copytree("photos", "sample", ignore=shutil.ignore_patterns("[45].png"))
+    write_cvat("examples.xml", {"0.png": boxes["0.png"][:3]})
+    write_cvat("corrected.xml", {path.name: boxes[path.name] for path in Path("sample").iterdir()})
+    write_cvat("finished.xml", boxes)
+    answers = follow("pre-annotate.md", oop)
+    for folder, name in ("for-cvat", "0.png"), ("round-2", "5.png"):
+        image = ElementTree.parse(f"{folder}/annotations.xml").find(f"image[@name='{name}']")
+        assert 3 <= len(image) <= 6 and {(box.get("label"), box.get("source")) for box in image} == {("bar", "auto")}
+    assert len(ElementTree.parse("round-2/annotations.xml").findall(".//box[@source='manual']")) == 16
+    assert "24 kept labels and 0 proposals of 6 images" in answers["export"]
+
+
+def test_a_few_polygons_on_a_scene_put_the_others_on_the_map(bars, oop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rgb, boxes = tiled_bars(bars, 0, 3, 3)
+    profile = {"width": 720, "height": 480, "count": 3, "dtype": "uint8", "crs": "EPSG:32633"}
+    with rasterio.open("scene.tif", "w", transform=rasterio.Affine(0.5, 0, 5e5, 0, -0.5, 58e5), **profile) as file:
+        file.write(rgb.transpose(2, 0, 1))
+    outlines = shapely.polygons(geometry.corners(boxes) * [0.5, -0.5] + [5e5, 58e5])
+    truth = gpd.GeoDataFrame({"class": ["bar"] * 9}, geometry=outlines, crs="EPSG:32633")
+    truth[:5].to_file("examples.gpkg")
 
     def correct(words):
-        """Leave one box in each exported image, moved onto the bar."""
-        if words[0] == "fit":
-            tree = ElementTree.parse("for-cvat/annotations.xml")
-            for image in tree.iter("image"):
-                x, y, w, h, angle = boxes[int(Path(image.get("name")).stem)]
-                moved = {"xtl": x - w / 2, "ytl": y - h / 2, "xbr": x + w / 2, "ybr": y + h / 2}
-                image[:] = image[:1]
-                image[0].attrib |= {name: str(value) for name, value in moved.items()}
-                image[0].set("rotation", str(np.degrees(angle) % 360))
-            tree.write("corrected.xml")
+        if "corrected.gpkg" in words:
+            found = gpd.read_file("boxes.gpkg")
+            found[found.centroid.distance(truth.centroid.union_all()) < 5].to_file("corrected.gpkg")
 
-    answers = follow("pre-annotate.md", oop, correct)
-    assert "the best F1 is at --nms 0.3 --min-score" in answers["eval"]
-    images = list(ElementTree.parse("round-2/annotations.xml").iter("image"))
-    assert len(images) == 8 and all(1 <= len(image) <= 5 for image in images)
-
-
-def test_a_scene_reaches_the_map(bars, oop, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    profile = {"width": 240, "height": 160, "count": 3, "dtype": "uint8", "crs": "EPSG:32633"}
-    with rasterio.open("scene.tif", "w", transform=rasterio.Affine(0.5, 0, 5e5, 0, -0.5, 58e5), **profile) as file:
-        file.write(bars.photo([120, 80, 120, 40, 0.5]).transpose(2, 0, 1))
-    follow("satellite-scene.md", oop)
-    for found in gpd.read_parquet("boxes.parquet"), gpd.read_file("boxes.geojson").to_crs("EPSG:32633"):
-        best = found.iloc[0]
-        assert best.geometry.centroid.distance(shapely.Point(5e5 + 60, 58e5 - 40)) < 5
-        assert abs(best["length"] - 60) < 10 and abs(best.heading - 119) < 5
+    follow("satellite-scene.md", oop, correct)
+    for found in gpd.read_file("objects.gpkg"), gpd.read_file("objects.geojson").to_crs("EPSG:32633"):
+        assert len(found) <= 12 and set(found["class"]) == {"bar"} and 45 < found["length"].median() < 60
+        assert (truth.centroid.distance(found.centroid.union_all()) < 5).sum() >= 8
