@@ -64,7 +64,7 @@ def test_fit_stops_unless_told_to_trust_the_labels(turned, tmp_path):
         oop_workflows.fit(*turned, tmp_path / "fit.json", **options)
     assert not (tmp_path / "fit.json").exists()
     trusted = oop_workflows.fit(*turned, trust_labels=True, **options)
-    assert "No cue is higher" in str(trusted) and trusted.fit == trusted.defaults
+    assert "equal to the defaults" in str(trusted) and trusted.fit == trusted.defaults
 
 
 HARD = {
