@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -54,7 +55,9 @@ def test_every_command_chooses_the_same_boxes(bars, tmp_path, oop):
         assert oop(command, bars.output, "-o", tmp_path / name, *flags, *rest)[0] == 0
     assert sorted(np.float32(pd.read_csv(tmp_path / "p.csv").score.dropna())) == expected
     assert sorted(pd.read_parquet(tmp_path / "c" / "_index").score) == expected
-    assert sorted(np.float32(re.findall(r'data-score="(.*?)"', (tmp_path / "g.html").read_text("utf-8")))) == expected
+    cards = map(json.loads, re.findall(r'application/json">(.*)</script>', (tmp_path / "g.html").read_text("utf-8")))
+    # The gallery holds further boxes, for its slider.
+    assert sorted(np.float32([score for card in cards for _, _, score in card.get("boxes", [])[:3]])) == expected
 
 
 @pytest.mark.parametrize(
