@@ -1,4 +1,4 @@
-"""Weights and models that release 0.1.0 wrote give the proposals that they gave then."""
+"""Weights and models of earlier releases find what they found then."""
 
 from importlib import resources
 from pathlib import Path
@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from oop_kernels import propose
+from oop_kernels.overlap import iou_matrix
 from oop_kernels.settings import Settings
 from oop_workflows import read_proposals
 
@@ -25,12 +26,22 @@ def flags(name):
     return ["--no-zoom" if option == "zoom" else f"--{option}={value}" for option, value in CASES[name].items()]
 
 
-def assert_as_released(found, name):
-    """Runs round boxes to half a pixel. On other CPUs, boxes with nearly equal scores may also swap or differ."""
-    released = pd.read_parquet(STORED / f"{name}.parquet")
-    gaps = np.abs(released[["cx", "cy", "w", "h"]].to_numpy()[:, None] - found.boxes[:110, :4]).max(2).min(1)
-    assert (gaps <= 0.5).mean() >= 0.95
-    assert np.median(np.abs(found.scores[:100] / released.score - 1)) < 0.01
+def assert_as_released(found, name, folder=STORED):
+    """Views are now padded to fixed shapes, which moves boxes a little, and swaps some with nearly equal scores."""
+    released = pd.read_parquet(folder / f"{name}.parquet")
+    overlaps = iou_matrix(released[["cx", "cy", "w", "h", "angle"]].to_numpy(), found.boxes[:150]).max(1)
+    assert overlaps[:2].min() > 0.9 and np.median(overlaps) > 0.85
+    np.testing.assert_allclose(found.scores[:100], released.score, atol=0.15)
+
+
+def test_weights_of_format_2_keep_their_scale_and_their_change_to_the_ranker():
+    folder = STORED.parents[1] / "0.2.0-weights"
+    photo = Image.open(folder / "parts.jpg")
+    found = propose(photo, weights=folder / "learned.json")
+    assert_as_released(found, "learned", folder)
+    assert found.classes is None
+    with pytest.raises(AssertionError):
+        assert_as_released(propose(photo, scale=3), "learned", folder)
 
 
 @pytest.mark.parametrize("name", CASES)
