@@ -17,6 +17,9 @@ from oop_kernels.zoom.views import ViewPlan
 # Mean sides in working pixels, and the share of its score that a box keeps at each. A large box in a closer view was
 # seen with more context one level up, and is often a patch of ground that happens to fit the view.
 _LARGE_SIDES, _LARGE_SHARES = (64, 160), (1, 0.3)
+# A box that is longer than this, and ends within this share of its length from the edge of a closer view, is dropped.
+# It is often a piece of an object that the view cuts off, and would suppress the box of all of it.
+_LONG_SIDE, _CUT_GAP = 128, 0.15
 # A tiny box is rarely tight, and the next level sees its object better.
 _TINY_SIDES, _TINY_SHARES = (12, 32), (0.75, 1)
 
@@ -54,6 +57,8 @@ def _favour_suitable_sizes(plan: ViewPlan, candidates: Proposals) -> Proposals:
     shares = np.interp(sides, _TINY_SIDES, _TINY_SHARES)
     if plan.level:
         shares *= np.interp(sides, _LARGE_SIDES, _LARGE_SHARES)
+        lengths, gaps = candidates.boxes[:, 2], np.abs(candidates.upright - plan.region).min(1)
+        shares[(lengths * plan.zoom > _LONG_SIDE) & (gaps < _CUT_GAP * lengths)] = 0
     return replace(candidates, scores=candidates.scores * shares)
 
 

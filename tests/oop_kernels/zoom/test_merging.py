@@ -23,9 +23,16 @@ def test_a_square_that_fills_a_closer_view_falls_behind_the_vehicles():
     assert square < vehicle == pytest.approx(0.5)
 
 
+def test_half_of_a_long_object_falls_behind_all_of_it():
+    whole, half = merged_scores(found((250, 250, 480, 30, 0, 0.3)), found((130, 250, 240, 30, 0, 0.9)))
+    assert half < whole == pytest.approx(0.3)
+
+
 def test_a_crowd_is_marked_up_and_a_box_unlike_it_loses_nothing():
     pair_of_cars = found((50, 500, 40, 40, 0, 0.8))
     cars = found(*[(60 * column, 50, 40, 20, 0, 0.7) for column in range(80)])
     scores = merged_scores(found(), pair_of_cars, cars)
     assert scores[0] == pytest.approx(0.8) and 0.8 < scores[1:].min() < 1
+    across = found(*[(60 * column, 50, 40, 20, 1.5 * (column == 0), 0.7) for column in range(80)])
+    assert merged_scores(found(), across)[0] == pytest.approx(0.7)
     assert not len(merged_scores(found(), found()))
