@@ -146,7 +146,7 @@ class Proposer:
         candidates, maps = find_candidates(self.stages, view, profile, closer=self._zooms and plan.level > 0)
         if self._zooms:
             hints = self.stages.hints(maps)
-            if plan.level or zooming.leaves_doubt(view, hints, self.stages.zoom_limits(view.size)):
+            if plan.level or zooming.leaves_doubt(view, plan.zoom, hints, self.stages.zoom_limits(view.size)):
                 return timed(profile, "zoom", self._prepare_to_merge, plan, view, hints, candidates)
         best = timed(profile, "suppress", suppress, self.stages, candidates, self._top_k)
         return ViewResult(plan, view.to_full_size(best))

@@ -38,8 +38,8 @@ _LEAST_VIEWS = 96
 
 # Small objects that any image is suspected of, beyond those that its density counts.
 _SUSPECTED = 0.5
-# The whole view leaves doubt if it has so many small objects, for each unit of coverage, at each zoom. The last figure
-# is passed by about one everyday photo in 50. A large image costs more to decode than to probe.
+# At each of these zooms, the whole view leaves doubt if it has so many small objects, times its coverage. So nearly
+# every large image is probed, and about one in 50 photos of 640 pixels.
 _DOUBT_ZOOMS, _ENOUGH_FOR_DOUBT = (0.25, 0.6, 0.7), (0.5, 6, 12)
 # The probe must find so many at each of its zooms: one lone ship in a large image, or a crowd in a small one.
 _PROBE_ZOOMS, _ENOUGH_IN_PROBE = (0.4, 1.25, 1.5), (0.6, 4, 22)
@@ -49,9 +49,7 @@ _SMALL_A_LARGER = 1.5
 _PROBE_WIDTHS = (14, 26)
 # The same for later levels. Boxes get no tighter beyond the second.
 _LEVEL_WIDTHS = (14, 36)
-# A later level needs this many small objects in all,
-_ENOUGH_IN_LEVEL = 0.5
-# and this many for each view at a zoom of 1, if nearly all other objects are large enough already.
+# A later level needs this many small objects for each of its views, times its zoom and the share of larger objects.
 _ENOUGH_A_VIEW = 5.0
 # It leaves out the views with a lower count than this. It is low, since dense rows are undercounted a hundredfold.
 _LEAST_IN_VIEW = 0.07
@@ -103,9 +101,8 @@ class _Level(NamedTuple):
     def small_in_each(self, counts: np.ndarray, zoom: float) -> np.ndarray:
         """The objects that are small at `zoom`, each counted for the view whose centre is nearest."""
         xs, ys = (np.r_[-np.inf, (starts[1:] + starts[:-1] + self.side) / 2, np.inf] for starts in self.starts)
-        return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=_small(counts, zoom, _LEVEL_WIDTHS))[
-            0
-        ].ravel()
+        small = _small(counts, zoom, _LEVEL_WIDTHS)
+        return np.histogram2d(counts[:, 1], counts[:, 0], (ys, xs), weights=small)[0].ravel()
 
 
 def is_huge(size: Size) -> bool:
@@ -119,12 +116,11 @@ def most_views(size: Size) -> int:
     return max(_LEAST_VIEWS, int(rate * math.prod(size) / 1e6))
 
 
-def leaves_doubt(view: View, hints: Hints, limits: Limits) -> bool:
-    """Whether the view of a whole image needs a closer one.
+def leaves_doubt(view: View, zoom: float, hints: Hints, limits: Limits) -> bool:
+    """Whether the view of a whole image, planned at `zoom`, needs a closer one.
 
     Shrinking hides small objects, so it then takes fewer. The more of the view objects cover, the more it takes.
     """
-    zoom = min(view.zoom)
     enough = np.interp(zoom, _DOUBT_ZOOMS, _ENOUGH_FOR_DOUBT) * hints.coverage
     return zoom < _least_zoom(view.size, limits) or _density(view, hints).sum() + _SUSPECTED >= enough
 
@@ -198,7 +194,7 @@ def _worthwhile_views(level: _Level, counts: np.ndarray, zoom: float) -> list[Vi
     """Those that hold objects which are small at `zoom`; none if too few objects would gain."""
     in_each = level.small_in_each(counts, zoom)
     is_wanted, small = in_each >= _LEAST_IN_VIEW, in_each.sum()
-    if small < _ENOUGH_IN_LEVEL:
+    if not is_wanted.any():
         return []
     larger_share = 1 - small / counts[:, 3].sum()
     return level.views(is_wanted) if small >= _ENOUGH_A_VIEW * is_wanted.sum() * level.zoom * larger_share else []
@@ -228,17 +224,13 @@ def _small(counts: np.ndarray, zoom: float, widths: tuple[int, int]) -> np.ndarr
 
 def _density(view: View, hints: Hints) -> np.ndarray:
     """The predicted density, or a crowd all over a view in which small objects cannot be counted."""
-    is_sparse_frame = max(view.size) < _FRAME_SIDE and hints.coverage < _SPARSE_COVERAGE
-    is_crowd = is_sparse_frame and view.region == (0, 0, *view.size) and _is_monochrome(view.rgb)
+    is_frame = view.region == (0, 0, *view.size) and max(view.size) < _FRAME_SIDE
+    is_crowd = is_frame and hints.coverage < _SPARSE_COVERAGE and np.ptp(view.rgb[::16, ::16], axis=2).mean() < 2
     if hints.density is None:
         is_crowd = is_crowd or (min(view.zoom) < _SHRUNKEN_ZOOM and _fine_contrast(view.rgb) > _CROWD_CONTRAST)
     elif not is_crowd:
         return hints.density
     return np.full((32, 32), is_crowd * _ASSUMED_CROWD / 32**2, np.float32)
-
-
-def _is_monochrome(rgb: np.ndarray) -> bool:
-    return bool(np.ptp(rgb[::16, ::16], axis=2).mean() < 2)
 
 
 def _fine_contrast(rgb: np.ndarray) -> float:

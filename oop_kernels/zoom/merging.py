@@ -20,20 +20,18 @@ _LARGE_SIDES, _LARGE_SHARES = (64, 160), (1, 0.3)
 # A box that is longer than this, and ends within this share of its length from the edge of a closer view, is dropped.
 # It is often a piece of an object that the view cuts off, and would suppress the box of all of it.
 _LONG_SIDE, _CUT_GAP = 128, 0.15
-# A tiny box is rarely tight, and the next level sees its object better.
-_TINY_SIDES, _TINY_SHARES = (12, 32), (0.75, 1)
 
 # Raw scores at which a box counts as no object, and as a whole one.
 _BELIEVED_SCORES = (0.2, 0.7)
 _DISTINCT_IOU = 0.4
 # Boxes are alike if the logarithms of their area and elongation differ by about this. Bins are half as wide.
-_LIKE_SHAPE = 0.18
+_LIKE_SHAPE = 0.15
 # Longer boxes count as this long, which bounds the number of bins.
 _MOST_ELONGATION = 2.0
 # The factor by which the greatest crowd raises the odds that one of its boxes is an object.
 _CROWD_ODDS = 12.0
 # A crowd counts half when it has this many objects,
-_HALF_CROWD = 30
+_HALF_CROWD = 20
 # or this share of all objects, if that is more.
 _HALF_CROWD_SHARE = 0.08
 
@@ -46,20 +44,20 @@ def likely_objects(candidates: Proposals) -> Proposals:
 
 
 def merge_levels(plans: Sequence[ViewPlan], parts: Sequence[Proposals]) -> Proposals:
-    """The candidates of all views, in full-size pixels, with raw scores that can be compared."""
-    merged = Proposals.concatenate(map(_favour_suitable_sizes, plans, parts))
-    return _favour_crowds(merged)
+    """The candidates of all views, in full-size pixels, with raw scores that can be compared.
+
+    The first view is of the whole image, and none of its boxes is marked down.
+    """
+    closer = map(_favour_small, plans[1:], parts[1:])
+    return _favour_crowds(Proposals.concatenate([parts[0], *closer]))
 
 
-def _favour_suitable_sizes(plan: ViewPlan, candidates: Proposals) -> Proposals:
-    """Mark down the boxes of a view whose size suits another level better."""
-    sides = mean_sides(candidates.boxes) * plan.zoom
-    shares = np.interp(sides, _TINY_SIDES, _TINY_SHARES)
-    if plan.level:
-        shares *= np.interp(sides, _LARGE_SIDES, _LARGE_SHARES)
-        lengths, gaps = candidates.boxes[:, 2], np.abs(candidates.upright - plan.region).min(1)
-        shares[(lengths * plan.zoom > _LONG_SIDE) & (gaps < _CUT_GAP * lengths)] = 0
-    return replace(candidates, scores=candidates.scores * shares)
+def _favour_small(plan: ViewPlan, candidates: Proposals) -> Proposals:
+    """Mark down the boxes of a closer view that the level above saw better."""
+    shares = np.interp(mean_sides(candidates.boxes) * plan.zoom, _LARGE_SIDES, _LARGE_SHARES)
+    lengths, gaps = candidates.boxes[:, 2], np.abs(candidates.upright - plan.region).min(1)
+    is_cut = (lengths * plan.zoom > _LONG_SIDE) & (gaps < _CUT_GAP * lengths)
+    return replace(candidates, scores=candidates.scores * shares)[~is_cut]
 
 
 def _favour_crowds(candidates: Proposals) -> Proposals:

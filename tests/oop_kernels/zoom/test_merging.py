@@ -23,9 +23,9 @@ def test_a_square_that_fills_a_closer_view_falls_behind_the_vehicles():
     assert square < vehicle == pytest.approx(0.5)
 
 
-def test_half_of_a_long_object_falls_behind_all_of_it():
-    whole, half = merged_scores(found((250, 250, 480, 30, 0, 0.3)), found((130, 250, 240, 30, 0, 0.9)))
-    assert half < whole == pytest.approx(0.3)
+def test_a_long_box_is_dropped_only_where_a_closer_view_may_have_cut_it():
+    piece, rod = (130, 250, 240, 15, 0, 0.9), (250, 100, 240, 15, 0, 0.8)
+    assert merged_scores(found((250, 250, 480, 15, 0, 0.3)), found(piece, rod)) == pytest.approx([0.3, 0.8])
 
 
 def test_a_crowd_is_marked_up_and_a_box_unlike_it_loses_nothing():
