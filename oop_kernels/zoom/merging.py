@@ -23,7 +23,8 @@ _LONG_SIDE, _CUT_GAP = 128, 0.15
 
 # Raw scores at which a box counts as no object, and as a whole one.
 _BELIEVED_SCORES = (0.2, 0.7)
-_DISTINCT_IOU = 0.4
+# It is low so that the parts of an object, which repeat as it does, are not counted as a crowd of their own.
+_DISTINCT_IOU = 0.15
 # Boxes are alike if the logarithms of their area and elongation differ by about this. Bins are half as wide.
 _LIKE_SHAPE = 0.15
 # Longer boxes count as this long, which bounds the number of bins.

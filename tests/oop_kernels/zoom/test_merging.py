@@ -17,7 +17,7 @@ def merged_scores(*parts):
 
 
 def test_a_square_that_fills_a_closer_view_falls_behind_the_vehicles():
-    candidates = found((250, 250, 400, 400, 0, 0.95), (90, 90, 60, 30, 0, 0.5))
+    candidates = found((250, 250, 300, 300, 0, 0.95), (90, 90, 60, 30, 0, 0.5))
     assert merged_scores(candidates) == pytest.approx([0.95, 0.5])
     square, vehicle = merged_scores(found(), candidates)
     assert square < vehicle == pytest.approx(0.5)
