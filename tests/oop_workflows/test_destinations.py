@@ -153,3 +153,9 @@ def test_an_export_deletes_neither_its_labels_nor_the_images_of_its_run(bars, he
     bars.search([".", "all/images/a.png"], "out")
     export("out", "all", "cvat", images="b.v2.png")
     assert {path.name for path in (here / "all/images").iterdir()} == {"a.png", "b.v2.png"}
+
+
+def test_the_file_that_names_yolo_classes_is_an_input(here):
+    write(here, {"set/mine/a.txt": b"1 0.5 0.5 0.2 0.2", "set/classes.txt": b"zebra\nant\n"})
+    with pytest.raises(UsageError, match=r"classes\.txt is an input"):
+        export("out", "set", "yolo-obb", keep_labels="set/mine", overwrite=True)

@@ -26,11 +26,12 @@ READ_BACK = {
     "dota": "folder",
     "csv": "a.csv",
     "geoparquet": "a.parquet",
+    "mat": "a.mat",
 }
 LABELS = """<annotations>
 <image name="a.png" width="100" height="80"><box label="van" xtl="10" ytl="20" xbr="50" ybr="30" rotation="30"/></image>
 <image name="b.png" width="100" height="80"><polygon label="=car" points="0,0;40,0;0,20"/></image>
-<image name="c.png" width="100" height="80"/>
+<image name="c.png" width="100" height="80"><points label="van" points="5,5"/></image>
 </annotations>"""
 
 
@@ -89,6 +90,15 @@ def test_a_fit_on_upright_labels_exports_upright_boxes(tmp_path, boxes):
     assert read_back(tmp_path / "a.xml")["a"].boxes == pytest.approx(expected, abs=0.15)
 
 
+def test_a_tilted_kept_label_leaves_the_proposals_of_an_upright_fit_upright(tmp_path):
+    kit.write(tmp_path, {"labels.xml": LABELS.encode(), "done.txt": b"a.png\n"})
+    options = {"keep_labels": tmp_path / "labels.xml", "image_list": tmp_path / "done.txt"}
+    export(fitted_run(tmp_path, upright=True), tmp_path / "a.xml", "cvat", **options)
+    found = read_back(tmp_path / "a.xml")
+    assert found["a"].boxes[0] == pytest.approx([30, 25, 40, 10, np.pi / 6], abs=0.01)
+    assert found["b"].upright == pytest.approx(FITTED.upright, abs=0.1) and not found["b"].oriented.any()
+
+
 @pytest.mark.parametrize(("format", "name"), READ_BACK.items())
 def test_kept_labels_take_the_place_of_proposals(fitted, tmp_path, caplog, format, name):
     kit.write(tmp_path, {"labels.xml": LABELS.encode(), "done.txt": b"a.png\n"})
@@ -104,6 +114,7 @@ def test_once_every_image_is_labelled_the_data_set_holds_nothing_of_ours(fitted,
     command = ["export", fitted, "--format", "ultralytics", "--keep-labels"]
     status, said = oop(*command, tmp_path / "labels.xml", "-o", tmp_path / "set")
     assert status == 0 and "1 of the kept labels were polygons" in said and "0 of those hold only proposals" in said
+    assert "1 of the labels are crowd regions, points" in said
     assert classes_of(tmp_path / "set") == {"a": ["van"], "b": ["=car"]}
     assert yaml.safe_load((tmp_path / "set/data.yaml").read_bytes())["names"] == {0: "=car", 1: "van"}
     status, said = oop(*command, tmp_path / "set", "-o", tmp_path / "again")

@@ -54,11 +54,22 @@ def test_cvat(album, tmp_path, boxes):
     assert album.lowest_iou(found, upright=boxes == "upright") > 0.999
 
 
-def test_cvat_cannot_take_an_images_id_for_a_frame(album, tmp_path, caplog):
-    """It does so where no frame has the image's name, as after a loose upload."""
-    export(album.output, tmp_path / "boxes.xml", "cvat", top_k=1)
-    ids = [int(image.get("id")) for image in ElementTree.parse(tmp_path / "boxes.xml").iter("image")]
-    assert len(set(ids)) == 7 and 10**8 < min(ids) <= max(ids) < 2**31 and "as one zip" in caplog.text
+@pytest.mark.parametrize(
+    ("name", "content", "is_known"),
+    [("day1/m.png", kit.png(3), True), ("day1/a.png", kit.png(3), False), ("day1/b.png", b"no picture", False)],
+    ids=["distinct", "repeated", "left out"],
+)
+def test_cvat_gives_loose_uploads_their_own_boxes_or_none(tmp_path, caplog, name, content, is_known):
+    """Where no frame has an image's path, CVAT takes its id for a frame number, and refuses one that it lacks."""
+    files = {"day1/z.png": kit.png(1), "day2/a.png": kit.png(2), name: content}
+    kit.write(tmp_path / "in", files)
+    kit.run(tmp_path / "in", tmp_path / "out")
+    export(tmp_path / "out", tmp_path / "boxes.xml", "cvat")
+    frames = dict(enumerate(sorted(Path(path).name for path in files)))
+    for image in ElementTree.parse(tmp_path / "boxes.xml").iter("image"):
+        assert image.get("name") in files
+        assert frames.get(int(image.get("id"))) == (Path(image.get("name")).name if is_known else None)
+    assert ("as one zip" in caplog.text) != is_known
 
 
 def test_ultralytics_val_is_a_fifth_that_stays_as_images_are_added(tmp_path, caplog):

@@ -94,6 +94,7 @@ def test_qupath_labels_the_image_that_its_file_is_named_after(tmp_path, is_bare)
     path = write(tmp_path, *features, name="slide.geojson")
     if is_bare:
         path.write_text(json.dumps(features))
+    write(tmp_path, name="unmarked.geojson")
     truth = read_truth(tmp_path)
     assert truth.format.startswith("QuPath") and truth.names.tolist() == ["slide"]
     assert truth.objects.classes.tolist() == ["Tumor", "Tumor: Positive", "object"]

@@ -51,7 +51,7 @@ class CropFolder:
 
     def destination(self, shard: int) -> Destination:
         record = f"{self.url}/{RECORD_PREFIX}.shard-{shard:06d}.json"
-        return Destination(self.url, self.url, record, "crops", self.inputs, self.overwrite, self.present)
+        return Destination(self.url, self.url, record, "crops", self.inputs, self.overwrite, self.present, is_new=True)
 
     def index(self, shard: int, digest: str) -> str:
         return f"{self.url}/{_INDEX}/{shard:06d}-{digest}.parquet"

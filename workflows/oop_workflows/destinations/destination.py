@@ -49,6 +49,8 @@ class Destination:
         command: as it is typed after `oop`, such as "show". With options, as in "export --format csv", it
             replaces what the command wrote with others, but deletes only its own files.
         present: the paths that may exist, if that is known. It saves a request for each of the others.
+        is_new: whether the folder was new or empty when the record began. Only then does a listing of that very
+            folder take our files for inputs.
     """
 
     url: str
@@ -58,6 +60,7 @@ class Destination:
     inputs: Inputs
     overwrite: bool
     present: Container[str] | None = None
+    is_new: bool = False
 
     def __post_init__(self) -> None:
         self.recorded = self._load()
@@ -81,12 +84,14 @@ class Destination:
         """A folder, which may hold other files too."""
         url = folder_destination(inputs.storage, target)
         present = None if urls.is_local(url) else {file.url[len(url) + 1 :] for file in inputs.storage.walk(url)}
-        return cls(url, url, f"{url}/{RECORD_PREFIX}.json", command, inputs, overwrite, present)
+        is_new = not any(inputs.storage.walk(url) if present is None else present)
+        return cls(url, url, f"{url}/{RECORD_PREFIX}.json", command, inputs, overwrite, present, is_new)
 
     def _load(self) -> dict[str, _Written]:
         """The record's entries. One that is absent or damaged has none."""
         try:
             record = json.loads(self.inputs.storage.read_if_present(self.record) or b"")
+            self.is_new = record["whole_folder"]
             return {path: _Written(*fields) for path, fields in record["files"].items()}
         except (ValueError, KeyError, TypeError, AttributeError):
             return {}
@@ -186,8 +191,8 @@ class Destination:
             return
         self.recorded = entries
         if entries:
-            content = json.dumps({"format": _RECORD_FORMAT, "files": entries}, sort_keys=True)
-            self.inputs.storage.write(self.record, content.encode())
+            record = {"format": _RECORD_FORMAT, "whole_folder": self.is_new, "files": entries}
+            self.inputs.storage.write(self.record, json.dumps(record, sort_keys=True).encode())
         else:
             self.inputs.storage.remove(self.record)
 

@@ -72,10 +72,13 @@ class Inputs:
         for labels in filter(None, self.labels):
             # The readers of labels are slow to import.
             from oop_workflows.truth.discovery import discover
+            from oop_workflows.truth.formats.yolo_classes import find_classes
             from oop_workflows.truth.label_formats import Format, choose
 
             found = discover(self.storage, urls.absolute(labels), choose(Format, self.gt_format, "--gt-format"))
-            yield from (*found.files.urls, *found.others)
+            yield from found.files.urls
+            if found.format == Format.YOLO:
+                yield find_classes(self.storage, found.files.folder, found.others)[0]
 
 
 def _identity(url: str) -> Hashable:

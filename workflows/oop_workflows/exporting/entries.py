@@ -151,6 +151,7 @@ class Entries:
         self.naming: str | None = None  # `stem` or `path`, if ids are taken from the images' names
         self.dataset: Dataset | None = None
         self.kept: KeptLabels | None = None
+        self.straightens = False  # whether proposals are upright, though the format gets oriented boxes
         self._positions: dict[str, int] = {}
         self._absent: list[Entry] = []
         self._named: Collection[str] = ()
@@ -172,6 +173,8 @@ class Entries:
                 else:
                     ranks = self._best.ranks(found)
                     boxes = found[ranks]
+                    if self.straightens:
+                        boxes = replace(boxes, boxes=geometry.from_upright(boxes.upright))
                     self.proposals += len(boxes)
                 if boxes.classes is None or (self.common_class and not entry.is_kept):
                     classes = np.zeros(len(boxes), np.int64)

@@ -144,7 +144,7 @@ def export(
         truth = read_truth(keep_labels, image_list=image_list, outlines=True, geo_images=on_map, **reading)
         entries.keep(KeptLabels(truth, list(entries.rows())))
     if oriented and not boxes and is_fitted_upright(opened.settings):
-        oriented = bool(entries.kept and entries.kept.is_oriented)
+        oriented = entries.straightens = bool(entries.kept and entries.kept.is_oriented)
     _require_usable_classes(entries.classes, format)
     if chosen.images:
         unread = [entry.image_id for entry in entries.without_proposals() if not all(entry.size)]

@@ -46,5 +46,5 @@ def _warn_of_losses(labels: GroundTruth) -> None:
     is_smaller = objects.areas < _FILLED_BY_A_RECTANGLE * objects.boxes[:, 2] * objects.boxes[:, 3]
     if shapes := np.count_nonzero(has_outline & is_smaller):
         _log.warning(f"{shapes:,} of the kept labels were polygons or masks, and became boxes.")
-    if labels.ignored:
-        _log.warning(f"{labels.ignored:,} crowd regions of the kept labels are left out.")
+    if lost := labels.ignored + labels.skipped:
+        _log.warning(f"{lost:,} of the labels are crowd regions, points, lines or empty shapes, and are left out.")

@@ -129,6 +129,7 @@ class TruthBuilder:
         objects = complete(boxes, upright, has_box, has_upright, records[:, 1], areas, outlines)
         own = own or (Geometry.ORIENTED if has_box.any() else Geometry.UPRIGHT)
         description += f" (points, lines and empty shapes left out: {self.skipped:,})" if self.skipped else ""
+        details["skipped"] = self.skipped
         truth = assemble(description, own, images[:, :3].T, images[:, 3:], owners, objects, boxes[:, 4], **details)
         if self.keep_outlines:
             return truth

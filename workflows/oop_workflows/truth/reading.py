@@ -105,7 +105,7 @@ def _read(found: Found, angle: AngleConvention | None, outlines: bool, geo_image
         case Format.DOTA:
             return read_dota(files, builder)
         case Format.YOLO:
-            return read_yolo(files, builder, find_classes(files.storage, files.folder, found.others))
+            return read_yolo(files, builder, find_classes(files.storage, files.folder, found.others)[1])
         case Format.TABLE:
             return read_table(files, angle)
         case Format.CVAT:

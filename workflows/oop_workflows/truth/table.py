@@ -60,6 +60,7 @@ class GroundTruth:
         folder: The folder that `names` are relative to, for formats with a file for each image.
         relative: Coordinates are fractions of the image's size until `sized` is called.
         ignored: How many crowd regions were left out.
+        skipped: How many points, lines and empty shapes were.
     """
 
     format: str
@@ -73,6 +74,7 @@ class GroundTruth:
     folder: str = ""
     relative: bool = False
     ignored: int = 0
+    skipped: int = 0
 
     def __len__(self) -> int:
         return len(self.names)

@@ -46,7 +46,7 @@ def geojson_layers(files: LabelFiles, url: str, data: bytes) -> Iterator[Layer]:
         yield Layer("GeoJSON", ":".join(code.groups()), shapes, properties)
     elif any(one.get("objectType", one.get("object_type")) in _QUPATH_OBJECTS for one in properties):
         named = [{"image_id": files.name(url), "class": _qupath_class(one)} for one in properties]
-        yield Layer("QuPath GeoJSON", PIXELS, shapes, named)
+        yield Layer("QuPath GeoJSON (for the image that each file is named after)", PIXELS, shapes, named)
     else:
         is_too_large = (np.abs(shapely.get_coordinates(shapes)) > 360).any()
         yield Layer("GeoJSON", IMAGES_OWN if is_too_large else LON_LAT, shapes, properties)

@@ -43,6 +43,8 @@ def read_map_polygons(
                 rows = np.flatnonzero(np.isin(shapely.get_type_id(layer.shapes), _POLYGON_TYPES))
                 rows = rows[~shapely.is_empty(layer.shapes[rows])]
                 builder.skipped += len(layer.shapes) - len(rows)
+                if not len(rows):
+                    continue
                 layer = layer._replace(shapes=layer.shapes[rows], properties=[layer.properties[row] for row in rows])
                 format, placed = layer.format, set()
                 for row, image_id, size, shape in _in_pixels(url, layer, known):
@@ -52,8 +54,7 @@ def read_map_polygons(
                     builder.add_object(positions[image_id], _class(layer.properties[row]), outline=Polygons.of(*parts))
                     placed.add(row)
                 elsewhere += len(rows) - len(placed)
-                if len(rows):
-                    example = ", such as one at ({:.7g}, {:.7g})".format(*shapely.get_coordinates(layer.shapes[0])[0])
+                example = ", such as one at ({:.7g}, {:.7g})".format(*shapely.get_coordinates(layer.shapes[0])[0])
         except UsageError:
             raise
         except (*MALFORMED, ShapelyError, ProjError, pa.ArrowException) as error:

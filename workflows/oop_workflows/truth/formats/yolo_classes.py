@@ -14,21 +14,20 @@ _USUAL_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "classes.txt", "obj.nam
 _LEVELS = 3
 
 
-def find_classes(storage: Storage, folder: str, seen: list[str]) -> dict[int, str]:
-    """Names by class number; none if no file gives them. `seen` are other files met beside the labels."""
-    described = [url for url in seen if suffix(url) in ("yaml", "yml")]
+def find_classes(storage: Storage, folder: str, seen: list[str]) -> tuple[str, dict[int, str]]:
+    """The file that names the classes, and its names by number; empty without one. `seen` are nearby YAML files."""
     usual = []
     for _ in range(_LEVELS):
         usual += [f"{folder}/{name}" for name in _USUAL_NAMES]
         folder = parent(folder)
-    for url in described + usual:
+    for url in seen + usual:
         try:
             data = storage.read(url)
         except StorageError:  # Missing, or above what the user may read.
             continue
         if names := _names(url, decode_text(url, data)):
-            return names
-    return {}
+            return url, names
+    return "", {}
 
 
 def _names(url: str, text: str) -> dict[int, str]:
