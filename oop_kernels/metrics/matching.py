@@ -20,7 +20,8 @@ _REACHED_AT = np.array(THRESHOLDS) - 1e-6
 _HIT_IOU = _REACHED_AT[0]
 _UPRIGHT = np.empty((6, 0))
 # With more objects than this in an image, a spatial index is quicker than trying every pair.
-_MOST_UNINDEXED = 4000
+_MOST_UNINDEXED = 1000
+_NO_INDEX = BoxIndex(np.empty((0, 4), np.float32), np.empty((0, 2), np.int64), *np.empty((2, 0), np.int64))
 
 
 class Overlaps(NamedTuple):
@@ -76,14 +77,12 @@ def pair_scored(
     spans = np.column_stack([np.reshape(truth_spans, (-1, 2)), np.reshape(proposal_spans, (-1, 2))]).astype(np.int64)
     scores = np.array(() if scores is None else scores, np.float32)
     taken = np.full(len(scores), -1, np.int32)
-    is_crowded = spans[:, 1] - spans[:, 0] > _MOST_UNINDEXED
     spans[:, 3] = np.minimum(spans[:, 3], spans[:, 2] + budgets[-1])
-    boxes = (*_prepare(truth, columns), *_prepare(proposals, columns))
-    results = (budgets, *overlaps, scores, taken)
-    _match_images(*boxes, spans[~is_crowded], *results)
-    for first, stop, top, end in spans[is_crowded].tolist():
-        index = build_index(boxes[0][:, first:stop].T.copy())
-        _match_image(*_overlapping_in_index(index, *boxes[:2], first, *boxes[2:], top, end), first, top, end, *results)
+    (truth_bounds, truth_table), (bounds, table) = _prepare(truth, columns), _prepare(proposals, columns)
+    for first, stop, top, end in spans[spans[:, 3] > spans[:, 2]].tolist():
+        index = build_index(bounds[:, top:end].T.copy()) if stop - first > _MOST_UNINDEXED else _NO_INDEX
+        pairs = _overlapping(index, truth_bounds, truth_table, first, stop, bounds, table, top, end)
+        _match_image(*pairs, first, top, end, budgets, *overlaps, scores, taken)
     return overlaps, taken
 
 
@@ -148,26 +147,6 @@ def _prepare(boxes: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _match_images(
-    truth_bounds: np.ndarray,
-    truth_table: np.ndarray,
-    bounds: np.ndarray,
-    table: np.ndarray,
-    spans: np.ndarray,
-    budgets: np.ndarray,
-    matched: np.ndarray,
-    best: np.ndarray,
-    nearest: np.ndarray,
-    scores: np.ndarray,
-    taken: np.ndarray,
-) -> None:
-    for image in range(len(spans)):
-        first, stop, top, end = spans[image, 0], spans[image, 1], spans[image, 2], spans[image, 3]
-        starts, ranks, ious = _overlapping(truth_bounds, truth_table, first, stop, bounds, table, top, end)
-        _match_image(starts, ranks, ious, first, top, end, budgets, matched, best, nearest, scores, taken)
-
-
-@compiled
 def _match_image(
     starts: np.ndarray,
     ranks: np.ndarray,
@@ -197,6 +176,7 @@ def _match_image(
 
 @compiled
 def _overlapping(
+    index: BoxIndex,
     truth_bounds: np.ndarray,
     truth_table: np.ndarray,
     first: int,
@@ -209,6 +189,7 @@ def _overlapping(
     """A sparse IoU matrix: for each object, from `starts`, the ranks and IoUs of the proposals that touch it."""
     count, oriented = end - top, truth_table.shape[1] > 0
     x1, y1, x2, y2 = bounds[0, top:end], bounds[1, top:end], bounds[2, top:end], bounds[3, top:end]
+    near, leaves = np.arange(count), np.empty(len(index.order), np.int64)
     starts, shared = np.zeros(stop - first + 1, np.int64), np.empty(count, np.float32)
     ranks, ious = np.empty(4 * count, np.int32), np.empty(4 * count, np.float32)
     used, zero = 0, np.float32(0)
@@ -217,54 +198,22 @@ def _overlapping(
             ranks, ious = np.concatenate((ranks, ranks)), np.concatenate((ious, ious))
         left, upper = truth_bounds[0, row], truth_bounds[1, row]
         right, lower = truth_bounds[2, row], truth_bounds[3, row]
-        for rank in range(count):
-            width = max(min(right, x2[rank]) - max(left, x1[rank]), zero)
-            shared[rank] = width * max(min(lower, y2[rank]) - max(upper, y1[rank]), zero)
+        if len(index.order):
+            near = np.sort(index.order[leaves[: find_overlapping(index, left, upper, right, lower, leaves)]])
+            x1, y1, x2, y2 = bounds[0][top + near], bounds[1][top + near], bounds[2][top + near], bounds[3][top + near]
+        for at in range(len(near)):
+            width = max(min(right, x2[at]) - max(left, x1[at]), zero)
+            shared[at] = width * max(min(lower, y2[at]) - max(upper, y1[at]), zero)
         area = np.float64(right - left) * (lower - upper)
-        for rank in range(count):
-            if shared[rank] > 0:
-                ranks[used] = rank
+        for at in range(len(near)):
+            if shared[at] > 0:
+                ranks[used] = near[at]
                 if oriented:
-                    ious[used] = iou(truth_table, row, table, top + rank)
+                    ious[used] = iou(truth_table, row, table, top + near[at])
                 else:
-                    ious[used] = shared[rank] / (area + (x2[rank] - x1[rank]) * (y2[rank] - y1[rank]) - shared[rank])
+                    ious[used] = shared[at] / (area + (x2[at] - x1[at]) * (y2[at] - y1[at]) - shared[at])
                 used += 1
         starts[row - first + 1] = used
-    return starts, ranks, ious
-
-
-@compiled
-def _overlapping_in_index(
-    index: BoxIndex,
-    truth_bounds: np.ndarray,
-    truth_table: np.ndarray,
-    first: int,
-    bounds: np.ndarray,
-    table: np.ndarray,
-    top: int,
-    end: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`_overlapping` with an index of the objects. One pass counts each object's proposals, and a second lists them."""
-    leaves, starts = np.empty(len(index.order), np.int64), np.zeros(len(index.order) + 1, np.int64)
-    for at in range(top, end):
-        x1, y1, x2, y2 = bounds[:, at]
-        for leaf in leaves[: find_overlapping(index, x1, y1, x2, y2, leaves)]:
-            starts[index.order[leaf] + 1] += 1
-    starts = np.cumsum(starts)
-    ranks, ious, free = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32), starts.copy()
-    for at in range(top, end):
-        x1, y1, x2, y2 = bounds[:, at]
-        for leaf in leaves[: find_overlapping(index, x1, y1, x2, y2, leaves)]:
-            row = index.order[leaf]
-            left, upper, right, lower = truth_bounds[:, first + row]
-            shared = (min(right, x2) - max(left, x1)) * (min(lower, y2) - max(upper, y1))
-            if truth_table.shape[1]:
-                overlap = iou(truth_table, first + row, table, at)
-            else:
-                union = np.float64(right - left) * (lower - upper) + (x2 - x1) * (y2 - y1) - shared
-                overlap = shared / union if shared > 0 else 0.0
-            ranks[free[row]], ious[free[row]] = at - top, overlap
-            free[row] += 1
     return starts, ranks, ious
 
 

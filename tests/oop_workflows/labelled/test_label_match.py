@@ -9,10 +9,11 @@ from PIL import Image
 
 import oop_workflows
 from oop_dist.executors.jobs import Execution, Workers
+from oop_dist.sources import list_images
 from oop_dist.storage import Storage
 from oop_kernels.errors import OopError
 from oop_kernels.settings import Settings
-from oop_workflows.labelled.examples import find_examples
+from oop_workflows.labelled.examples import pair_examples
 from oop_workflows.labelled.label_match import require_matching_labels
 
 WIDTH, HEIGHT = 640, 480
@@ -79,7 +80,7 @@ def test_right_labels_pass_though_recall_is_near_zero(tmp_path, bars, name):
     images, labels = data_set(tmp_path, **HARD[name])
     bars.search(images, tmp_path / "out", top_k=100)
     assert oop_workflows.evaluate(tmp_path / "out", labels).ar[100] < 0.1
-    examples, _ = find_examples(images, oop_workflows.read_truth(labels), Storage())
+    examples, _ = pair_examples(list_images([images], Storage()), oop_workflows.read_truth(labels))
     with Workers(Execution("inline")) as workers:
         require_matching_labels(examples, Settings(preset="paper"), Storage(), workers=workers, ignore_exif=False)
 

@@ -80,6 +80,14 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 
+def keywords(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's `locals()` as the keywords of its Python function, whose defaults apply to unset options."""
+    named = {name: value for name, value in given.items() if value is not None}
+    named["storage_options"] = storage_options(named.pop("storage_option", None))
+    named["progress"] = not named.pop("quiet")
+    return named.pop("limits", {}) | named
+
+
 def storage_options(pairs: list[str] | None) -> dict[str, Any]:
     """Parse `KEY=VALUE` pairs. Dots in a key nest: `client_kwargs.region_name=eu-west-1`."""
     options: dict[str, Any] = {}

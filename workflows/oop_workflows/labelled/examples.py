@@ -1,15 +1,11 @@
 """Images paired with their labels, for learning from."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
-from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location, several
 from oop_kernels.errors import UsageError
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.truth import GroundTruth, pair
@@ -37,15 +33,8 @@ class Examples:
         return self.select(rows[np.linspace(0, len(rows) - 1, min(len(rows), most), dtype=int)])
 
 
-def find_examples(
-    inputs: Location | Sequence[Location], truth: GroundTruth, storage: Storage
-) -> tuple[Examples, Coverage]:
-    """The labelled images among the inputs, and counts of the images and labels that could not be paired."""
-    return pair_examples(list_images(several(inputs), storage), truth)
-
-
 def pair_examples(items: list[Item], truth: GroundTruth) -> tuple[Examples, Coverage]:
-    """As `find_examples`, for images that are listed already."""
+    """The labelled images among these, and counts of the images and labels that could not be paired."""
     pairing = pair(truth, [item.image_id for item in items], [item.url for item in items])
     unlabelled = Counted.of([items[image].image_id for image in pairing.unlabelled])
     coverage = Coverage.of(truth, pairing, Counted(), unlabelled, "the input")

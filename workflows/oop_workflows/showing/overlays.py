@@ -1,22 +1,16 @@
-"""Images with their proposals and labels, from a run or searched on the spot."""
+"""Images with their proposals and labels."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oop_dist.decoding import Picture, WorkingSize
 from oop_dist.errors import ImageError, OneFileError
-from oop_dist.output import Output, Shard
-from oop_dist.runs.locating import located
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import load_images
-from oop_dist.storage import File, Storage, urls
-from oop_kernels.errors import OopError
+from oop_dist.storage import Storage, urls
 from oop_kernels.proposals import Proposals
-
-if TYPE_CHECKING:
-    from oop_kernels.proposer import Proposer
 
 
 class Labels(NamedTuple):
@@ -33,32 +27,6 @@ class Overlay(NamedTuple):
     proposals: Proposals
     problem: str = ""  # why there is no picture
     labels: Labels = NO_LABELS
-
-
-def stored_overlays(
-    output: Output, shard: Shard, chosen: set[str], places: dict[str, File], needed: WorkingSize, scene_side: int
-) -> Iterator[Overlay]:
-    """The chosen images of a shard."""
-    found = {row.image_id: (row, proposals) for row, proposals in output.by_image(shard) if row.image_id in chosen}
-    items = [located(item, places) for item in output.searched_items(shard) if item.image_id in found]
-    for item, picture in _pictures(output.storage, items, needed, output.decoding | {"scene_side": scene_side}):
-        row, proposals = found[item.image_id]
-        if row.error or isinstance(picture, OopError):
-            yield Overlay(item.image_id, None, proposals, row.error or str(picture))
-        elif picture.size != (row.width, row.height):
-            yield Overlay(item.image_id, None, proposals, "it has changed since the run")
-        else:
-            yield Overlay(item.image_id, picture, proposals)
-
-
-def searched_overlays(
-    storage: Storage, items: list[Item], proposer: "Proposer", needed: WorkingSize, decoding: dict[str, Any]
-) -> Iterator[Overlay]:
-    for item, picture in _pictures(storage, items, needed, decoding):
-        if isinstance(picture, OopError):
-            yield Overlay(item.image_id, None, Proposals.empty(), str(picture))
-        else:
-            yield Overlay(item.image_id, picture, proposer.search_image(picture.source)[0])
 
 
 def labeller(gt: urls.Location, images: Iterable[tuple[str, str]], **reading: Any) -> Callable[[Overlay], Overlay]:
@@ -82,8 +50,8 @@ def labeller(gt: urls.Location, images: Iterable[tuple[str, str]], **reading: An
     return labelled
 
 
-def _pictures(
-    storage: Storage, items: list[Item], needed: WorkingSize, decoding: dict[str, Any]
+def pictures(
+    storage: Storage, items: list[Item], needed: WorkingSize, **decoding: Any
 ) -> Iterator[tuple[Item, Picture | ImageError | OneFileError]]:
     """Yield each item with its picture or its error, so that a moved or deleted image does not stop the others."""
     done = 0

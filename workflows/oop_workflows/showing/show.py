@@ -1,6 +1,5 @@
 """Choosing the images, and writing their pictures."""
 
-import itertools
 import logging
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -106,19 +105,24 @@ def show(
         raise UsageError(f"limit must be 0 (for all images) or more, and size from 16 to {_MOST_SIDE} pixels.")
     storage = Storage(storage_options)
     named = {images} if isinstance(images, str) else set(() if images is None else images)
-    search: dict[str, Any] = {"preset": preset, "upright": upright, "scale": scale, "tile": tile, "zoom": zoom}
+    search: dict[str, Any] = {"preset": preset, "upright": upright, "scale": scale, "tile": tile}
     files = {"weights": weights, "model": model}
     output = Output.open_if_present(urls.absolute(source), storage)
     decoding = decoding_options(output, ignore_exif, bands)
-    _check_source(output, inputs, **search)
     subject: Subject
     if output:
+        if any(search.values()) or not zoom:
+            raise UsageError(
+                "A run is drawn as it was searched, so preset, upright, scale, tile and zoom apply only to images."
+            )
         subject = RunImages(output, named, limit, urls.several(inputs), files)
-        read = Inputs(storage, [output], urls.several(inputs), [gt], gt_format, [image_list, weights, model])
+    elif inputs:
+        raise UsageError("--input says where a run's images are, so it needs a run as the source.")
     else:
-        search |= {"preset": preset or "learned", "top_k": top_k if (top_k or 0) > USUAL_TOP_K else None}
+        search |= {"preset": preset or "learned", "zoom": zoom, "top_k": top_k if (top_k or 0) > USUAL_TOP_K else None}
         subject = LooseImages(storage, source, named, limit, load_settings(storage, **search, **files), decoding)
-        read = Inputs(storage, [], [source], [gt], gt_format, [image_list, weights, model])
+    runs, sources = ([output], urls.several(inputs)) if output else ([], [source])
+    read = Inputs(storage, runs, sources, [gt], gt_format, [image_list, weights, model])
     kind, destination = _destination(urls.absolute(target), subject.count, read, overwrite)
     if not named and subject.count < subject.total:
         _log.warning(f"Drawing the first {subject.count:,} of {subject.total:,} images; --limit 0 draws them all.")
@@ -128,11 +132,10 @@ def show(
     painter = Painter(size, class_names(subject.settings), proposer)
     gallery = Gallery(subject, painter, best, asked) if kind == "gallery" else None
     undrawn: list[str] = []
-    overlays = _counted(_overlays(subject, best, painter, gallery), subject.count, progress, undrawn)
+    overlays = _counted(_overlays(subject, best, painter, gallery), subject, progress, undrawn)
     if gt:
         reading = {"format": gt_format, "image_list": image_list, "angle": angle, "storage_options": storage_options}
         overlays = map(labeller(gt, subject.everything(), geo_images=subject.geo_images(), **reading), overlays)
-    overlays = _require_a_picture(overlays, subject)
 
     content = None
     if gallery:
@@ -146,15 +149,6 @@ def show(
     if undrawn:
         _log.warning(f"{len(undrawn):,} of the images cannot be drawn, such as {undrawn[0]}.")
     return Shown(destination.url, written, subject.count - len(undrawn), content if kind == "png" else None)
-
-
-def _check_source(output: Output | None, inputs: object, zoom: object, **search: object) -> None:
-    if output and (any(search.values()) or not zoom):
-        raise UsageError(
-            "A run is drawn as it was searched, so preset, upright, scale, tile and zoom apply only to images."
-        )
-    if inputs and not output:
-        raise UsageError("--input says where a run's images are, so it needs a run as the source.")
 
 
 def _destination(url: str, images: int, read: Inputs, overwrite: bool) -> tuple[str, Destination]:
@@ -196,23 +190,15 @@ def _overlays(subject: Subject, best: Best, painter: Painter, gallery: Gallery |
         yield overlay._replace(proposals=chosen)
 
 
-def _counted(overlays: Iterator[Overlay], count: int, shown: bool, undrawn: list[str]) -> Iterator[Overlay]:
-    """Shows progress, and adds each overlay without a picture to `undrawn`."""
-    with Progress("Drawing", count, shown) as bar:
+def _counted(overlays: Iterator[Overlay], subject: Subject, shown: bool, undrawn: list[str]) -> Iterator[Overlay]:
+    """Shows progress, and adds each overlay without a picture to `undrawn`. Raises `OopError` if none has one."""
+    advice = " If the images have moved, name their new place with --input." if isinstance(subject, RunImages) else ""
+    with Progress("Drawing", subject.count, shown) as bar:
         for overlay in overlays:
             if overlay.picture is None:
                 undrawn.append(f"{overlay.image_id} ({overlay.problem.rstrip('.')})")
+            if len(undrawn) == subject.count:
+                which = f"any of {subject.count:,} images, such as " if subject.count > 1 else ""
+                raise OopError(f"Cannot draw {which}{undrawn[0]}.{advice}")
             yield overlay
             bar.advance()
-
-
-def _require_a_picture(overlays: Iterator[Overlay], subject: Subject) -> Iterator[Overlay]:
-    """Return the same overlays, but raise `OopError` first if none has a picture, so that nothing gets written."""
-    first: list[Overlay] = []
-    for overlay in overlays:
-        first.append(overlay)
-        if overlay.picture is not None:
-            return itertools.chain(first, overlays)
-    which = first[0].image_id if len(first) == 1 else f"any of {len(first):,} images, such as {first[0].image_id}"
-    advice = "; if the images have moved, name their new place with --input" if isinstance(subject, RunImages) else ""
-    raise OopError(f"Cannot draw {which}: {first[0].problem.rstrip('.')}{advice}.")

@@ -10,15 +10,16 @@ from oop_dist.decoding import WorkingSize
 from oop_dist.executors.jobs import Execution, Workers
 from oop_dist.output import Output, Shard, tables
 from oop_dist.output.totals import unfinished
-from oop_dist.runs.locating import locate
+from oop_dist.runs.locating import locate, located
 from oop_dist.sources import list_images
 from oop_dist.storage import Storage, urls
 from oop_kernels.errors import OopError, UsageError
+from oop_kernels.proposals import Proposals
 from oop_kernels.settings import Settings
 from oop_kernels.shipped_models import name_of_model
 from oop_workflows.labelled.georeference import geo_images_of_items, geo_images_of_runs
 from oop_workflows.search_settings import load_settings
-from oop_workflows.showing.overlays import Overlay, searched_overlays, stored_overlays
+from oop_workflows.showing.overlays import Overlay, pictures
 
 if TYPE_CHECKING:
     from oop_kernels.proposer import Proposer
@@ -41,14 +42,24 @@ class RunImages:
             raise OopError(self.lack)
         if self.lack:
             _log.warning(self.lack)
-        self._chosen = self._find(named) if named else self._first(limit or self.total)
+        self._chosen = self._choose(named, len(named) or limit or self.total)
         self.count = sum(len(ids) for _, ids in self._chosen)
         with Workers(Execution("inline")) as workers:
             self._places = locate(output, state, inputs, workers) if inputs else {}
 
     def overlays(self, needed: WorkingSize, scene_side: int) -> Iterator[Overlay]:
+        output = self.output
         for shard, ids in self._chosen:
-            yield from stored_overlays(self.output, shard, ids, self._places, needed, scene_side)
+            found = {row.image_id: (row, boxes) for row, boxes in output.by_image(shard) if row.image_id in ids}
+            items = [located(item, self._places) for item in output.searched_items(shard) if item.image_id in found]
+            for item, picture in pictures(output.storage, items, needed, scene_side=scene_side, **output.decoding):
+                row, proposals = found[item.image_id]
+                if row.error or isinstance(picture, OopError):
+                    yield Overlay(item.image_id, None, proposals, row.error or str(picture))
+                elif picture.size != (row.width, row.height):
+                    yield Overlay(item.image_id, None, proposals, "it has changed since the run")
+                else:
+                    yield Overlay(item.image_id, picture, proposals)
 
     def everything(self) -> Iterable[tuple[str, str]]:
         """The id and source of each image, drawn or not."""
@@ -71,27 +82,15 @@ class RunImages:
             return None
         return Proposer(settings)
 
-    def _ids(self, shard: Shard) -> list[str]:
-        return self.output.images(shard)["image_id"].to_pylist()
-
-    def _first(self, wanted: int) -> list[tuple[Shard, set[str]]]:
-        chosen = []
-        for shard in self._state.finished:
-            if not wanted:
-                break
-            ids = set(self._ids(shard)[:wanted])
-            chosen.append((shard, ids))
-            wanted -= len(ids)
-        return chosen
-
-    def _find(self, named: set[str]) -> list[tuple[Shard, set[str]]]:
-        chosen, missing, shards = [], set(named), self._state.finished
+    def _choose(self, named: set[str], wanted: int) -> list[tuple[Shard, set[str]]]:
+        chosen, shards = [], self._state.finished
         for shard in shards:
-            may_hold = any(shard.first <= image_id <= shard.last for image_id in missing)
-            if may_hold and (ids := missing.intersection(self._ids(shard))):
-                chosen.append((shard, ids))
-                missing -= ids
-        if missing:
+            if wanted and (not named or any(shard.first <= image_id <= shard.last for image_id in named)):
+                held = self.output.images(shard)["image_id"].to_pylist()
+                if ids := named.intersection(held) if named else set(held[:wanted]):
+                    chosen.append((shard, ids))
+                    wanted -= len(ids)
+        if missing := named.difference(*(ids for _, ids in chosen)):
             raise UsageError(f"The run has no image {min(missing)!r}; its ids look like {shards[0].first!r}.")
         return chosen
 
@@ -118,8 +117,11 @@ class LooseImages:
         self.settings, self.count, self.total = settings.describe(), len(self._items), len(every)
 
     def overlays(self, needed: WorkingSize, scene_side: int) -> Iterator[Overlay]:
-        decoding = self._decoding | {"scene_side": scene_side}
-        return searched_overlays(self._storage, self._items, self._proposer, needed, decoding)
+        for item, picture in pictures(self._storage, self._items, needed, scene_side=scene_side, **self._decoding):
+            if isinstance(picture, OopError):
+                yield Overlay(item.image_id, None, Proposals.empty(), str(picture))
+            else:
+                yield Overlay(item.image_id, picture, self._proposer.search_image(picture.source)[0])
 
     def everything(self) -> Iterable[tuple[str, str]]:
         return (item[:2] for item in self._every)

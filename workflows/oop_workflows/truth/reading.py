@@ -27,6 +27,15 @@ from oop_workflows.truth.names import stem_of
 from oop_workflows.truth.pairing import pair
 from oop_workflows.truth.table import GroundTruth
 
+_PLAIN_READERS = {
+    Format.XML: read_xml,
+    Format.VOC_MASKS: read_masks,
+    Format.DOTA: read_dota,
+    Format.CVAT: read_cvat,
+    Format.LABELME: read_labelme,
+    Format.LABEL_STUDIO: read_label_studio,
+    Format.MAT: read_mat,
+}
 # VOC's lists for one class follow each id with 1, 0 or -1.
 _CLASS_FLAG = re.compile(r"\s+(-1|0|1)$")
 
@@ -96,32 +105,17 @@ def _listed_part(truth: GroundTruth, found: Found, list_url: str, listed: list[s
 def _read(found: Found, angle: AngleConvention | None, outlines: bool, geo_images: Iterable[GeoImage]) -> GroundTruth:
     files, builder = found.files, TruthBuilder(keep_outlines=outlines)
     match found.format:
-        case Format.XML:
-            return read_xml(files, builder)
-        case Format.VOC_MASKS:
-            return read_masks(files, builder)
         case Format.COCO:
             return read_coco(files.urls[0], files.storage.read(files.urls[0]), builder, angle)
-        case Format.DOTA:
-            return read_dota(files, builder)
         case Format.YOLO:
             return read_yolo(files, builder, find_classes(files.storage, files.folder, found.others)[1])
         case Format.TABLE:
             return read_table(files, angle)
-        case Format.CVAT:
-            return read_cvat(files, builder)
-        case Format.LABELME:
-            return read_labelme(files, builder)
-        case Format.LABEL_STUDIO:
-            return read_label_studio(files, builder)
-        case Format.MAT:
-            return read_mat(files, builder)
         case Format.GEOJSON | Format.GEOPARQUET | Format.GEOPACKAGE | Format.SHAPEFILE:
-            from oop_workflows.truth.formats.map_polygons import (
-                read_map_polygons,  # Shapely and PROJ are slow to import.
-            )
+            from oop_workflows.truth.formats import map_polygons  # Shapely and PROJ are slow to import.
 
-            return read_map_polygons(files, builder, found.format, geo_images)
+            return map_polygons.read_map_polygons(files, builder, found.format, geo_images)
+    return _PLAIN_READERS[found.format](files, builder)
 
 
 def _read_list(storage: Storage, url: str) -> list[str]:

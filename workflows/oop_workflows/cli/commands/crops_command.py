@@ -39,32 +39,10 @@ def command(
     **limits: Any,
 ) -> None:
     """Cut out each proposal and turn it straight; repeat to resume."""
+    keywords = options.keywords(locals()) | {"size": None if size is None else _parse_size(size)}
     from oop_workflows.cropping.crops import crops
 
-    cropped = crops(
-        source,
-        target,
-        inputs=inputs or (),
-        gt=gt,
-        align=align,  # type: ignore[arg-type]
-        padding=padding,
-        size=None if size is None else _parse_size(size),
-        format=format,
-        tar=tar,
-        gt_format=gt_format,
-        image_list=image_list,
-        angle=angle,
-        ignore_exif=ignore_exif,
-        bands=bands,
-        overwrite=overwrite,
-        executor=executor,
-        workers=workers,
-        address=address,
-        storage_options=options.storage_options(storage_option),
-        progress=not quiet,
-        **limits,
-    )
-    print(cropped)
+    print(crops(**keywords))
 
 
 def _parse_size(text: str) -> int | tuple[int, int]:

@@ -8,7 +8,7 @@ from oop_workflows.cli import options, selection_options, truth_options
 
 @selection_options.with_limits
 def command(
-    outputs: Annotated[
+    output: Annotated[
         list[str],
         Argument(metavar="OUTPUT...", help="Runs, or CSV or Parquet tables of another method's boxes, to compare."),
     ],
@@ -33,22 +33,9 @@ def command(
 
     Also finds the --min-score with the best F1, and the one with the fewest corrections.
     """
+    keywords = options.keywords(locals())
+    del keywords["as_json"]
     from oop_workflows.evaluation.evaluate import evaluate
 
-    evaluation = evaluate(
-        outputs,
-        gt,
-        boxes=boxes,
-        report=report,
-        gt_format=gt_format,
-        image_list=image_list,
-        angle=angle,
-        overwrite=overwrite,
-        executor=executor,
-        workers=workers,
-        address=address,
-        storage_options=options.storage_options(storage_option),
-        progress=not quiet,
-        **limits,
-    )
+    evaluation = evaluate(**keywords)
     print(json.dumps(evaluation.to_dict(), indent=2) if as_json else evaluation)

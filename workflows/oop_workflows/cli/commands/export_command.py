@@ -45,30 +45,7 @@ def command(
     **limits: Any,
 ) -> None:
     """Write proposals for an annotation tool, a detector or a map."""
+    keywords = options.keywords(locals())
     from oop_workflows.exporting.export import export
 
-    exported = export(
-        output,
-        target,
-        format,
-        inputs=inputs or (),
-        images=images,
-        class_name=class_name,
-        keep_labels=keep_labels,
-        gt=gt,
-        ids=ids,
-        boxes=boxes,
-        image_url=image_url,
-        gt_format=gt_format,
-        image_list=image_list,
-        angle=angle,
-        partial=partial,
-        overwrite=overwrite,
-        executor=executor,
-        workers=workers,
-        address=address,
-        storage_options=options.storage_options(storage_option),
-        progress=not quiet,
-        **limits,
-    )
-    print(exported)
+    print(export(**keywords))

@@ -44,32 +44,7 @@ def command(
 
     The default is --objects. Without a fit, PNGs and the paper preset get --top-k 10 instead.
     """
+    keywords = options.keywords(locals())
     from oop_workflows.showing.show import show
 
-    shown = show(
-        source,
-        target,
-        images=images,
-        limit=limit,
-        size=size,
-        maps=maps,
-        inputs=inputs or (),
-        gt=gt,
-        gt_format=gt_format,
-        image_list=image_list,
-        angle=angle,
-        ignore_exif=ignore_exif,
-        bands=bands,
-        preset=preset,
-        upright=upright,
-        scale=scale,
-        tile=tile,
-        zoom=zoom,
-        weights=weights,
-        model=model,
-        overwrite=overwrite,
-        storage_options=options.storage_options(storage_option),
-        progress=not quiet,
-        **limits,
-    )
-    print(shown)
+    print(show(**keywords))
