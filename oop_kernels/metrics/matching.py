@@ -164,12 +164,13 @@ def _match_image(
     for column, budget in enumerate(budgets):
         repeated = column > 0 and budgets[column - 1] >= end - top
         if not repeated:
-            given, closest, closest_rank = _assign(starts, ranks, ious, min(budget, end - top))
+            _, given, closest, closest_rank = _assign(starts, ranks, ious, ious, 0.0, min(budget, end - top))
         for row in range(len(starts) - 1):
             matched[first + row, column], best[first + row, column] = given[row], closest[row]
             nearest[first + row] = closest_rank[row]
     if len(scores):
-        for rank, row in enumerate(_holders(starts, ranks, ious, scores[top:end])):
+        merits = np.where(ious >= _HIT_IOU, scores[top:end][ranks], np.float32(-np.inf))
+        for rank, row in enumerate(_assign(starts, ranks, ious, merits, -np.inf, end - top)[0]):
             if row >= 0:
                 taken[top + rank] = first + row
 
@@ -214,40 +215,21 @@ def _overlapping(
                     ious[used] = shared[at] / (area + (x2[at] - x1[at]) * (y2[at] - y1[at]) - shared[at])
                 used += 1
         starts[row - first + 1] = used
-    return starts, ranks, ious
-
-
-@compiled
-def _holders(starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Each proposal's object, or -1.
-
-    As in `_assign`, but each object takes the best-scored proposal that no other holds at a higher IoU.
-    """
-    holder, held_at = np.full(len(scores), -1, np.int32), np.zeros(len(scores), np.float32)
-    for arriving in range(len(starts) - 1):
-        row = arriving
-        while row >= 0:
-            chosen, value = -1, np.float32(0)
-            for pair in range(starts[row], starts[row + 1]):
-                rank, overlap = ranks[pair], ious[pair]
-                is_better = overlap >= _HIT_IOU and (chosen < 0 or scores[rank] > scores[chosen])
-                if is_better and (overlap > held_at[rank] or (overlap == held_at[rank] and row < holder[rank])):
-                    chosen, value = rank, overlap
-            if chosen < 0:
-                break
-            held_at[chosen] = value
-            holder[chosen], row = row, holder[chosen]
-    return holder
+    return starts, ranks[:used], ious[:used]
 
 
 @compiled
 def _assign(
-    starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, budget: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Greedy matching with no sort: each object takes the best proposal that no other holds at a higher IoU.
+    starts: np.ndarray, ranks: np.ndarray, ious: np.ndarray, merits: np.ndarray, no_merit: float, budget: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Greedy matching with no sort: each object takes the proposal of most merit that no other holds at a higher IoU.
 
     An object that loses its proposal chooses again. This ends at the one stable matching, which is the greedy one.
     Ties go to the earlier object, then the earlier proposal.
+
+    Returns:
+        Each proposal's object or -1, and each object's IoU. If the merits are the IoUs, the last two are each object's
+        highest IoU with any proposal, and that one's rank.
     """
     objects = len(starts) - 1
     given, closest = np.zeros(objects, np.float32), np.zeros(objects, np.float32)
@@ -255,19 +237,19 @@ def _assign(
     for arriving in range(objects):
         row = arriving
         while row >= 0:
-            chosen, value = -1, np.float32(0)
+            chosen, value, merit = -1, np.float32(0), np.float32(no_merit)
             for pair in range(starts[row], starts[row + 1]):
                 rank, overlap = ranks[pair], ious[pair]
                 if rank >= budget:
                     break
-                if overlap > value:
+                if merits[pair] > merit:
                     if overlap > closest[row]:
                         closest[row], closest_rank[row] = overlap, rank
                     rival = holder[rank]
                     if rival < 0 or overlap > given[rival] or (overlap == given[rival] and row < rival):
-                        chosen, value = rank, overlap
+                        chosen, value, merit = rank, overlap, merits[pair]
             given[row] = value
             if chosen < 0:
                 break
             holder[chosen], row = row, holder[chosen]
-    return given, closest, closest_rank
+    return holder, given, closest, closest_rank

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import s3fs
 
+import oop_workflows
 from oop_kernels import UsageError
 from oop_workflows import export
 from tests import kit
@@ -73,3 +75,19 @@ def test_a_fitted_run_has_lists_of_classes(fitted, tmp_path):
     export(fitted, tmp_path, "parquet", objects=True, boxes="upright", executor="inline")
     table = pd.read_parquet(tmp_path)
     assert "boxes" not in table and np.stack(table.classes).tolist() == [["größe<&>", "=car"]] * 3
+
+
+def test_workers_write_and_resume_beside_archives_on_s3(shards, s3):
+    store, remote = s3fs.S3FileSystem(**s3.options, use_listings_cache=False), {"storage_options": s3.options}
+    store.put(f"{shards}/", f"{s3.url}/in", recursive=True)
+    oop_workflows.run(f"{s3.url}/in", f"{s3.url}/out", preset="paper", shard_size=2, executor="inline", **remote)
+
+    def repeat(executor):
+        return export(
+            f"{s3.url}/out", f"{s3.url}/in", "parquet", top_k=2, executor=executor, workers=1, **remote
+        ).images
+
+    assert (repeat("local"), repeat("inline")) == (11, 0)
+    store.rm_file(url := f"{s3.url}/in/val/00002.tar.parquet")
+    assert repeat("inline") == 5
+    assert pq.read_table(io.BytesIO(store.cat_file(url)))["sample_key"].to_pylist() == ["z", "broken", "m", "a", "y"]
