@@ -36,7 +36,7 @@ def cropped(sample: Sample, share: float) -> Changed:
     """The top left part, with this share of each side."""
     width, height = (round(share * side) for side in sample.rgb.shape[1::-1])
     upright = geometry.hull(sample.truth) if sample.truth.shape[1] == 5 else sample.truth
-    is_inside = (upright[:, 2:] <= (width, height)).all(1)
+    is_inside = (upright[:, 2] <= width) & (upright[:, 3] <= height)
     return Sample(sample.rgb[:height, :width].copy(), sample.truth[is_inside]), is_inside
 
 

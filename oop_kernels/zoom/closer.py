@@ -179,7 +179,7 @@ def _plan_probe(size: Size, whole: ViewPlan, counts: np.ndarray, most: float) ->
     level = next(_closer_levels(size, whole.zoom, 0, most), None)
     while level and level.zoom < min(_COARSE_ZOOM, most):
         level = next(_closer_levels(size, level.zoom, level.number, most))
-    return level.views(level.small_in_each(counts, whole.zoom).argmax(keepdims=True)) if level else []
+    return level.views(level.small_in_each(counts, whole.zoom).argmax(0, keepdims=True)) if level else []
 
 
 def _confirms(probe: ViewPlan, in_probe: np.ndarray, whole: ViewPlan, in_whole: np.ndarray) -> bool:
