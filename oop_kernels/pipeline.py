@@ -52,6 +52,10 @@ class Stages(Protocol):
     def least_score(self) -> float:
         """The marked-down raw score at which the list of a zoomed image ends."""
 
+    @property
+    def weighs_sizes(self) -> bool:
+        """Whether raw scores already say which sizes are wanted, so that merging a zoomed image need not guess."""
+
     def whole_zoom(self, size: Size, /) -> float:
         """Working pixels for each pixel of a whole image, before `scale` applies."""
 

@@ -14,9 +14,11 @@ from oop_kernels.proposals import Proposals
 
 # The outputs are a logit, five corrections, and a logit for each class.
 CORRECTIONS, CLASSES = slice(1, 6), slice(6, None)
-_SHAPE_FEATURES = 13
+_SHAPE_FEATURES = 15
 FEATURES = OUTLINE_FEATURES + INNER_CHANNELS + layout.HIDDEN + _SHAPE_FEATURES
-_USUAL_SIDE = 48  # working pixels
+# In working pixels.
+_USUAL_SIDE = 48
+_EDGE = 8
 
 
 def own_features(maps: LearnedMaps, candidates: Candidates) -> list[np.ndarray]:
@@ -24,7 +26,12 @@ def own_features(maps: LearnedMaps, candidates: Candidates) -> list[np.ndarray]:
     boxes, sides = candidates.proposals.boxes, candidates.sides
     seen = np.log(boxes[:, 2:4].clip(min=2) / _USUAL_SIDE)
     shape = [seen, seen**2, seen.prod(1), sides, sides**2, np.cos(2 * boxes[:, 4]), np.cos(4 * boxes[:, 4])]
-    return [candidates.inside(maps), candidates.hidden, np.column_stack([*shape, candidates.logits / 3])]
+    # People differ on whether to label an object that the image's edge cuts.
+    upright = candidates.proposals.upright
+    gaps = np.minimum(upright[:, :2], np.array(maps.size, np.float32) - upright[:, 2:])
+    is_cut = (1 - gaps.min(1) / _EDGE).clip(0, 1)
+    facts = np.column_stack([*shape, is_cut, is_cut * sides[:, 1], candidates.logits / 3])
+    return [candidates.inside(maps), candidates.hidden, facts]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,11 +14,11 @@ _HIDDEN = 128
 _BATCH = 256
 _RATE = 3e-3
 _WARM_UP = 0.1  # as a share of the steps
-_DECAY = 0.05
+_DECAY = 0.3
 _DROPOUT = 0.15
 # The linear path and the corrections learn more slowly than the rest, by these factors.
 _LINEAR_SCALE, _CORRECTION_SCALE = 0.2, 0.1
-_CLASS_WEIGHT = 0.3
+_CLASS_WEIGHT = 1.0
 # A box learns nothing of an object's geometry and class below the first IoU, and all from the second.
 _NEAR_IOU = (0.3, 0.5)
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from oop_kernels.boxes.diversify import diversify
+from oop_kernels.boxes.nms import survivors
 from oop_kernels.errors import OopError
 from oop_kernels.heads import likeness
 from oop_kernels.heads.corrections import corrected, corrections_between, paired_iou
 from oop_kernels.heads.likeness import LOOKS, LikenessHead
 from oop_kernels.overlap import iou_matrix
+from oop_workflows.selection import OBJECTS_NMS
 from oop_workflows.teaching.course import Course, Image
 from oop_workflows.teaching.view_choice import searched_sample
 
@@ -26,9 +28,11 @@ _GROWTH_NOISE = 0.15
 # Boxes are grown only if that lifts the examples' ranks by this logarithm.
 _WORTHWHILE_LIFT = 0.5
 # How far the evidence of a class's weaker objects lies below the median of its examples'.
-_LEVEL_MARGIN = 1.2
+_LEVEL_MARGIN = 0.9
 # An example is more like itself than other objects are, by about this evidence.
-_OWN_LIKENESS = 3.0
+_OWN_LIKENESS = 3.3
+# If no box has an evidence in so wide a range, this near below the examples, the objects end there.
+_CLEAR_GAP, _GAP_REACH = 1.2, 4.0
 
 
 class _Boxes(NamedTuple):
@@ -47,13 +51,13 @@ class _Example(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """What is learned of one class. `ranks` and `evidences` are its examples', each judged by the others."""
+    """What is learned of one class. `ranks` are its examples' places among all boxes."""
 
     prototype: np.ndarray
     sides: np.ndarray
     growth: np.ndarray
     ranks: np.ndarray
-    evidences: np.ndarray
+    level: float
 
 
 def learn_from_examples(course: Course) -> LikenessHead:
@@ -78,7 +82,7 @@ def learn_from_examples(course: Course) -> LikenessHead:
             [np.pad(kind.sides, ((0, 0), (0, 1)), constant_values=row) for row, kind in enumerate(kinds)]
         ),
         growths=np.array([kind.growth for kind in kinds], np.float32),
-        levels=np.array([np.median(kind.evidences) - _LEVEL_MARGIN for kind in kinds], np.float32),
+        levels=np.array([kind.level for kind in kinds], np.float32),
     )
 
 
@@ -161,4 +165,17 @@ def _describe_kind(course: Course, found: _Boxes, examples: list[_Example], grow
             )
         else:
             evidences.append(everywhere[rows].max() - _OWN_LIKENESS)
-    return _Kind(prototype, sides, growth, np.array(ranks), np.array(evidences))
+    return _Kind(prototype, sides, growth, np.array(ranks), _level(found, everywhere, evidences))
+
+
+def _level(found: _Boxes, everywhere: np.ndarray, of_examples: list[float]) -> float:
+    """The evidence that parts objects from other boxes: a little below the examples', or in a clear gap below that."""
+    level = float(np.median(of_examples)) - _LEVEL_MARGIN
+    lowest = level - _GAP_REACH
+    kept = [np.array([lowest])]
+    for image in np.unique(found.images):
+        rows = np.flatnonzero((found.images == image) & (everywhere > lowest))
+        kept.append(everywhere[rows[survivors(found.boxes[rows], everywhere[rows], OBJECTS_NMS)]])
+    steps = np.unique(np.concatenate([*kept, [level]]).clip(max=level))
+    widest = np.diff(steps).argmax()
+    return float(steps[widest : widest + 2].mean()) if steps[widest + 1] - steps[widest] > _CLEAR_GAP else level

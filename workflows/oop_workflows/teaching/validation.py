@@ -19,8 +19,10 @@ from oop_workflows.teaching.view_choice import closest_regions, contains
 
 _FOLDS = 3
 _LEAST_LIST, _LIST_AN_OBJECT = 100, 6
-# The threshold is the middle one of those whose F1 is this near the best, since the very best is mostly chance.
-_NEAR_BEST = 0.02
+# The threshold is chosen by F with this beta. F1's own keeps boxes that take longer to delete than they save.
+_BETA = 0.7
+# It is the middle one of those that come this near the best, since the very best is mostly chance.
+_NEAR_BEST = 0.015
 
 
 class Folds:
@@ -74,8 +76,9 @@ class Outcome(NamedTuple):
         stats = PrecisionStats.of(self.objects, self.kept_scores, self.is_hit)
         if not self.is_hit.any():
             return Figures(0, 0, None, None)
-        f1 = 2 * stats.hits.cumsum() / (stats.proposals.cumsum() + self.objects)
-        near_best = np.flatnonzero(f1 >= f1.max() - _NEAR_BEST)
+        hits, kept = stats.hits.cumsum(), stats.proposals.cumsum()
+        f1, merit = ((1 + beta**2) * hits / (kept + beta**2 * self.objects) for beta in (1, _BETA))
+        near_best = np.flatnonzero(merit >= merit.max() - _NEAR_BEST)
         middle = near_best[len(near_best) // 2]
         # Halfway to the next lower score, as a gap below the objects should be shared.
         threshold = float(stats.thresholds[middle : middle + 2].mean())
