@@ -158,6 +158,8 @@ class Proposer:
             return parts[0] if len(parts) == 1 else merge_tiles(parts)
         if len(results) <= 2:  # at most a probe, which found no reason to zoom
             best = suppress(self.stages, parts[0], self._top_k)
+        elif self.stages.weighs_sizes:
+            best = self._suppress_zoomed(Proposals.concatenate(parts))
         else:
             best = self._suppress_zoomed(merge_levels([one.plan for one in results], parts))
         # Suppression adds boxes with wider margins, which may reach past the image.
