@@ -123,7 +123,7 @@ def _plan_addition(output: Output, make_plan: _MakePlan) -> Plan:
     try:
         return make_plan(output, state, store)
     except UsageError:
-        if not state.manifest.shards:
+        if not output.state().manifest.shards:  # Read again, since another run may have started meanwhile.
             writer.abandon(output)
         raise
 

@@ -1,6 +1,5 @@
 """Finding a run's images among inputs that are named again, without changing the run."""
 
-import itertools
 from collections.abc import Sequence
 
 from oop_dist.executors.jobs import Workers
@@ -33,8 +32,8 @@ def locate(output: Output, state: State, inputs: Sequence[urls.Location], worker
     def still_absent() -> list[Absent]:
         return [one for one in absent if one.item.url not in places.found]
 
-    matching.match_signed_again(absent, places, hashes)
     _match_by_path(still_absent(), places)
+    matching.match_signed_again(still_absent(), places, hashes)
     for olds, files in matching.with_same_hash(still_absent(), listing.images.values(), hashes):
         places.found.update((one.item.url, files[0]) for one in olds)
     if not places.found:
@@ -45,10 +44,10 @@ def locate(output: Output, state: State, inputs: Sequence[urls.Location], worker
 def _match_by_path(absent: list[Absent], places: Places) -> None:
     """Match files of one size by the shortest end of their paths that tells them from all others."""
     files = [*places.listing.images.values(), *places.listing.archives.values()]
-    for depth in itertools.count(1):
+    for depth in range(1, 1 + max((file.url.count("/") for file in files), default=0)):
 
         def key(file: File | Item, depth: int = depth) -> tuple[int | str, ...]:
-            return file.size, *file.url.rsplit("/", depth)[-depth:]
+            return file.size, *urls.bare(file.url).rsplit("/", depth)[-depth:]
 
         groups = matching.groups(absent, files, lambda one: key(one.item), key)
         absent, files = [], []
@@ -58,8 +57,6 @@ def _match_by_path(absent: list[Absent], places: Places) -> None:
             else:
                 absent += olds
                 files += news
-        if not absent:
-            return
 
 
 def located(item: Item, places: dict[str, File]) -> Item:

@@ -62,7 +62,7 @@ def fetch(storage: Storage, items: Sequence[Item]) -> Generator[tuple[Item, Fetc
 class _Source:
     """Reads items' bytes, and keeps the last archive open. `archive` is one that an earlier `fetch` left open."""
 
-    def __init__(self, storage: Storage, archive: tuple[str, Reader] | None, block: int | None) -> None:
+    def __init__(self, storage: Storage, archive: tuple[tuple[str, str], Reader] | None, block: int | None) -> None:
         self._reads, self._block = ObjectReads(storage), block
         self._bad_archives: dict[str, OneFileError] = {}
         self.archive = archive
@@ -96,10 +96,11 @@ class _Source:
 
     def _read_member(self, storage: Storage, item: Item) -> bytes:
         try:
-            if not self.archive or self.archive[0] != item.url:
-                self.archive = item.url, archives.open_reader(storage, item.url, self._block)
+            member_version, _, archive_version = item.version.partition("|")
+            if not self.archive or self.archive[0] != (item.url, archive_version):
+                self.archive = (item.url, archive_version), archives.open_reader(storage, item.url, self._block)
             content = self.archive[1].read(item.place, item.size)
-            if archives.version_of(len(content), zlib.crc32(content)) == item.version.partition("|")[0]:
+            if archives.version_of(len(content), zlib.crc32(content)) == member_version:
                 return content
             raise DamagedError("its content is not what was indexed")
         except (DamagedError, StorageError) as error:

@@ -52,17 +52,17 @@ class Lookups:
 
     def stat_all(self, wanted: Iterable[str]) -> dict[str, File]:
         """The files that exist, by URL. One listing of each folder serves all its files, and shows their sidecars."""
-        groups: dict[str, set[str]] = {}
+        by_folder: dict[str, set[str]] = {}
         for url in wanted:
-            groups.setdefault(urls.parent(url), set()).add(url)
+            by_folder.setdefault(urls.parent(url), set()).add(url)
         found: dict[str, File] = {}
-        rasters: list[str] = []  # those whose folders could not be listed to the end
-        for group, page in zip(groups.values(), _in_threads(self._list_folder, groups.items()), strict=True):
+        rasters: list[str] = []  # those whose folders cannot be listed
+        for group, page in self._pages(list(by_folder.values())):
             for file in page.files if page else ():
                 (found if file.url in group else self.sidecars)[file.url] = file
             if not page or page.following:
                 rasters += filter(file_kinds.is_raster, group)
-        rest = [url for group in groups.values() for url in group if url not in found]
+        rest = [url for group in by_folder.values() for url in group if url not in found]
         found.update((file.url, file) for file in _in_threads(self.stat, rest) if file)
         rasters = [url for url in rasters if url in found and found[url].version != UNKNOWN]
         found.update((file.url, file) for file in _in_threads(self._ask_for_sidecars, map(found.__getitem__, rasters)))
@@ -79,18 +79,26 @@ class Lookups:
             return self._unknown(raster.url, error)
         return raster
 
-    def _list_folder(self, entry: tuple[str, set[str]]) -> Page | None:
-        """The wanted files of a folder and all sidecars there; None if it cannot be listed."""
-        folder, group = entry
-        if urls.is_web(folder):
+    def _pages(self, groups: list[set[str]]) -> Iterator[tuple[set[str], Page | None]]:
+        """Each group with its listing. In a folder that is too large to list, each file's name is listed alone."""
+        for group, page in zip(groups, _in_threads(self._list_folder, groups), strict=True):
+            if page and page.following and len(group) > 1:
+                yield from self._pages([{url} for url in group])
+            else:
+                yield group, page
+
+    def _list_folder(self, group: set[str]) -> Page | None:
+        """These files of one folder and the sidecars there; None if it may not be listed."""
+        if urls.is_web(folder := urls.parent(next(iter(group)))):
             return None
-        # A sidecar's name starts with its image's, up to the ending.
-        prefix = os.path.commonprefix([urls.name(url).rpartition(".")[0] for url in group])  # noqa: RUF071
+        # A sidecar's name starts with its image's, up to the last dot.
+        starts = [name[: name.rfind(".") + 1] or name for name in map(urls.name, group)]
+        prefix = os.path.commonprefix(starts)  # noqa: RUF071
         try:
             return self._storage.pick(
                 folder, prefix, lambda url: url in group or is_sidecar(url), _LISTED_PER_WANTED * len(group)
             )
-        except StorageError:  # Reading may be allowed where listing is not.
+        except RefusedError:  # Reading may be allowed where listing is not.
             return None
 
     def _unknown(self, url: str, error: StorageError) -> File:

@@ -35,7 +35,7 @@ def match_renamed(absent: Iterable[Absent], places: Places, hashes: Hashes) -> l
 
 
 def match_signed_again(absent: Iterable[Absent], places: Places, hashes: Hashes) -> None:
-    """Match web URLs that differ only in their query: by ETag, then by hash, and where there is none by their list."""
+    """Match web URLs that differ only in their query: by hash, and where there is none by ETag or by their list."""
     listing = places.listing
     new = [file for files in (listing.images, listing.archives) for file in files.values() if urls.is_web(file.url)]
     if not new:
@@ -51,18 +51,19 @@ def match_signed_again(absent: Iterable[Absent], places: Places, hashes: Hashes)
             lambda file: (urls.bare(file.url), new_key(file)),
         )
 
-    for olds, files in unmatched(lambda one: one.item.version, lambda file: file.version):
-        _pair_up(olds, files, places)
     rest = list(unmatched(lambda one: None, lambda file: None))
     stored = hashes.stored(one for olds, _ in rest for one in olds)
     comparable = [files for olds, files in rest if any(one.item.url in stored for one in olds)]
     current = hashes.current(file for files in comparable for file in files if file.url in listing.images)
     for olds, files in unmatched(lambda one: stored.get(one.item.url, 0), lambda file: current.get(file.url, 1)):
         _pair_up(olds, files, places)
+    # Where hashes were compared and differ, the images do too, whatever their ETags say.
+    compared = set(map(urls.bare, current))
+    old = [one for one in old if not (one.item.url in stored and urls.bare(one.item.url) in compared)]
+    for olds, files in unmatched(lambda one: one.item.version, lambda file: file.version):
+        _pair_up(olds, files, places)
     for olds, files in unmatched(lambda one: None, lambda file: None):
-        if any(file.url in current for file in files):  # Their hashes were compared, so those are other images.
-            olds = [one for one in olds if one.item.url not in stored]
-        if not _is_one_file(olds, files):
+        if not _has_expired(olds, files):
             olds = [one for one in olds if one.absence is Absence.DELISTED]
         _pair_up(olds, files, places)
 
@@ -92,12 +93,10 @@ def groups(
     return (group for group in by_key.values() if group[1])
 
 
-def _is_one_file(olds: list[Absent], files: list[File]) -> bool:
-    """Whether one old and one new URL end in a file's name, and no known size tells them apart."""
-    if not len(olds) == len(files) == 1:
-        return False
-    sizes = {olds[0].item.size, files[0].size} - {0}
-    return "." in urls.name(files[0].url) and len(sizes) < 2
+def _has_expired(olds: list[Absent], files: list[File]) -> bool:
+    """Whether one old and one new URL end in a file's name, and the server refused either of them."""
+    is_one_file = len(olds) == len(files) == 1 and "." in urls.name(files[0].url)
+    return is_one_file and not (olds[0].item.size and files[0].size)
 
 
 def _pair_up(olds: list[Absent], files: list[File], places: Places) -> None:

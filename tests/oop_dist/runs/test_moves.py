@@ -154,6 +154,10 @@ def test_equal_size_and_crc_are_not_taken_for_equal_content(tmp_path, out):
     (folder / "a.png").unlink()
     run(write(folder, {"b.png": second, "t.tar": tar({"x.png": second})}), out)
     assert found(out) == {"a.png": 10, "b.png": 11, "t.tar/x.png": 11}
+    # A worker keeps the last archive open, with some of its bytes.
+    for content in first, second:
+        run(write(tmp_path / "tars", {"t.tar": tar({"x.png": content, "y.png": content})}), tmp_path / "other")
+    assert found(tmp_path / "other") == {"t.tar/x.png": 11, "t.tar/y.png": 11}
 
 
 def test_new_files_at_the_old_place_of_moved_ones_get_other_ids(tmp_path, out):

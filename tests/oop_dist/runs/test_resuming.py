@@ -269,3 +269,15 @@ def test_another_programs_record_does_not_make_a_folder_ours(folder, out):
 def test_a_run_with_a_damaged_record_can_be_overwritten(folder, out):
     run(folder, out)
     assert run(folder, write(out, {"_run/run.json": b"{"}), overwrite=True).computed == 7
+
+
+def test_a_refused_first_command_leaves_a_run_that_has_started_beside_it(folder, out, monkeypatch):
+    def refuse_after_another_run(_):
+        monkeypatch.undo()
+        run(folder, out)
+        raise UsageError("Refused.")
+
+    monkeypatch.setattr("oop_dist.runs.planning.Planner.plan", refuse_after_another_run)
+    with pytest.raises(UsageError, match="Refused"):
+        run(folder, out)
+    assert found(out) == expected(7, 10)

@@ -6,8 +6,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from oop_dist.errors import RefusedError
+from oop_dist.errors import RefusedError, StorageError
 from oop_dist.storage import Storage, urls
+from oop_dist.storage.remote import S3Backend
 from tests import kit
 
 GREY = Image.new("RGB", (32, 32), "grey")
@@ -68,6 +69,28 @@ def test_on_s3_an_image_without_sidecars_costs_one_request(tmp_path, s3, named):
     assert keys == dict.fromkeys(rasters, 1) | {"0.tfw": 2}  # once for its hash, and once to decode it
     assert sum(operation == "list_objects_v2" for operation, _ in requests) <= 3
     assert wests(tmp_path / "out") == dict.fromkeys(rasters) | {"0.tif": 100}
+
+
+def test_listed_photos_keep_their_sidecars_in_a_folder_too_large_to_list(tmp_path, s3, monkeypatch):
+    files = dict.fromkeys(["a.png", "m.png", "n.png", "z.png"], kit.png(1)) | {"z.pgw": world(100)}
+    storage, page = Storage(s3.options), S3Backend._page
+    for name, content in (files | {"list.txt": b"a.png\nz.png"}).items():
+        storage.write(f"{s3.url}/in/{name}", content)
+    monkeypatch.setattr(S3Backend, "_page", lambda *arguments, **options: page(*arguments, **options, MaxKeys=2))
+    kit.run(f"{s3.url}/in/list.txt", tmp_path / "out", storage=storage)
+    assert wests(tmp_path / "out") == {"a.png": None, "z.png": 100}
+
+
+def test_a_listing_that_fails_does_not_take_a_sidecar_away(tmp_path, monkeypatch):
+    def fail(*_):
+        raise StorageError("Cannot list.")
+
+    folder = kit.write(tmp_path / "in", {"a.png": kit.png(1), "a.pgw": world(100)})
+    kit.run(folder / "a.png", tmp_path / "out")
+    monkeypatch.setattr(Storage, "pick", fail)
+    with pytest.raises(StorageError, match="Cannot list"):
+        kit.run(folder / "a.png", tmp_path / "out")
+    assert wests(tmp_path / "out") == {"a.png": 100}
 
 
 def test_where_listing_is_forbidden_a_raster_is_asked_for_its_sidecars(tmp_path, monkeypatch):

@@ -89,6 +89,32 @@ def test_another_query_in_a_later_command_is_another_image(search, signed):
     assert sorted(found("out").values()) == [1, 2]
 
 
+def test_another_query_is_another_archive_although_its_size_is_the_same(search, site):
+    site.answer = lambda path, _: tar({"x.png": png(int(path[-1]))})
+    for shade in 1, 2:
+        assert search(f"http://{site.host}/a.tar?part={shade}")[0] == 0
+    assert sorted(found("out").values()) == [1, 2]
+
+
+def test_an_etag_says_nothing_about_the_image_behind_another_query(search, site):
+    # Many servers make an ETag of the size and the time alone.
+    site.answer, site.headers = lambda path, _: png(int(path[-1])).ljust(99, b"\0"), {"ETag": '"63-1"'}
+    for shade in 1, 2:
+        assert search(listed(f"http://{site.host}/a.png?id={shade}"))[0] == 0
+    assert sorted(found("out").values()) == [1, 2]
+
+
+@pytest.mark.parametrize("headers", [{}, {"ETag": '"1"'}])
+def test_an_archive_is_found_again_under_a_new_signature(search, oop, signed, headers):
+    signed.headers = headers
+    search(f"http://{signed.host}/x.tar?any={SECRET}")
+    signed.signature = "second"
+    again = f"http://{signed.host}/x.tar?any=second"
+    assert "2 images" in oop("show", "out", "-o", "all.html", "--input", again)[1]
+    search(again)
+    assert len(found("out")) == (2 if headers else 4)
+
+
 def test_a_list_and_a_range_on_the_web_pass_their_secrets_on(search, signed):
     answer = signed.answer
     signed.answer = lambda path, headers: b"a.png" if "list.txt" in path else answer(path, headers)
