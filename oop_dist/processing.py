@@ -4,10 +4,9 @@ import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from oop_dist.decoding import Content, Picture, open_image
-from oop_dist.decoding.photos import Photo
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors import budget
 from oop_dist.executors.isolation import Isolated
@@ -16,9 +15,7 @@ from oop_dist.executors.watchdog import exit_after, time_allowed
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import Storage
-
-if TYPE_CHECKING:
-    from oop_kernels.zoom.views import ImageSource
+from oop_kernels.zoom.views import ImageSource
 
 R = TypeVar("R", covariant=True)
 
@@ -43,7 +40,7 @@ class SourceWork(ABC, Generic[R]):
     def working_size(self, extra: Any, width: int, height: int, /) -> tuple[int, int]: ...
 
     @abstractmethod
-    def __call__(self, extra: Any, source: "ImageSource", /) -> R: ...
+    def __call__(self, extra: Any, source: ImageSource, /) -> R: ...
 
 
 ImageWork = PictureWork[R] | SourceWork[R]
@@ -92,15 +89,12 @@ def map_images(
     batches = [(at, items[at : at + size], extras[at : at + size]) for at in range(0, len(items), size)]
     setup = functools.partial(ImageProcessor, build=build, **options)
     early, following = {}, 0
-    for (start, *_), results in workers.map(_map_batch, batches, storage, setup=setup, label=label, size=_batch_size):
+    finished = workers.map(_map_batch, batches, storage, setup=setup, label=label, size=lambda batch: len(batch[1]))
+    for (start, *_), results in finished:
         early[start] = results
         while following in early:
             yield from early.pop(following)
             following += size
-
-
-def _batch_size(batch: tuple[int, Sequence[Item], Sequence[Any]]) -> int:
-    return len(batch[1])
 
 
 def _map_batch(processor: ImageProcessor[R], batch: tuple[int, Sequence[Item], Sequence[Any]]) -> list[R | ImageError]:
@@ -120,19 +114,14 @@ def _process(
     recorded: Mapping[str, Any],
     extra: Any,
 ) -> R:
-    # These load OpenCV and Numba, which only a worker needs.
-    from oop_dist.decoding.windows import Windows
-    from oop_kernels.zoom.views import ArraySource
-
+    options = {**decoding, **recorded}
+    if isinstance(work, SourceWork):
+        options["scene_side"] = 0
     with exit_after(timeout):
-        image = open_image(content, functools.partial(work.working_size, extra), **{**decoding, **recorded})
+        image = open_image(content, functools.partial(work.working_size, extra), **options)
     pixels = image.size[0] * image.size[1]
-    to_decode, to_work = time_allowed(timeout, pixels), time_allowed(_TIMEOUTS_FOR_WORK * timeout, pixels)
-    with budget.PIXELS.reserve(image.memory):
-        if isinstance(work, SourceWork) and not isinstance(image, Photo) and image.is_scene:
-            with contextlib.closing(image), exit_after(to_work):
-                return work(extra, Windows(image))
-        with contextlib.closing(image), exit_after(to_decode):
+    with budget.PIXELS.reserve(image.memory), contextlib.closing(image):
+        with exit_after(time_allowed(timeout, pixels)):
             picture = image.decode()
-        with exit_after(to_work):
-            return work(extra, ArraySource(*picture)) if isinstance(work, SourceWork) else work(extra, picture)
+        with exit_after(time_allowed(_TIMEOUTS_FOR_WORK * timeout, pixels)):
+            return work(extra, picture.source) if isinstance(work, SourceWork) else work(extra, picture)

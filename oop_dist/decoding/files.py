@@ -2,8 +2,8 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from oop_dist.decoding import sidecars
 from oop_dist.decoding.sidecars import Sidecars
@@ -124,18 +124,18 @@ class GdalFolder:
             self._sidecars[kind] = found and ByteRanges(found)
         return self._sidecars.get(kind)
 
-    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
-        """Call `action`, and keep any exception in `fault`. Once there is a fault, do nothing and return None."""
-        try:
-            return None if self.fault else action(*arguments)
-        except BaseException as error:
-            self.fault = error
-            return None
-
     def open(self, path: str, mode: str = "rb", **_: object) -> RangeFile:
         if "r" not in mode or "+" in mode or not (ranges := self.files.get(path)):
             raise FileNotFoundError(path)
-        return RangeFile(lambda start, end: self.guarded(ranges.read, start, end - start) or b"", ranges.size)
+
+        def read(start: int, end: int) -> bytes:
+            try:
+                return b"" if self.fault else ranges.read(start, end - start)
+            except BaseException as error:
+                self.fault = error
+                return b""
+
+        return RangeFile(read, ranges.size)
 
     def size(self, path: str) -> int:
         return self.open(path).seek(0, os.SEEK_END)

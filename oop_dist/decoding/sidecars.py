@@ -54,22 +54,16 @@ def _sidecar_names(image: str) -> list[str]:
 class SidecarIndex:
     """The sidecars among the files of a listing. Like GDAL, it ignores the letter case of file names."""
 
-    def __init__(self, files: Iterable[File] = ()) -> None:
+    def __init__(self, files: Iterable[File]) -> None:
         self._files: dict[str, dict[str, File]] = {}  # by folder, then by name, as it is and in lower case
         for file in files:
-            self.add(file)
-
-    def add(self, file: File) -> None:
-        """Remember a file if it may be a sidecar."""
-        if is_sidecar(urls.bare(file.url)):
             beside, name = self._files.setdefault(urls.parent(file.url), {}), urls.name(file.url)
             beside[name] = file
             beside.setdefault(name.lower(), file)
 
     def of(self, image: str) -> list[File]:
         """The sidecars of the image at this URL, in a fixed order."""
-        beside = self._files.get(urls.parent(image)) if self._files else None
-        if not beside:
+        if not (beside := self._files.get(urls.parent(image))):
             return []
         found = (beside.get(name) or beside.get(name.lower()) for name in _sidecar_names(urls.name(image)))
         return list(filter(None, found))

@@ -150,7 +150,7 @@ def read_record(file: BinaryIO) -> CommitRecord | None:
     from oop_dist.output import tables  # Arrow is slow to import, and the progress file usually makes it needless.
 
     try:
-        return CommitRecord(*json.loads(tables.footer_entry(file, RECORD_KEY)))
+        return CommitRecord(*json.loads(tables.footer(file)[RECORD_KEY]))
     except (*tables.UNREADABLE, KeyError, ValueError, TypeError):
         return None
 

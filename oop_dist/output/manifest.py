@@ -7,11 +7,8 @@ before it. A shard's record points at its list of images, so the manifest stays 
 import contextlib
 import gzip
 import hashlib
-import itertools
 import json
-import operator
 import zlib
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -181,17 +178,3 @@ def _whole_item(row: list[Any]) -> Item:
         return Item(*row)._replace(sidecars=None)
     row[_SIDECARS] = tuple(map(tuple, row[_SIDECARS]))
     return Item(*row)
-
-
-def read_items(storage: Storage, layout: Layout, shard: Shard) -> list[Item]:
-    url = layout.item_list(shard.list_name)
-    return unpack_items(storage.read(url, shard.start, shard.end), url)
-
-
-def read_lists(storage: Storage, layout: Layout, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[Item]]]:
-    """Each shard's items, with one read for all the shards that share a file."""
-    list_name = operator.attrgetter("list_name")
-    for name, group in itertools.groupby(sorted(shards, key=list_name), key=list_name):
-        content = storage.read(url := layout.item_list(name))
-        for shard in group:
-            yield shard, unpack_items(content[shard.start : shard.end], url)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
@@ -87,11 +89,16 @@ class Output:
 
     def items(self, shard: Shard) -> list[Item]:
         """Where the shard's images are, in the order in which they are quickest to read."""
-        return manifest.read_items(self.storage, self.layout, shard)
+        url = self.layout.item_list(shard.list_name)
+        return manifest.unpack_items(self.storage.read(url, shard.start, shard.end), url)
 
     def lists(self, shards: Iterable[Shard]) -> Iterator[tuple[Shard, list[Item]]]:
-        """The items of many shards, in any order of the shards."""
-        return manifest.read_lists(self.storage, self.layout, shards)
+        """The items of many shards, in any order of the shards, with one read for all that share a file."""
+        list_name = operator.attrgetter("list_name")
+        for name, group in itertools.groupby(sorted(shards, key=list_name), key=list_name):
+            content = self.storage.read(url := self.layout.item_list(name))
+            for shard in group:
+                yield shard, manifest.unpack_items(content[shard.start : shard.end], url)
 
     def checksums(self, shard: Shard) -> dict[str, str]:
         """The checksum of the content from which each stored result came, by image id, committed or not."""
@@ -99,7 +106,7 @@ class Output:
 
         try:
             file = self.storage.open(self.layout.images(shard.number), block=2**16)
-            contents = json.loads(tables.footer_entry(file, commits.CONTENTS_KEY))["images"]
+            contents = json.loads(tables.footer(file)[commits.CONTENTS_KEY])["images"]
         except (NotFoundError, KeyError, TypeError, *tables.UNREADABLE):
             return {}
         return {image_id: checksum for image_id, (_, checksum, _) in contents.items()}
@@ -136,15 +143,11 @@ class Output:
         for row, found in zip(rows, tables.split(proposals, (row.n_proposals for row in rows)), strict=True):
             yield row, found[:top_k]
 
-    def _read(self, url: str, shard: StoredShard) -> tuple[BinaryIO, set[str]]:
-        """A shard's file, and the pending images, whose rows in it are out of date."""
-        file = io.BytesIO(self.storage.read(url))
-        return file, current_record(file, url, shard).pending_ids
-
     def _table(self, url: str, shard: StoredShard, columns: Sequence[str] | None = None) -> pa.Table:
         from oop_dist.output import tables
 
-        file, pending = self._read(url, shard)
+        file = io.BytesIO(self.storage.read(url))
+        pending = current_record(file, url, shard).pending_ids  # Their rows are out of date.
         try:
             is_images = url == self.layout.images(shard.number)
             table = tables.read_images(file) if is_images else tables.read(file, columns)

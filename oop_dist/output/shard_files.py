@@ -31,7 +31,7 @@ def earlier_results(output: Output, shard: Shard) -> dict[str, Stored]:
     if not (commits.read_record(proposals) and commits.read_record(images)):
         return {}
     try:
-        newer, older = (json.loads(tables.footer_entry(file, commits.CONTENTS_KEY)) for file in (proposals, images))
+        newer, older = (json.loads(tables.footer(file)[commits.CONTENTS_KEY]) for file in (proposals, images))
         if not newer["fingerprint"] == older["fingerprint"] == output.fingerprint:
             return {}
         counts = (count for _, _, count in newer["images"].values())

@@ -34,7 +34,7 @@ class ShardIndex:
         self._url = output.layout.proposals(shard.number)
         footer = _read_footer(output.storage, self._url)
         pending = current_record(footer, self._url, shard).pending_ids
-        contents = json.loads(tables.footer_entry(footer, commits.CONTENTS_KEY))["images"]
+        contents = json.loads(tables.footer(footer)[commits.CONTENTS_KEY])["images"]
         edges = itertools.accumulate((entry[-1] for entry in contents.values()), initial=0)
         spans = dict(zip(contents, itertools.pairwise(edges), strict=True))
         self.ids = [image_id for image_id in spans if image_id not in pending]

@@ -77,11 +77,8 @@ def without(table: pa.Table, image_ids: pa.ChunkedArray, dropped: set[str]) -> p
 
 def footer(file: Any) -> dict[str, str]:
     """Our entries in a file's footer."""
-    return {key.decode(): text.decode() for key, text in pq.read_metadata(file).metadata.items() if key[:4] == b"oop."}
-
-
-def footer_entry(file: Any, key: str) -> str:
-    return pq.read_metadata(file).metadata[key.encode()].decode()
+    entries = pq.read_metadata(file).metadata or {}
+    return {key.decode(): text.decode() for key, text in entries.items() if key.startswith(b"oop.")}
 
 
 def image_rows(images: pa.Table) -> list[ImageRow]:

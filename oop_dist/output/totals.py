@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from oop_dist.executors.progress import duration
 from oop_dist.output import Output, Shard, State, heartbeat
@@ -162,13 +162,8 @@ class Status:
         return lines + first_few("dangling", self.dangling_links)
 
 
-class FailedShare(NamedTuple):
-    failed: int
-    images: int
-
-
-def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]]) -> tuple[FailedShare, FailedShare]:
-    """The two shares that `--max-failed` limits: among all images in the command's inputs, and among the newest.
+def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]]) -> list[tuple[int, int]]:
+    """The failed and all images, which `--max-failed` compares: in the command's inputs, and among the newest.
 
     The newest are those of the latest batch, the shards that were added to the plan together. Images that are gone,
     or were dropped by `--include` or `--exclude`, count in neither.
@@ -191,7 +186,7 @@ def failed_shares(output: Output, state: State, unnamed: Mapping[int, Set[str]])
             present = {item.image_id for item in output.items(shard) if not (item.gone or item.excluded)}
             failed[batch] += len(failed_ids(output, shard) & present - others)
     newest = max(images, default=0)
-    return FailedShare(failed.total(), images.total()), FailedShare(failed[newest], images[newest])
+    return [(failed.total(), images.total()), (failed[newest], images[newest])]
 
 
 def failed_ids(output: Output, shard: Shard) -> set[str]:

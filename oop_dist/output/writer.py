@@ -52,7 +52,7 @@ def add_generation(output: Output, number: int, changes: Generation) -> None:
     """Raises `LostRaceError` if there is a generation of this number already."""
     emptied = [shard.number for shard in changes.shards if not shard.size]
     for file_of in output.layout.images, output.layout.proposals:
-        _remove(output, map(file_of, emptied))
+        remove(output, map(file_of, emptied))
     if not output.storage.create(output.layout.manifest(number), changes.encode()):
         raise LostRaceError
 
@@ -76,8 +76,8 @@ def add_part(output: Output, url: str, content: bytes) -> None:
     output.storage.write(url, content)
 
 
-def remove_parts(output: Output, parts: Iterable[str]) -> None:
-    _remove(output, parts)
+def remove(output: Output, files: Iterable[str]) -> None:
+    output.storage.remove_all(files, output.url)
 
 
 def replace(output: Output, generations: Sequence[Generation]) -> None:
@@ -93,7 +93,7 @@ def replace(output: Output, generations: Sequence[Generation]) -> None:
 def abandon(output: Output) -> None:
     """Remove a run that has no images, so that the folder is as it was."""
     _erase(output, lambda url: False)
-    _remove(output, [output.layout.record])
+    remove(output, [output.layout.record])
 
 
 def remove_leftovers(output: Output, state: State) -> None:
@@ -105,7 +105,7 @@ def remove_leftovers(output: Output, state: State) -> None:
     leftovers += (url for url, driver in heartbeat.drivers(storage, layout, state.files).items() if not driver)
     if state.manifest.archives and not state.unread_archives:
         leftovers += (file.url for file in storage.walk(layout.tar_parts) if layout.is_ours(file.url))
-    _remove(output, leftovers)
+    remove(output, leftovers)
 
 
 def save_caches(output: Output, state: State) -> None:
@@ -144,11 +144,11 @@ def _erase(output: Output, is_kept: Callable[[str], bool]) -> None:
     caches = ours & {layout.snapshot, layout.catalogue}
     results = {url for url in ours if layout.shard_of(url) is not None}
     generations = {url for url in ours if urls.parent(url) == urls.parent(layout.manifest(0))}
-    _remove(output, caches)
-    _remove(output, results)
+    remove(output, caches)
+    remove(output, results)
     for url in sorted(generations, reverse=True):
-        _remove(output, [url])
-    _remove(output, ours - caches - results - generations)
+        remove(output, [url])
+    remove(output, ours - caches - results - generations)
 
 
 def _has_commit_record(output: Output, url: str) -> bool:
@@ -156,7 +156,3 @@ def _has_commit_record(output: Output, url: str) -> bool:
         return commits.read_record(output.storage.open(url, block=2**16)) is not None
     except NotFoundError:
         return False
-
-
-def _remove(output: Output, files: Iterable[str]) -> None:
-    output.storage.remove_all(files, output.url)

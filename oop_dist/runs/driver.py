@@ -1,5 +1,6 @@
 """A run from start to finish: claim the output, plan, and have workers do whatever is pending."""
 
+import operator
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,14 +18,12 @@ from oop_dist.runs.request import Request
 from oop_dist.runs.scenes import sharing
 from oop_dist.runs.scenes.scene import Scene
 from oop_dist.runs.search import batching
-from oop_dist.runs.search.batching import Batch, Work
+from oop_dist.runs.search.batching import Work
 from oop_dist.sources.listing import list_inputs
 from oop_kernels.errors import OopError, UsageError
 
 if TYPE_CHECKING:
     from oop_dist.runs.sampling import Sample
-
-__all__ = ["Outcome", "Request", "plan", "run"]
 
 _MakePlan = Callable[[Output, State, Store], Plan]
 
@@ -168,7 +167,7 @@ class _Search:
         workers = self._workers
         batches = batching.batches(self._output, self._state, pending, workers.slots())
         shared = self._output, self._method, self._state.manifest.generation, self._started
-        results = workers.map(_process, batches, shared, setup=_start_worker, label="Images", size=batching.size)
+        results = workers.map(operator.call, batches, shared, setup=_start_worker, label="Images", size=batching.size)
         for _, (done, scenes) in results:
             waited = workers.waited - self._waited_before
             self.progress.add({n: Commit(one.record._replace(waited=waited), one.versions) for n, one in done.items()})
@@ -225,14 +224,7 @@ def _build(_: None, method: Method) -> None:
     method.build()
 
 
-# The worker's modules are imported in the worker alone: Arrow and Pillow would slow the driver's start.
-
-
 def _start_worker(shared: tuple[Output, Method, int, float]) -> Any:
-    from oop_dist.runs.search.worker import ShardWorker
+    from oop_dist.runs.search.worker import ShardWorker  # Arrow and Pillow would slow the driver's start.
 
     return ShardWorker(*shared)
-
-
-def _process(worker: Any, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
-    return worker.process(batch)

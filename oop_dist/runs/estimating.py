@@ -89,6 +89,5 @@ def _input_requests(sample: Sample) -> float:
 
 def _file_requests(item: Item) -> float:
     to_describe = urls.is_web(item.url)
-    is_read_in_parts = item.size > checksums.MOST_HASHED and file_kinds.is_raster(item.url)
-    to_read = checksums.SAMPLES + item.size / 2**20 if is_read_in_parts else 1
+    to_read = checksums.SAMPLES + item.size / 2**20 if checksums.is_sampled(item.url, item.size) else 1
     return to_describe + to_read + 2 * len(item.sidecars or ())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from oop_dist.executors.jobs import Workers
 from oop_dist.output import Output
 from oop_dist.runs.plan.places import Absent
-from oop_dist.sources import checksums, file_kinds
+from oop_dist.sources import checksums
 from oop_dist.sources.fetching import fetch
 from oop_dist.sources.items import MISSING, UNKNOWN, Item
 from oop_dist.storage import File, Storage
@@ -15,7 +15,7 @@ _FILES_PER_TASK = 256
 
 
 class FileHashes:
-    """Hashes of the images alone. A renamed image whose sidecars differ is recognised, and then searched again."""
+    """Exact hashes by URL, of the images that have one. Sidecars are left to the worker, which may search again."""
 
     def __init__(self, output: Output, workers: Workers) -> None:
         self._output, self._workers = output, workers
@@ -27,15 +27,11 @@ class FileHashes:
         return {url: value for url, value in hashes if checksums.is_exact(value)}
 
     def current(self, files: Iterable[File]) -> dict[str, str]:
-        wanted = list(filter(_has_hash, files))
+        described = (file for file in files if file.version not in (MISSING, UNKNOWN))
+        wanted = [file for file in described if not checksums.is_sampled(file.url, file.size)]
         tasks = [wanted[start : start + _FILES_PER_TASK] for start in range(0, len(wanted), _FILES_PER_TASK)]
         results = self._workers.map(_hash, tasks, self._output.storage, label="Comparing", size=len)
         return {url: value for _, hashes in results for url, value in hashes.items()}
-
-
-def _has_hash(file: File) -> bool:
-    is_sampled = file.size > checksums.MOST_HASHED and file_kinds.is_raster(file.url)
-    return not is_sampled and file.version not in (MISSING, UNKNOWN)
 
 
 def _hash(storage: Storage, files: list[File]) -> dict[str, str]:

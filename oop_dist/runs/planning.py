@@ -118,8 +118,9 @@ class Planner:
         known.update(self._manifest.archives)
         for stated in map(urls.absolute, self._request.moved_from):
             old = moves.old_place(stated, known)
-            if move := moves.follow(old, map(urls.absolute, self._request.inputs), known, self._places):
-                self._roots = moves.moved_roots(self._roots, move)
+            new = moves.follow(old, map(urls.absolute, self._request.inputs), known, self._places)
+            if new is not None:
+                self._roots = moves.moved_roots(self._roots, old, new)
                 self._dangling = {link for link in self._dangling if not urls.is_within(link, old)}
                 self._inputs[old] = True
             elif not self._manifest.inputs.get(old):  # Otherwise the command is only being repeated.

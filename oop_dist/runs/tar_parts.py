@@ -10,6 +10,7 @@ from typing import NamedTuple
 from oop_dist.errors import OneFileError
 from oop_dist.output import Output, manifest, writer
 from oop_dist.sources.archives import tars
+from oop_dist.sources.archives.member import Member
 from oop_dist.sources.bad_objects import ObjectReads
 from oop_dist.storage import File, urls
 
@@ -39,7 +40,9 @@ def stored_entries(output: Output, file: File) -> Iterator[tars.Entry]:
         # What a missing or damaged part holds is read from the tar itself.
         with contextlib.suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError):
             content = gzip.decompress(output.storage.read_if_present(part.url) or b"")
-            yield from map(tars.Entry._make, json.loads(content))
+            for start, end, fields in json.loads(content):
+                member = fields and Member(*fields)
+                yield tars.Entry(start, end, member and member._replace(place=tuple(member.place)))
 
 
 def _parts(output: Output, file: File) -> list[TarPart]:

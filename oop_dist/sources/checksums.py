@@ -7,6 +7,7 @@ import zlib
 from typing import TYPE_CHECKING
 
 from oop_dist.decoding import sidecars
+from oop_dist.sources import file_kinds
 from oop_dist.sources.archives import version_of
 
 if TYPE_CHECKING:
@@ -29,6 +30,11 @@ def checksum_of(content: Content) -> str:
     kinds = sorted({sidecars.kind_of(name) for name, _ in content.sidecars})
     hashes = [(kind, _sha256(file.read(0, file.size))) for kind in kinds if (file := content.sidecar(kind))]
     return _of_image(content) + _SIDECARS + _sha256(repr(hashes).encode())
+
+
+def is_sampled(url: str, size: int) -> bool:
+    """Whether a file is a raster that is only ever read in parts, and so has no exact checksum."""
+    return size > MOST_HASHED and file_kinds.is_raster(url)
 
 
 def is_exact(checksum: str) -> bool:

@@ -35,10 +35,7 @@ def archive_format(name: str) -> str | None:
     name = urls.bare(name).lower()
     if not name.endswith(_ARCHIVE_SUFFIXES):
         return None
-    for kind, suffixes in _ARCHIVES.items():
-        if name.endswith(suffixes):
-            return kind
-    return None
+    return next(kind for kind, suffixes in _ARCHIVES.items() if name.endswith(suffixes))
 
 
 def ending(name: str) -> str:

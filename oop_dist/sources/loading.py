@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
-from oop_dist.decoding import Bands, Content, Picture, RasterFile, WorkingSize, open_image
+from oop_dist.decoding import Content, Picture, RasterFile, WorkingSize, open_image
 from oop_dist.errors import ImageError, OneFileError
 from oop_dist.executors import budget
 from oop_dist.sources import checksums, file_kinds
 from oop_dist.sources.fetching import fetch
-from oop_dist.sources.items import MISSING, Item
+from oop_dist.sources.items import Item
 from oop_dist.storage import Storage
 
 
@@ -20,18 +21,15 @@ def fetch_images(
     An item that carries a checksum must have that content.
     """
 
-    def is_raster_file(item: Item) -> bool:
-        return not item.place and item.version != MISSING and file_kinds.is_raster(item.url)
-
     def is_fetched(item: Item) -> bool:
-        return item.size <= checksums.MOST_HASHED or not is_raster_file(item)
+        return bool(item.place) or not checksums.is_sampled(item.url, item.size)
 
     with contextlib.closing(fetch(storage, list(filter(is_fetched, items)))) as contents:
         for item in items:
             content = next(contents)[1] if is_fetched(item) else None
             if isinstance(content, Exception):
                 yield item, content
-            elif content is not None and not (item.sidecars or is_raster_file(item)):
+            elif content is not None and (item.place or not (item.sidecars or file_kinds.is_raster(item.url))):
                 yield item, _verified(item, content)
             else:
                 size = item.size if content is None else len(content)
@@ -49,21 +47,17 @@ def _verified(item: Item, content: Content) -> Content | OneFileError:
 
 
 def load_images(
-    storage: Storage,
-    items: Sequence[Item],
-    working_size: WorkingSize | None = None,
-    *,
-    ignore_exif: bool = False,
-    bands: Bands | None = None,
-    scene_side: int | None = None,
+    storage: Storage, items: Sequence[Item], working_size: WorkingSize | None = None, **decoding: Any
 ) -> Iterator[tuple[Item, Picture | ImageError]]:
-    """Each item with its pixels or its fault, in order. A picture's memory is reserved until the next is asked for."""
+    """Each item with its pixels or its fault, in order. A picture's memory is reserved until the next is asked for.
+
+    `decoding` takes the keywords of `open_image`.
+    """
     for item, content in fetch_images(storage, items):
         try:
             if isinstance(content, Exception):
                 raise content
-            options = {"ignore_exif": ignore_exif, "bands": bands, "scene_side": scene_side, **(item.decoding or {})}
-            image = open_image(content, working_size, **options)
+            image = open_image(content, working_size, **{**decoding, **(item.decoding or {})})
             with budget.PIXELS.reserve(image.memory):
                 with contextlib.closing(image):
                     picture = image.decode()
@@ -72,19 +66,9 @@ def load_images(
             yield item, error
 
 
-def load_image(
-    storage: Storage,
-    item: Item,
-    working_size: WorkingSize | None = None,
-    *,
-    ignore_exif: bool = False,
-    bands: Bands | None = None,
-    scene_side: int | None = None,
-) -> Picture:
+def load_image(storage: Storage, item: Item, **decoding: Any) -> Picture:
     """One item's pixels. Raises an `ImageError` that names it."""
-    ((_, picture),) = load_images(
-        storage, [item], working_size, ignore_exif=ignore_exif, bands=bands, scene_side=scene_side
-    )
+    ((_, picture),) = load_images(storage, [item], **decoding)
     if isinstance(picture, ImageError):
         raise ImageError(picture.cause, f"{item.image_id}: {picture.detail}")
     return picture

@@ -3,7 +3,6 @@
 import collections
 import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from oop_dist.runs.plan.places import Absent, Places
 from oop_dist.sources import file_kinds, patterns
@@ -15,11 +14,6 @@ from oop_kernels.errors import UsageError
 _MOST_TRIES = 1_000_000  # of a file in a possible new place
 
 
-class Move(NamedTuple):
-    old: str
-    new: str
-
-
 def old_place(stated: str, known: Collection[str]) -> str:
     """The folder or file that `--moved-from` means. A pattern or a list file stands for its folder."""
     if any(urls.is_within(url, stated) for url in known):
@@ -29,8 +23,8 @@ def old_place(stated: str, known: Collection[str]) -> str:
     return patterns.folder_of(stated.replace("{", "*")) if set(stated) & set("*?[{") else stated
 
 
-def follow(old: str, inputs: Iterable[str], known: set[str], places: Places) -> Move | None:
-    """Give the known files below `old` their new places. Returns None if the inputs have none of their names.
+def follow(old: str, inputs: Iterable[str], known: set[str], places: Places) -> str | None:
+    """Give the known files below `old` their new places. Returns what `old` became; None if no name fits.
 
     The new place is that input, or folder above one, which has the most of the names.
     """
@@ -56,12 +50,11 @@ def follow(old: str, inputs: Iterable[str], known: set[str], places: Places) -> 
         if url not in known and (_is_listed(listing, url) or listing.scope.absence(url) is Absence.GONE):
             places.moved[old + tail] = url
             known.add(url)
-    return Move(old, new)
+    return new
 
 
-def moved_roots(roots: Sequence[str], move: Move) -> tuple[str, ...]:
+def moved_roots(roots: Sequence[str], old: str, new: str) -> tuple[str, ...]:
     """Roots that keep the ids of files that are added later in line with those of the moved ones."""
-    old, new = move
     moved = [new + root[len(old) :] if urls.is_within(root, old) else root for root in roots]
     # If only a part of a root has moved, and has kept its path below it, the new place gets a root of its own.
     tails = [old[len(root) :] for root in roots if old.startswith(f"{root}/")]

@@ -45,7 +45,7 @@ class SceneParts:
         return [_parse(files.pop()) for _ in range(len(files))][::-1]
 
     def remove_all_but(self, name: str) -> None:
-        writer.remove_parts(self._output, map(self.url, self.names() - {name}))
+        writer.remove(self._output, map(self.url, self.names() - {name}))
 
     def save_failure(self, error: ImageError) -> None:
         self.save(RESULT, {"error": [error.cause, error.detail]})

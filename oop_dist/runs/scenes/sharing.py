@@ -1,6 +1,7 @@
 """The driver's side of searching scenes: it only hands out parts."""
 
 import collections
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ def search_scenes(workers: Workers, output: Output, method: Method, scenes: Sequ
 
     first = [ScenePart(scene) for scene in scenes]
     options: dict[str, Any] = {"setup": _start_worker, "follow": follow, "label": "Views of scenes", "size": _size}
-    collections.deque(workers.map(_do, first, (output, method), **options), maxlen=0)
+    collections.deque(workers.map(operator.call, first, (output, method), **options), maxlen=0)
 
 
 def remove_parts(output: Output, state: State, shard_numbers: dict[Scene, int]) -> None:
@@ -32,7 +33,7 @@ def remove_parts(output: Output, state: State, shard_numbers: dict[Scene, int]) 
     pending = {shard.number for shard in state.pending}
     folders = tuple(f"{output.layout.scenes}{scene.key}/" for scene, n in shard_numbers.items() if n not in pending)
     done = [url for url in state.files if url.startswith(folders if pending else output.layout.scenes)]
-    writer.remove_parts(output, filter(output.layout.is_ours, done))
+    writer.remove(output, filter(output.layout.is_ours, done))
 
 
 def _size(part: ScenePart) -> int:
@@ -43,7 +44,3 @@ def _start_worker(shared: tuple[Output, Method]) -> Any:
     from oop_dist.runs.scenes.worker import SceneWorker
 
     return SceneWorker(*shared)
-
-
-def _do(worker: Any, part: ScenePart) -> list[ScenePart]:
-    return worker(part)

@@ -76,7 +76,7 @@ class ShardWorker:
         self._search = Isolated(functools.partial(Searcher, method))
         self._is_warm = False
 
-    def process(self, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
+    def __call__(self, batch: Batch) -> tuple[dict[int, Commit], dict[Scene, int]]:
         """Search and publish a batch. Returns the commits by shard number, and the shard number of each scene found.
 
         One stream of reads runs ahead through the whole batch, and writes follow behind.

@@ -29,29 +29,23 @@ class Entry(NamedTuple):
 
     start: int
     end: int
-    name: str
-    size: int
-    data: int | None  # where the content starts; None for anything but a file
-    checksum: int  # 0 unless it is an image file
-    target: str  # the name that a link points to
-    is_sparse: bool
+    member: Member | None  # None for anything but a file or a link
 
 
 def members(file: BinaryIO, known: Iterable[Entry] = ()) -> Iterator[Member]:
     """Every member, in order. The `known` entries, from `entries_between`, are not read again."""
-    for entry in _chain(file, {entry.start: entry for entry in known}):
-        folder, slash, base = entry.name.rpartition("/")
-        sample_key = folder + slash + base.partition(".")[0]
-        if entry.target:
-            yield Member(entry.name, 0, 0, (entry.start,), sample_key, target=entry.target)
-        elif entry.data is None:
-            continue
-        elif not file_kinds.is_image(entry.name):
-            yield Member(entry.name, entry.size, 0, ())
-        elif entry.is_sparse:
-            yield Member(entry.name, 0, 0, (entry.data,), sample_key, fault=_SPARSE)
+    by_start = {entry.start: entry for entry in known}
+    stream, position, unread = _uncompressed(file), 0, None
+    while True:
+        if entry := by_start.pop(position, None):
+            unread = None
         else:
-            yield Member(entry.name, entry.size, entry.checksum, (entry.data,), sample_key)
+            unread = unread or _entries(stream, position)
+            if not (entry := next(unread, None)):
+                return
+        if entry.member:
+            yield entry.member
+        position = entry.end
 
 
 def entries_between(file: BinaryIO, start: int, stop: int) -> list[Entry]:
@@ -103,34 +97,30 @@ class _Watched:
         return self.last
 
 
-def _chain(file: BinaryIO, known: dict[int, Entry]) -> Iterator[Entry]:
-    """The tar's entries, each starting where the last one ended. Only those that are not known are read."""
-    stream, position, unread = _uncompressed(file), 0, None
-    while True:
-        if entry := known.pop(position, None):
-            unread = None
-        else:
-            unread = unread or _entries(stream, position)
-            if not (entry := next(unread, None)):
-                return
-        yield entry
-        position = entry.end
-
-
 def _entries(stream: BinaryIO, start: int) -> Iterator[Entry]:
     try:
         stream.seek(start)
         for header, end in _headers(stream):
-            name = urls.printable(posixpath.normpath(header.name))
-            data = header.offset_data if header.isfile() else None
-            is_readable = header.isfile() and not header.issparse()
-            checksum = _checksum(stream, header) if is_readable and file_kinds.is_image(name) else 0
-            base = name.rpartition("/")[0] if header.issym() else ""
-            target = header.linkname and posixpath.normpath(posixpath.join(base, urls.printable(header.linkname)))
-            yield Entry(start, end, name, header.size, data, checksum, target, header.issparse())
+            yield Entry(start, end, _member(stream, header))
             start = end
     except _FAULTS as error:
         raise DamagedError(str(error)) from None
+
+
+def _member(stream: BinaryIO, header: tarfile.TarInfo) -> Member | None:
+    name, place = urls.printable(posixpath.normpath(header.name)), (header.offset_data,)
+    folder, slash, base = name.rpartition("/")
+    sample_key = folder + slash + base.partition(".")[0]
+    if header.issym() or header.islnk():
+        target = posixpath.join(folder if header.issym() else "", urls.printable(header.linkname))
+        return Member(name, 0, 0, place, sample_key, target=posixpath.normpath(target))
+    if not header.isfile():
+        return None
+    if not file_kinds.is_image(name):
+        return Member(name, header.size, 0, ())
+    if header.issparse():
+        return Member(name, 0, 0, place, sample_key, fault=_SPARSE)
+    return Member(name, header.size, _checksum(stream, header), place, sample_key)
 
 
 def _headers(stream: BinaryIO) -> Iterator[tuple[tarfile.TarInfo, int]]:
