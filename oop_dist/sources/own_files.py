@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from typing import NamedTuple
 
 from oop_dist.storage import Storage, urls
@@ -10,7 +9,6 @@ from oop_dist.storage import Storage, urls
 RUN_RECORD, CROPS_RECORD = "_run/run.json", "_crops.json"
 RECORD_PREFIX = ".oop-written"
 FORMAT = 1
-_FOLDER_RECORD = re.compile(rf"{re.escape(RECORD_PREFIX)}(\.shard-\d+)?\.json")
 
 
 class Written(NamedTuple):
@@ -44,8 +42,8 @@ def file_record(url: str) -> str:
 class OwnFiles:
     """The folders and files below `root` that our commands wrote, going by the records that a walk finds there.
 
-    Runs and folders of crops are ours as a whole; elsewhere only the files that a record lists. What a command wrote
-    into `root` as its folder is taken all the same, since the user named it as an input.
+    Runs and folders of crops are ours as a whole; elsewhere only the files that a record lists. If a command made
+    `root` itself, or found it empty, its files are taken all the same, since the user named it as an input.
     """
 
     def __init__(self, storage: Storage, root: str) -> None:
@@ -60,16 +58,18 @@ class OwnFiles:
             self._add_folder(urls.parent(folder))
         elif name == CROPS_RECORD:
             self._add_folder(folder)
-        elif name.startswith(RECORD_PREFIX) and not (folder == self._root and _FOLDER_RECORD.fullmatch(name)):
+        elif name.startswith(RECORD_PREFIX):
             self._add_files(url)
 
     def _add_folder(self, folder: str) -> None:
         if len(folder) > len(self._root):
             self.folders += (f"{folder}/",)
 
-    def _add_files(self, record: str) -> None:
-        if record.startswith(self.folders):
+    def _add_files(self, url: str) -> None:
+        if url.startswith(self.folders):
             return
+        folder = urls.parent(url)
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # A damaged one lists nothing.
-            files = json.loads(self._storage.read_if_present(record) or b"")["files"]
-            self.sizes.update((f"{urls.parent(record)}/{path}", entry[0]) for path, entry in files.items())
+            record = json.loads(self._storage.read_if_present(url) or b"")
+            if not (folder == self._root and record["whole_folder"]):
+                self.sizes.update((f"{folder}/{path}", entry[0]) for path, entry in record["files"].items())

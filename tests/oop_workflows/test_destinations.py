@@ -68,11 +68,13 @@ def test_what_we_write_inside_the_input_does_not_become_input(here, oop):
         "crops out -o deep/tars --top-k 1 --tar --executor inline",
         "show out -o pictures",
         "show out -o deep",
+        "show out -o .",
+        "export out -o . --format cvat",
         "show out -o one.png --image a.png --no-maps",
     ):
         assert oop(*command.split())[0] == 0
     assert image_ids(here) == image_ids(f"{here}/**/*") == photos
-    assert "a.png/0000.jpg" in image_ids(here / "crops")
+    assert "a.png/0000.jpg" in image_ids(here / "crops") and "a.png.png" in image_ids(here / "pictures")
     write(here, {"one.png": png(1)})
     assert image_ids(here) == photos | {"one.png"}
 
