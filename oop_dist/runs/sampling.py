@@ -23,6 +23,7 @@ from oop_dist.sources.file_kinds import Selection
 from oop_dist.sources.items import Item
 from oop_dist.sources.listing import Listing, list_inputs, no_images
 from oop_dist.storage import File, Storage
+from oop_kernels.errors import UsageError
 
 _LEAST_ARCHIVES = 8
 _BYTES_IN_ALL, _LEAST_BYTES_EACH = 2**30, 2**26  # to read of the archives
@@ -74,6 +75,8 @@ class Sample:
 def draw(request: Request, workers: Workers, count: int) -> Sample:
     """The same inputs give the same sample."""
     listing = list_inputs(request.inputs, request.storage, request.selection, request.output)
+    if links := listing.scope.unfollowed:
+        raise UsageError(f"The link {links[0]} leads nowhere and may hide images; mount its disk, or --exclude it.")
     roots = ids.extend_roots((), listing.folders)
     id_of = ids.first_ids([*listing.images, *listing.archives], roots)
     opened = _open_archives(request, workers, listing, {url: id_of(url) for url in listing.archives}, count)

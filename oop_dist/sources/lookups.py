@@ -98,7 +98,10 @@ class Lookups:
             return self._storage.pick(
                 folder, prefix, lambda url: url in group or is_sidecar(url), _LISTED_PER_WANTED * len(group)
             )
-        except RefusedError:  # Reading may be allowed where listing is not.
+        except StorageError as error:
+            # Reading may be allowed where listing is not. Only S3's client tells such a refusal from a failure.
+            if urls.protocol(folder).startswith("s3") and not isinstance(error, RefusedError):
+                raise
             return None
 
     def _unknown(self, url: str, error: StorageError) -> File:

@@ -81,15 +81,17 @@ def test_listed_photos_keep_their_sidecars_in_a_folder_too_large_to_list(tmp_pat
     assert wests(tmp_path / "out") == {"a.png": None, "z.png": 100}
 
 
-def test_a_listing_that_fails_does_not_take_a_sidecar_away(tmp_path, monkeypatch):
+def test_a_listing_that_fails_does_not_take_a_sidecar_away(tmp_path, s3, monkeypatch):
     def fail(*_):
         raise StorageError("Cannot list.")
 
-    folder = kit.write(tmp_path / "in", {"a.png": kit.png(1), "a.pgw": world(100)})
-    kit.run(folder / "a.png", tmp_path / "out")
+    storage = Storage(s3.options)
+    storage.write(image := f"{s3.url}/a.png", kit.png(1))
+    storage.write(f"{s3.url}/a.pgw", world(100))
+    kit.run(image, tmp_path / "out", storage=storage)
     monkeypatch.setattr(Storage, "pick", fail)
     with pytest.raises(StorageError, match="Cannot list"):
-        kit.run(folder / "a.png", tmp_path / "out")
+        kit.run(image, tmp_path / "out", storage=storage)
     assert wests(tmp_path / "out") == {"a.png": 100}
 
 

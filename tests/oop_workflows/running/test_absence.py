@@ -78,6 +78,13 @@ def test_an_excluded_link_is_given_up_and_keeps_its_results(search, mounted, pat
     assert search("in", "--exclude", pattern, "--prune")[0] == 0 and len(found("out")) == 5
 
 
+def test_no_estimate_is_made_while_a_link_may_hide_images(search, mounted):
+    shutil.rmtree("mount")
+    exit_status, said = search("in", "--sample", 1)
+    assert exit_status == 2 and "in/disk leads nowhere" in said
+    assert search("in", "--sample", 1, "--exclude", "disk")[0] == 0
+
+
 def test_a_link_matters_only_if_it_may_lead_to_the_inputs(search, mounted):
     shutil.rmtree("mount")
     Path("in/.hidden").symlink_to("nowhere")
