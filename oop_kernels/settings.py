@@ -1,5 +1,6 @@
 """Everything that decides an image's proposals, as one checked value."""
 
+import functools
 import hashlib
 import io
 import json
@@ -33,7 +34,7 @@ class Settings:
         upright: search with orientation ignored.
         scale: enlarge the working image by this factor; None takes the weights file's, or 1.
         tile: also search overlapping tiles with this side, in the image's own pixels.
-        weights: the content of a file from `oop fit`.
+        weights: the content of a file from `oop fit`. None takes the model's own, which `oop train` may put in it.
         model: a shipped model's name, or the content of a model file. None takes the shipped model that `weights`
             were fitted with, or else the preset's default.
         zoom: look closer wherever objects are too small to be found. `scale`, `tile` and a fitted scale switch it off.
@@ -74,7 +75,11 @@ class Settings:
 
     @property
     def fit(self) -> Fit | None:
-        return None if self.weights is None else Fit.from_bytes(self.weights)
+        """The given weights, or else the model's own. No shipped model has any."""
+        if self.weights is not None:
+            return Fit.from_bytes(self.weights)
+        own = _read_model(self.model)[1] if isinstance(self.model, bytes) else b""
+        return Fit.from_bytes(own) if own else None
 
     @property
     def effective_scale(self) -> float:
@@ -99,13 +104,7 @@ class Settings:
 
     def model_about(self) -> dict[str, Any]:
         """The model's record of itself: `format`, `preset` and `trained_on`."""
-        import numpy as np
-
-        content = io.BytesIO(self.model_bytes())
-        try:
-            return dict(json.loads(np.load(content)["about"].item()))
-        except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
-            raise UsageError(DAMAGED_MODEL) from None
+        return dict(_read_model(self.model_bytes())[0])
 
     def describe(self) -> dict[str, Any]:
         """A JSON-ready record; settings with equal records give equal proposals."""
@@ -123,3 +122,15 @@ class Settings:
             "trained_on": self.model_about().get("trained_on"),
         }
         return record | {"detector": fit.detector} if fit and fit.detector else record
+
+
+@functools.lru_cache(maxsize=4)
+def _read_model(content: bytes) -> tuple[dict[str, Any], bytes]:
+    """A model file's record of itself, and its own weights file, which is empty if it has none."""
+    import numpy as np
+
+    try:
+        entries = np.load(io.BytesIO(content))
+        return dict(json.loads(entries["about"].item())), entries["fit"].tobytes() if "fit" in entries.files else b""
+    except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error):
+        raise UsageError(DAMAGED_MODEL) from None

@@ -1,10 +1,11 @@
-"""The model file of the `learned` preset: two ONNX graphs and two small arrays in an `.npz`, never a pickle."""
+"""The model file of the `learned` preset: two ONNX graphs and a few small arrays in an `.npz`, never a pickle."""
 
 import io
 import json
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from oop_kernels.learned import layout
 from oop_kernels.learned.tuning import FORMAT_1_TUNING, Tuning
 from oop_kernels.shipped_models import DAMAGED_MODEL
 
-# Format 2 added the tuning, and lets the network have a last output called "density".
-FORMAT_VERSION = 2
+# Format 2 added the tuning, and lets the network have a last output called "density". Format 3 added the fit.
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class ModelFile:
     calibration: np.ndarray  # (2, knots): rising raw scores, and the chance that each stands for
     trained_on: str
     tuning: Tuning = field(default_factory=Tuning)
+    fit: bytes = b""  # the content of a weights file, which holds unless a run is given another
 
     def to_bytes(self) -> bytes:
         about = json.dumps(
@@ -35,9 +37,11 @@ class ModelFile:
                 "tuning": asdict(self.tuning),
             }
         )
-        network, ranker = (np.frombuffer(graph, np.uint8) for graph in (self.network, self.ranker))
+        files: dict[str, Any] = {
+            name: np.frombuffer(getattr(self, name), np.uint8) for name in ("network", "ranker", "fit")
+        }
         content = io.BytesIO()
-        np.savez(content, about=about, network=network, ranker=ranker, head=self.head, calibration=self.calibration)
+        np.savez(content, about=about, head=self.head, calibration=self.calibration, **files)
         return content.getvalue()
 
     @classmethod
@@ -50,7 +54,8 @@ class ModelFile:
             graphs = entries["network"].tobytes(), entries["ranker"].tobytes()
             head = entries["head"].reshape(layout.HIDDEN + 1, layout.OUTPUTS)
             tuning = FORMAT_1_TUNING if about["format"] == 1 else Tuning.from_json(about["tuning"])
-            return cls(*graphs, head, entries["calibration"].reshape(2, -1), about["trained_on"], tuning)
+            fit = entries["fit"].tobytes() if "fit" in entries else b""
+            return cls(*graphs, head, entries["calibration"].reshape(2, -1), about["trained_on"], tuning, fit)
         except UsageError:
             raise
         except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
