@@ -11,19 +11,21 @@ from oop_workflows.training import differentiable
 from oop_workflows.training.augmentation import SIDE
 from oop_workflows.training.network import Maps, Model, Ranked, directions
 from oop_workflows.training.object_outlines import Kind
-from oop_workflows.training.view_targets import MEMBER_STRIDE, MOST_OBJECTS, Batch
+from oop_workflows.training.view_targets import MEMBER_STRIDE, Batch
 
 _CELLS_AN_OBJECT = 6
 _LEVEL_SIZES = (40.0, 96.0, 224.0)
 # Seeds drawn in each view: of those assigned to objects, of those that score high, and round ones placed on objects.
 _ASSIGNED, _CONFIDENT, _BOTTOM_UP = 48, 80, 24
+_RANKED_AGAIN = 96
 _ROUND_SEED_LOGIT = -6.0
 
 
-def losses(model: Model, batch: Batch, with_density: bool) -> dict[str, Tensor]:
+def losses(model: Model, maps: Maps, batch: Batch, with_density: bool) -> dict[str, Tensor]:
     """Return each weighted loss term for one batch, by name. Training minimises their sum."""
-    with torch.autocast("cuda", torch.bfloat16, enabled=batch.rgb.is_cuda, cache_enabled=False):
-        maps: Maps = model.maps(batch.rgb)
+    # On a CPU, a third of the seeds and more steps teach more in the same time.
+    thinning = 1 if batch.rgb.is_cuda else 3
+    round_count = _BOTTOM_UP // thinning
     owner, assigned = _assign(batch)
     terms = {"cues": _cue_loss(maps, batch), **_seed_losses(maps.seeds, batch, owner, assigned)}
     if with_density:
@@ -31,10 +33,11 @@ def losses(model: Model, batch: Batch, with_density: bool) -> dict[str, Tensor]:
 
     # The search is trained on seeds that belong to an object. The ranker also sees the seeds that would be chosen.
     weight = assigned * _importance(batch).gather(1, owner)
-    own = _draw(weight.log(), _ASSIGNED)
-    confident = _draw(1.5 * maps.seeds[..., layout.LOGITS].detach().sigmoid().sum(-1).log(), _CONFIDENT)
-    bottom_up, bottom_up_objects, on_object = _bottom_up_seeds(maps, batch)
-    seeds = torch.cat([bottom_up, _rows(maps.seeds, torch.cat([own, confident], 1)), _unguided_seeds(maps)], 1)
+    own = _draw(weight.log(), _ASSIGNED // thinning)
+    confident = _draw(1.5 * maps.seeds[..., layout.LOGITS].detach().sigmoid().sum(-1).log(), _CONFIDENT // thinning)
+    bottom_up, bottom_up_objects, on_object = _bottom_up_seeds(maps, batch, round_count)
+    unguided = _unguided_seeds(maps, round_count // 2)
+    seeds = torch.cat([bottom_up, _rows(maps.seeds, torch.cat([own, confident], 1)), unguided], 1)
     start, queries = _jittered(seeds[..., layout.KERNEL].detach()), seeds[..., layout.QUERY]
     climbed = differentiable.climb(maps.fine, start, queries)
     objects = torch.cat([bottom_up_objects, owner.gather(1, own)], 1)
@@ -44,14 +47,14 @@ def losses(model: Model, batch: Batch, with_density: bool) -> dict[str, Tensor]:
     terms["locality"] = 2 * _locality_loss(maps, batch, queries[:, :n_supervised], objects, weight)
 
     # Bottom-up seeds that were placed on objects would teach the ranker that every such seed is good.
-    seeds, climbed = seeds[:, _BOTTOM_UP:], climbed[:, _BOTTOM_UP:]
+    seeds, climbed = seeds[:, round_count:], climbed[:, round_count:]
     kernels = torch.cat([seeds[..., layout.KERNEL], climbed], 1).detach()
     kernels[:, ::12, 3].zero_()  # as with `--upright`
     seeds = seeds.repeat(1, 2, 1)
     first, terms["tighten"], terms["rank"] = _rank(
         model, maps, batch, differentiable.boxes_from_kernels(kernels), seeds, 0
     )
-    best = _draw(first.logits.detach().sigmoid().sum(-1).log(), 96)
+    best = _draw(first.logits.detach().sigmoid().sum(-1).log(), _RANKED_AGAIN // thinning)
     frames = _rows(first.boxes.detach(), best)
     frames[:, ::4, 4] += 0.4 * torch.randn_like(frames[:, ::4, 4])
     _, terms["tighten again"], terms["rank again"] = _rank(model, maps, batch, frames, _rows(seeds, best), 1)
@@ -132,7 +135,8 @@ def _assign(batch: Batch) -> tuple[Tensor, Tensor]:
         costs.append(away + 1.5 * (size / level_size).log2().square())
     cost = torch.cat(costs, -1)
     limit = cost.topk(_CELLS_AN_OBJECT, largest=False).values[..., -1:].clamp(max=2.5)
-    claim, owner = ((cost <= limit) * (-cost).exp() * _importance(batch)[..., None]).max(1)
+    # The exponential of a huge cost is slow to compute.
+    claim, owner = ((cost <= limit) * (-cost.minimum(limit)).exp() * _importance(batch)[..., None]).max(1)
     return owner, claim > 0
 
 
@@ -147,7 +151,7 @@ def _seed_losses(seeds: Tensor, batch: Batch, owner: Tensor, assigned: Tensor) -
 
 def _bits(chosen: Tensor) -> Tensor:
     """Pack (batch, objects) flags into a (batch, 1, 1) bit mask for `batch.members`."""
-    return (chosen.long() << torch.arange(MOST_OBJECTS, device=chosen.device)).sum(1)[:, None, None]
+    return (chosen.long() << torch.arange(chosen.shape[1], device=chosen.device)).sum(1)[:, None, None]
 
 
 def _cue_loss(maps: Maps, batch: Batch) -> Tensor:
@@ -176,13 +180,13 @@ def _is_member(batch: Batch, objects: Tensor, xs: Tensor, ys: Tensor) -> Tensor:
     return (bits >> objects[..., None]) & 1
 
 
-def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+def _bottom_up_seeds(maps: Maps, batch: Batch, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return round seeds at random points of objects, each seed's object, and its weight, which is 0 if it misses.
 
     They teach the embedding which pixels belong together.
     """
     importance = _by_kind(batch, 1, 1, 0.1)
-    objects = _draw((importance + 1e-6).log()[:, None].repeat(1, _BOTTOM_UP, 1), 1)[..., 0]
+    objects = _draw((importance + 1e-6).log()[:, None].repeat(1, count, 1), 1)[..., 0]
     cx, cy, cxx, cxy, cyy = _rows(batch.kernels, objects).unbind(-1)
     noise = torch.randn(3, *objects.shape, device=objects.device)
     xs, ys = (cx + 0.6 * noise[0] * cxx.sqrt()).clamp(0, SIDE), (cy + 0.6 * noise[1] * cyy.sqrt()).clamp(0, SIDE)
@@ -191,10 +195,11 @@ def _bottom_up_seeds(maps: Maps, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     return _round_seeds(maps, xs, ys, variance), objects, on_object
 
 
-def _unguided_seeds(maps: Maps) -> Tensor:
+def _unguided_seeds(maps: Maps, count: int) -> Tensor:
     """Round seeds placed without looking at the labels, so that the ranker also sees boxes that fit nothing."""
-    likely = maps.fine[:, 1] * maps.fine[:, layout.INTERIOR] ** 4
-    cells, columns = _draw(likely.detach().flatten(1).log(), _BOTTOM_UP // 2), likely.shape[2]
+    fine = maps.fine.detach()
+    likely = fine[:, layout.OBJECT] * fine[:, layout.INTERIOR] ** 4
+    cells, columns = _draw(likely.flatten(1).log(), count), likely.shape[2]
     xs, ys = (cells % columns + 0.5) * layout.FINE_STRIDE, (cells // columns + 0.5) * layout.FINE_STRIDE
     return _round_seeds(maps, xs, ys, 25 * (3.5 * torch.rand_like(xs)).exp())
 

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oop_kernels.learned.model import ModelFile
+from oop_workflows.training.frozen_backbone import FrozenBackbone
 from oop_workflows.training.hyperparameters import Hyperparameters
 from oop_workflows.training.network import KeptDensity, Model
 from oop_workflows.training.onnx_export import export_model, has_density, import_model
 from oop_workflows.training.photo_store import PhotoStore
 from oop_workflows.training.train_result import LEAST_SMALL_OBJECTS, LEAST_VIEWS, Density
-from oop_workflows.training.training_loop import optimise, seeded_torch
+from oop_workflows.training.training_loop import Backbone, best_device, optimise, seeded_torch
 from oop_workflows.training.view_targets import ViewStream
 
 # Raise it when the same photos and hyperparameters come to train differently, so that old checkpoints are not resumed.
-_CHECKPOINT_VERSION = 2
+_CHECKPOINT_VERSION = 3
 
 
 def train_model(
@@ -48,8 +49,11 @@ def train_model(
         # starting values. So a frozen copy of those layers computes it.
         model.kept_density = (model.kept_density or KeptDensity(model.maps)) if density == Density.KEPT else None
         model.train()
-        if not plan.train_backbone:
+        backbone: Backbone = model.maps.features
+        if start and not plan.train_backbone:
             model.freeze_backbone()
+            if best_device().type == "cpu":
+                backbone = FrozenBackbone(start)
         views, checkpoint = ViewStream(sets, shares, plan.seed), checkpoints / f"{name.hexdigest()[:16]}.pt"
-        optimise(model, views, density == Density.LEARNED, plan, checkpoint, progress)
+        optimise(model, backbone, views, density == Density.LEARNED, plan, checkpoint, progress)
     return export_model(model, trained_on, with_density=density != Density.NONE), density

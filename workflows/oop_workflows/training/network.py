@@ -28,14 +28,26 @@ class Maps(NamedTuple):
     density_logits: Tensor  # (batch, rows, columns)
 
 
-def _conv(inputs: int, outputs: int, size: int = 1, groups: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+class _Conv(nn.Sequential):
+    """A convolution and its batch normalisation."""
+
+    def __init__(self, inputs: int, outputs: int, size: int = 1, groups: int = 1) -> None:
+        conv = nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False)
+        super().__init__(conv, nn.BatchNorm2d(outputs))
+
+    def forward(self, features: Tensor) -> Tensor:
+        conv, norm = self
+        if norm.training or not self.training:
+            return super().forward(features)
+        # Frozen statistics are folded into the weights, which saves passes over the maps.
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        return functional.conv2d(features, weight, bias, padding=conv.padding, groups=conv.groups)
 
 
 class _Block(nn.Sequential):
     def __init__(self, width: int) -> None:
-        super().__init__(_conv(width, width, 5, width), _conv(width, 2 * width), nn.ReLU(), _conv(2 * width, width))
+        super().__init__(_Conv(width, width, 5, width), _Conv(width, 2 * width), nn.ReLU(), _Conv(2 * width, width))
 
     def forward(self, features: Tensor) -> Tensor:
         return features + super().forward(features)
@@ -46,7 +58,7 @@ class _Merge(nn.Module):
 
     def __init__(self, inputs: int, coarser: int, width: int, *blocks: nn.Module) -> None:
         super().__init__()
-        self.lateral, self.down, self.blocks = _conv(inputs, width), _conv(coarser, width), nn.Sequential(*blocks)
+        self.lateral, self.down, self.blocks = _Conv(inputs, width), _Conv(coarser, width), nn.Sequential(*blocks)
 
     def forward(self, features: Tensor, coarser: Tensor) -> Tensor:
         return self.blocks(self.lateral(features) + functional.interpolate(self.down(coarser), scale_factor=2.0))
@@ -99,26 +111,26 @@ class MapNetwork(nn.Module):
         stem = [backbone.get_submodule("conv_stem"), backbone.get_submodule("bn1")]
         groups = [[*stem, *stages[:2]], stages[2:3], stages[3:5], stages[5:6]]
         self.backbone = nn.ModuleList(nn.Sequential(*group) for group in groups)
-        self.level32 = nn.Sequential(_conv(160, 128), _Block(128), _Block(128), _Block(128))
+        self.level32 = nn.Sequential(_Conv(160, 128), _Block(128), _Block(128), _Block(128))
         self.level16 = _Merge(112, 128, 96, _Block(96), _Block(96))
         self.level8 = _Merge(40, 96, 64, _Block(64))
-        self.level4 = _Merge(24, 64, 32, nn.ReLU(), _conv(32, 32, 3, 32), _conv(32, 32), nn.ReLU())
+        self.level4 = _Merge(24, 64, 32, nn.ReLU(), _Conv(32, 32, 3, 32), _Conv(32, 32), nn.ReLU())
         self.heads = nn.ModuleList(map(_SeedHead, (64, 96, 128), layout.SEED_STRIDES))
         self.fine = nn.Conv2d(32, layout.LANES, 1)
-        self.textures = nn.ModuleList(_conv(width, layout.LANES) for width in (32, 64, 96))
-        self.context = _conv(96, 2 * layout.LANES)
+        self.textures = nn.ModuleList(_Conv(width, layout.LANES) for width in (32, 64, 96))
+        self.context = _Conv(96, 2 * layout.LANES)
 
     def forward(self, rgb: Tensor) -> Maps:
         return self.from_features(self.features(rgb))
 
     def features(self, rgb: Tensor) -> list[Tensor]:
-        """Return the normalised image, and then the backbone's features at strides 4, 8, 16 and 32."""
+        """Return the backbone's features at strides 4, 8, 16 and 32."""
         # Flat, so that the runtime vectorises it, and with channels still last, as its convolutions want them.
         normalised = ((rgb.flatten(1).float() - 115) * (1 / 58)).reshape(*rgb.shape[:3], 3)
         features = [normalised.permute(0, 3, 1, 2)]
         for stage in self.backbone:
             features.append(stage(features[-1]))
-        return features
+        return features[1:]
 
     def from_features(self, features: list[Tensor]) -> Maps:
         level4, level8, level16, level32 = _pyramid(self, features)
@@ -159,10 +171,10 @@ def _density_logits(fine: nn.Conv2d, level4: Tensor) -> Tensor:
 
 def _pyramid(network: MapNetwork | KeptDensity, features: list[Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Return the feature pyramid's levels at strides 4, 8, 16 and 32."""
-    level32 = network.level32(features[4])
-    level16 = network.level16(features[3], level32)
-    level8 = network.level8(features[2], level16)
-    return network.level4(features[1], level8), level8, level16, level32
+    level32 = network.level32(features[3])
+    level16 = network.level16(features[2], level32)
+    level8 = network.level8(features[1], level16)
+    return network.level4(features[0], level8), level8, level16, level32
 
 
 class Ranked(NamedTuple):

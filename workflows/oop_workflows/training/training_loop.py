@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import cv2
+import llvmlite.binding as llvm
 import torch
 from torch.utils.data import DataLoader
 
@@ -21,7 +22,11 @@ from oop_workflows.training.losses import losses
 from oop_workflows.training.network import Model
 from oop_workflows.training.view_targets import Batch, ViewStream
 
+Backbone = Callable[[torch.Tensor], list[torch.Tensor]]
+
 _SECONDS_A_CHECKPOINT = 60
+# Without these instructions, bfloat16 is slower than float32.
+_CPU_HAS_BFLOAT16 = llvm.get_host_cpu_features().get("avx512bf16", False)
 
 
 def best_device() -> torch.device:
@@ -44,6 +49,7 @@ def seeded_torch(seed: int) -> Iterator[None]:
 
 def optimise(
     model: Model,
+    backbone: Backbone,
     views: ViewStream,
     with_density: bool,
     plan: Hyperparameters,
@@ -70,7 +76,7 @@ def optimise(
         pin_memory=device.type == "cuda",
         worker_init_fn=lambda _: cv2.setNumThreads(0),
     )
-    backpropagate: Callable[[Batch], None] = partial(_backpropagate, model, with_density)
+    backpropagate: Callable[[Batch], None] = partial(_backpropagate, model, backbone, with_density)
     if device.type == "cuda":
         backpropagate = _Replay(backpropagate)
     saved = time.monotonic()
@@ -79,7 +85,8 @@ def optimise(
             torch.manual_seed(plan.seed * plan.steps + step)
             for group in optimiser.param_groups:
                 group["lr"] = plan.learning_rate * group["pace"] * _schedule(step / plan.steps)
-            backpropagate(batch)
+            # A CUDA graph needs the same shapes in every step.
+            backpropagate(batch if device.type == "cuda" else batch.without_spare_rows())
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
             # The fused optimiser skips a step whose gradient is not finite, without waiting for the device.
             optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
@@ -99,9 +106,12 @@ def _save(model: Model, optimiser: torch.optim.AdamW, step: int, checkpoint: Pat
     Storage().write(str(checkpoint), content.getvalue())
 
 
-def _backpropagate(model: Model, with_density: bool, batch: Batch) -> None:
+def _backpropagate(model: Model, backbone: Backbone, with_density: bool, batch: Batch) -> None:
     model.zero_grad()
-    torch.stack(list(losses(model, batch, with_density).values())).sum().backward()
+    is_reduced = batch.rgb.is_cuda or _CPU_HAS_BFLOAT16
+    with torch.autocast(batch.rgb.device.type, torch.bfloat16, enabled=is_reduced, cache_enabled=False):
+        maps = model.maps.from_features(backbone(batch.rgb))
+    torch.stack(list(losses(model, maps, batch, with_density).values())).sum().backward()
 
 
 class _Replay:

@@ -37,6 +37,12 @@ class Batch(NamedTuple):
     has_labels: Any
     searched: Any
 
+    def without_spare_rows(self) -> "Batch":
+        """A stacked batch with only as many rows for objects as its fullest view needs."""
+        count = max(int((self.kinds != NO_OBJECT).sum(1).max()), 1)
+        names = "kinds", "masked", "kernels", "boxes", "extremes"
+        return self._replace(**{name: getattr(self, name)[:, :count] for name in names})
+
 
 @dataclass(frozen=True)
 class ViewStream:
