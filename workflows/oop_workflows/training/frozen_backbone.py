@@ -11,7 +11,9 @@ from oop_kernels.learned.model import ModelFile
 from oop_kernels.learned.runtime import Graph
 
 # The convolutions that read the backbone's features at strides 4, 8, 16 and 32, by their weights.
-_READERS = tuple(f"maps.{name}.0.weight" for name in ("level4.lateral", "level8.lateral", "level16.lateral", "level32.0"))
+_READERS = tuple(
+    f"maps.{name}.0.weight" for name in ("level4.lateral", "level8.lateral", "level16.lateral", "level32.0")
+)
 
 
 class FrozenBackbone:

@@ -29,11 +29,12 @@ def train_model(
     progress: bool,
 ) -> tuple[ModelFile, Density]:
     """Train from `start`, or from the ImageNet backbone if it is None. The result is not calibrated."""
+    views = ViewStream(sets, shares, plan.seed)
     had_density = start is not None and has_density(start)
     small_objects = sum(photos.small_objects for photos in sets)
     if had_density and not plan.train_backbone:
         density = Density.KEPT
-    elif plan.steps * plan.batch_size >= LEAST_VIEWS and small_objects >= LEAST_SMALL_OBJECTS:
+    elif plan.steps_for(views.photos) * plan.batch_size >= LEAST_VIEWS and small_objects >= LEAST_SMALL_OBJECTS:
         density = Density.LEARNED
     else:
         density = Density.NONE
@@ -54,6 +55,6 @@ def train_model(
             model.freeze_backbone()
             if best_device().type == "cpu":
                 backbone = FrozenBackbone(start)
-        views, checkpoint = ViewStream(sets, shares, plan.seed), checkpoints / f"{name.hexdigest()[:16]}.pt"
+        checkpoint = checkpoints / f"{name.hexdigest()[:16]}.pt"
         optimise(model, backbone, views, density == Density.LEARNED, plan, checkpoint, progress)
     return export_model(model, trained_on, with_density=density != Density.NONE), density

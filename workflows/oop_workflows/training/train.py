@@ -1,4 +1,4 @@
-"""`train`: prepare the photos, train the network, calibrate it on held-out images and write the model file."""
+"""`train`: prepare the photos, train the network and its head, judge them on held-out images and write the file."""
 
 import importlib.util
 import tempfile
@@ -13,16 +13,21 @@ from oop_dist.storage.urls import Location, several
 from oop_kernels.errors import OopError, UsageError
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.settings import Settings
-from oop_workflows.destinations import file_destination
+from oop_workflows.destinations import Destination, Inputs
 from oop_workflows.labelled.calibration import LEAST_HITS, calibrate
-from oop_workflows.search_settings import decoding_options, load_settings
-from oop_workflows.training.held_out import Comparison, compare
+from oop_workflows.labelled.examples import Examples
+from oop_workflows.search_settings import decoding_options, load_settings, plain_fit
+from oop_workflows.teaching.course import MOST_CLASSES, Course, is_upright
+from oop_workflows.teaching.teach import teach
+from oop_workflows.training.held_out import compare, total
 from oop_workflows.training.hyperparameters import Hyperparameters
 from oop_workflows.training.image_sets import ImageSet, read_sets
 from oop_workflows.training.labelling import Labeller, PhotoLabeller, cached
 from oop_workflows.training.photo_store import PhotoStore
 from oop_workflows.training.set_loading import LoadedSet, load_set, total_coverage
 from oop_workflows.training.train_result import TrainResult
+
+_FINE_TUNING_RATE, _BACKBONE_RATE = 2e-3, 3e-4
 
 
 def train(
@@ -36,9 +41,9 @@ def train(
     train_backbone: bool = False,
     teacher: bool = False,
     unlabelled: Sequence[Location] = (),
-    steps: int = 1000,
-    batch_size: int = 8,
-    learning_rate: float = 3e-4,
+    steps: int | None = None,
+    batch_size: int = 4,
+    learning_rate: float | None = None,
     seed: int = 0,
     scale: float | None = None,
     tile: int | None = None,
@@ -50,6 +55,7 @@ def train(
     image_list: Location | None = None,
     angle: str | None = None,
     trust_labels: bool = False,
+    overwrite: bool = False,
     ignore_exif: bool = False,
     bands: str | int | Sequence[int] | None = None,
     workers: int | None = None,
@@ -58,27 +64,32 @@ def train(
 ) -> TrainResult:
     """Train the `learned` preset on labelled images, and write a model file for `run` and `propose`.
 
+    The model finds and names the labelled classes. With `sets`, `unlabelled` or `from_backbone` it is a general one,
+    which gives no classes.
+
     Args:
         inputs: The images, as for `run`.
         gt: Their labels. `gt_format`, `image_list` and `angle` are as for `read_truth`.
-        output: The `.npz` file to write. Only an earlier model file is replaced.
+        output: The `.npz` file to write.
         sets: A TOML file that names several image sets and their shares, in place of `inputs` and `gt`.
         model: The model to start from: `broad` (the default), `voc` or a file.
         from_backbone: Start from the ImageNet backbone instead, and train all of it.
         train_backbone: Train the whole network. This suits large, varied data; the density must be learned anew.
         teacher: Have SAM 2.1 outline the labelled boxes, and find the objects that nobody labelled.
         unlabelled: More images, without labels, for the teacher.
-        steps, batch_size, learning_rate, seed: The optimiser's steps, views in a step, and peak rate; the random seed.
+        steps, batch_size, seed: The optimiser's steps, which by default grow with the images; the views in a step.
+        learning_rate: The peak rate. By default 0.002, or 0.0003 if the backbone is trained.
         scale, tile: Train for runs with these options, and not for automatic zoom.
-        holdout: The share of the images that only calibrate and judge the model, unless `holdout_list` names them.
+        holdout: The share of the images that are not learned from but judge the model, unless `holdout_list` names them.
         checkpoints: A local folder for checkpoints and scratch data. The same call resumes from it.
         data_name: What the model, and every run that uses it, records as its training data.
         trust_labels: Train even if the labels do not seem to belong to the images.
+        overwrite: Replace `output` even if it is not an unchanged file of an earlier training.
         ignore_exif, bands: How to read the images, as for `run`.
         workers: Processes that decode and search images; by default one for each core.
 
     Returns:
-        Recall on the held-out images, before and after.
+        Recall and precision on the held-out images, before and after.
 
     Raises:
         UsageError: For wrong or conflicting arguments, before any work.
@@ -90,25 +101,38 @@ def train(
         raise UsageError("Name the model file to write, with `output`.")
     if from_backbone and model:
         raise UsageError("Start from either --model or --from-backbone, not both.")
-    plan = Hyperparameters(steps, batch_size, learning_rate, seed, train_backbone or from_backbone)
+    train_backbone = train_backbone or from_backbone
+    if learning_rate is None:
+        learning_rate = _BACKBONE_RATE if train_backbone else _FINE_TUNING_RATE
+    plan = Hyperparameters(steps, batch_size, learning_rate, seed, train_backbone)
     storage, execution = Storage(storage_options), Execution("local", workers, progress=progress)
     labelling = {"gt_format": gt_format, "image_list": image_list, "angle": angle, "holdout_list": holdout_list}
     decoding = decoding_options(None, ignore_exif, bands)
     image_sets = _image_sets(sets, inputs, gt, unlabelled, labelling, storage, holdout, decoding)
     if not teacher and (from_backbone or any(one.gt is None for one in image_sets)):
         raise UsageError("Unlabelled images and --from-backbone need --teacher, to find the objects without labels.")
-    target = file_destination(storage, output, "model", ModelFile.from_bytes)
+    for one in image_sets:
+        read = Inputs(
+            storage,
+            images=one.images,
+            labels=[one.gt],
+            gt_format=one.gt_format,
+            files=[model, sets, one.image_list, one.holdout_list],
+        )
+        target = Destination.of_file(output, "train", read, overwrite).check()
     settings = load_settings(storage, model=model, scale=scale, tile=tile)
-    start = ModelFile.from_bytes(settings.model_bytes())
+    start = replace(ModelFile.from_bytes(settings.model_bytes()), fit=b"")
     loaded = [load_set(one, storage, storage_options) for one in image_sets]
     if not any(one.held_out for one in loaded):
-        raise UsageError("No set holds out any images, and the model needs some to be calibrated and judged.")
+        raise UsageError("No set holds out any images, and the model needs some to be judged.")
+    execution = execution.suited_to(*(image for one in image_sets for image in one.images))
     folder = Path(checkpoints).expanduser().absolute()
     with _scratch_file(folder) as file:
         with Workers(execution) as pool:
             for one in () if trust_labels else loaded:
                 one.check_labels(settings, pool)
-            stores, shares = _prepare(loaded, settings, _teacher(folder) if teacher else None, file, pool)
+            plain = replace(settings, model=start.to_bytes())
+            stores, shares = _prepare(loaded, plain, _teacher(folder) if teacher else None, file, pool)
         # PyTorch takes seconds to load, so wrong usage is refused first.
         from oop_workflows.training.model_training import train_model
 
@@ -122,12 +146,46 @@ def train(
             progress=progress,
         )
     with Workers(execution) as pool:
-        by_set = compare(loaded, settings, replace(settings, model=trained.to_bytes()), pool)
-    before, after, scores, hits = Comparison.total(list(by_set.values()))
-    calibration = calibrate(scores, hits) if hits.sum() >= LEAST_HITS else start.calibration
-    storage.write(target, replace(trained, calibration=calibration).to_bytes())
-    recalls = {name: (one.before, one.after) for name, one in by_set.items()}
-    return TrainResult(target, before, after, recalls, density, total_coverage(loaded))
+        labelled = loaded[0].training
+        is_general = sets or unlabelled or from_backbone
+        if (
+            not is_general
+            and isinstance(labelled, Examples)
+            and len(set(labelled.truth.objects.classes)) <= MOST_CLASSES
+        ):
+            trained = replace(trained, calibration=start.calibration)
+            trained = replace(
+                trained, fit=_fit_head(replace(settings, model=trained.to_bytes()), labelled, pool, storage, decoding)
+            )
+        new = replace(settings, model=trained.to_bytes())
+        by_set = compare(loaded, settings, new, pool)
+    before, after = total(by_set.values())
+    if not trained.fit:
+        is_enough = after.hits.sum() >= LEAST_HITS
+        trained = replace(trained, calibration=calibrate(after.scores, after.hits) if is_enough else start.calibration)
+    target.write_file(trained.to_bytes())
+    return TrainResult(
+        output=target.url,
+        before=before.recall,
+        after=after.recall,
+        detection=(before.figures(settings), after.figures(new)),
+        classes=tuple(new.describe().get("detector", {}).get("classes", ())),
+        by_set={name: (old.recall, one.recall) for name, (old, one) in by_set.items()},
+        density=density,
+        coverage=total_coverage(loaded),
+    )
+
+
+def _fit_head(
+    settings: Settings, labelled: Examples, workers: Workers, storage: Storage, decoding: dict[str, Any]
+) -> bytes:
+    """The weights file that `fit` would write for this model, less the hash, which a file cannot hold of itself.
+
+    The head's cross-validated figures are dropped. The network has learned from every fold, so they flatter it.
+    """
+    course = Course(labelled, settings, is_upright(labelled.truth, None), workers, storage, decoding)
+    plain = replace(plain_fit(settings, course.stages.weights), model_hash=None)
+    return teach(course, plain, examples=False).fit.to_bytes()
 
 
 def _image_sets(

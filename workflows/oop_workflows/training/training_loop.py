@@ -57,7 +57,7 @@ def optimise(
     progress: bool,
 ) -> None:
     """Train `model` in place, resuming from `checkpoint` if it exists. Call it within `seeded_torch`."""
-    device = best_device()
+    device, steps = best_device(), plan.steps_for(views.photos)
     model.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = _optimiser(model)
     done = 0
@@ -70,7 +70,7 @@ def optimise(
     loader: DataLoader[Batch] = DataLoader(
         views,  # type: ignore[arg-type]
         plan.batch_size,
-        sampler=range(done * plan.batch_size, plan.steps * plan.batch_size),
+        sampler=range(done * plan.batch_size, steps * plan.batch_size),
         num_workers=workers,
         multiprocessing_context="fork" if workers else None,  # they share the open file of photos
         pin_memory=device.type == "cuda",
@@ -80,18 +80,18 @@ def optimise(
     if device.type == "cuda":
         backpropagate = _Replay(backpropagate)
     saved = time.monotonic()
-    with Progress("Training", plan.steps - done, progress) as bar:
+    with Progress("Training", steps - done, progress) as bar:
         for step, batch in enumerate(loader, done + 1):
-            torch.manual_seed(plan.seed * plan.steps + step)
+            torch.manual_seed(plan.seed * steps + step)
             for group in optimiser.param_groups:
-                group["lr"] = plan.learning_rate * group["pace"] * _schedule(step / plan.steps)
+                group["lr"] = plan.learning_rate * group["pace"] * _schedule(step / steps)
             # A CUDA graph needs the same shapes in every step.
             backpropagate(batch if device.type == "cuda" else batch.without_spare_rows())
             norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5.0)
             # The fused optimiser skips a step whose gradient is not finite, without waiting for the device.
             optimiser.found_inf = (~norm.isfinite()).float()  # type: ignore[attr-defined]
             optimiser.step()
-            if time.monotonic() - saved > _SECONDS_A_CHECKPOINT or step == plan.steps:
+            if time.monotonic() - saved > _SECONDS_A_CHECKPOINT or step == steps:
                 _save(model, optimiser, step, checkpoint)
                 saved = time.monotonic()
             bar.advance()

@@ -57,6 +57,10 @@ class ViewStream:
     shares: Sequence[float]
     seed: int
 
+    @property
+    def photos(self) -> int:
+        return sum(map(len, self.sets))
+
     def __getitem__(self, index: int) -> Batch:
         rng = np.random.default_rng([self.seed, index])
         photos = self.sets[rng.choice(len(self.sets), p=np.divide(self.shares, sum(self.shares)))]

@@ -10,7 +10,8 @@ _FROM_BACKBONE = "Start from an ImageNet backbone, not from a trained model. Nee
 _TRAIN_BACKBONE = "Train the whole network, for large and varied data. It must then learn anew where to zoom."
 _TEACHER = "Have SAM 2.1 outline the labelled boxes and find unlabelled objects. Slow without a GPU."
 _UNLABELLED = "More images, without labels, for --teacher to label. Repeatable."
-_HOLDOUT = "The share of the images that is not trained on, but used to calibrate scores and measure recall."
+_LEARNING_RATE = "The peak learning rate: by default 0.002, or 0.0003 if the backbone is trained."
+_HOLDOUT = "The share of the images that is not trained on, but used to judge the model."
 _CHECKPOINTS = "A local folder for checkpoints and scratch data. The same command resumes from it."
 
 
@@ -24,9 +25,11 @@ def command(
     train_backbone: Annotated[bool, Option("--train-backbone", help=_TRAIN_BACKBONE)] = False,
     teacher: Annotated[bool, Option("--teacher", help=_TEACHER)] = False,
     unlabelled: Annotated[list[str] | None, Option(metavar="INPUT", help=_UNLABELLED)] = None,
-    steps: Annotated[int, Option(metavar="N", help="Steps of gradient descent.")] = 1000,
-    batch_size: Annotated[int, Option(metavar="N", help="Random crops of the images in each step.")] = 8,
-    learning_rate: Annotated[float, Option(metavar="F", help="The peak learning rate.")] = 3e-4,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Steps of gradient descent. By default they grow with the images.")
+    ] = None,
+    batch_size: Annotated[int, Option(metavar="N", help="Random crops of the images in each step.")] = 4,
+    learning_rate: Annotated[float | None, Option(metavar="F", help=_LEARNING_RATE)] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the random crops and any new weights.")] = 0,
     scale: options.Scale = None,
     tile: options.Tile = None,
@@ -40,13 +43,14 @@ def command(
     image_list: truth_options.ImageList = None,
     angle: truth_options.Angle = None,
     trust_labels: truth_options.TrustLabels = False,
+    overwrite: options.Overwrite = False,
     ignore_exif: options.IgnoreExif = False,
     bands: options.Bands = None,
     workers: options.Workers = None,
     storage_option: options.StorageOptions = None,
     quiet: options.Quiet = False,
 ) -> None:
-    """Fine-tune the network on your labelled images. Needs PyTorch: install the `train` extra."""
+    """Fine-tune the network to find and name your labelled objects. Needs PyTorch: install the `train` extra."""
     from oop_workflows.training.train import train
 
     result = train(
@@ -73,6 +77,7 @@ def command(
         image_list=image_list,
         angle=angle,
         trust_labels=trust_labels,
+        overwrite=overwrite,
         ignore_exif=ignore_exif,
         bands=bands,
         workers=workers,
