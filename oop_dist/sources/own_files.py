@@ -2,41 +2,11 @@
 
 import contextlib
 import json
-from typing import NamedTuple
 
 from oop_dist.storage import Storage, urls
 
 RUN_RECORD, CROPS_RECORD = "_run/run.json", "_crops.json"
 RECORD_PREFIX = ".oop-written"
-FORMAT = 1
-
-
-class Written(NamedTuple):
-    """A hidden record of the files that a command wrote below the record's folder."""
-
-    whole_folder: bool  # the folder was new or empty
-    files: dict[str, tuple[int, int]]  # size and CRC-32, by relative path
-
-    @classmethod
-    def load(cls, storage: Storage, url: str) -> "Written":
-        """Read a record. One that is absent or damaged reads as empty."""
-        try:
-            record = json.loads(storage.read_if_present(url) or b"")
-            return cls(record["whole_folder"], {path: (size, crc) for path, (size, crc) in record["files"].items()})
-        except (ValueError, KeyError, TypeError):
-            return cls(False, {})
-
-    def save(self, storage: Storage, url: str) -> None:
-        storage.write(url, json.dumps({"format": FORMAT, **self._asdict()}).encode())
-
-
-def folder_record(folder: str) -> str:
-    return f"{folder}/{RECORD_PREFIX}.json"
-
-
-def file_record(url: str) -> str:
-    """The URL of a single file's record. Each has its own, so that commands can write into one folder at once."""
-    return f"{urls.parent(url)}/{RECORD_PREFIX}.{urls.name(url)[-200:]}.json"
 
 
 class OwnFiles:

@@ -163,8 +163,8 @@ def test_damaged_and_future_models_are_refused_and_pickles_never_load():
         np.savez(content, **(dict(np.load(io.BytesIO(shipped))) | entries))
         return content.getvalue()
 
-    with pytest.raises(UsageError, match="format 3"):
-        Proposer(Settings(model=changed(about=json.dumps({"format": 3, "preset": "learned"}))))
+    with pytest.raises(UsageError, match="format 4"):
+        Proposer(Settings(model=changed(about=json.dumps({"format": 4, "preset": "learned"}))))
     no_graph = replace(ModelFile.from_bytes(shipped), ranker=b"not a graph").to_bytes()
     for content in (shipped[:-999], changed(head=np.array([{}])), changed(head=np.zeros(3)), no_graph):
         with pytest.raises(UsageError, match="damaged"):

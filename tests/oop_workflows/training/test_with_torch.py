@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import skimage.data
 
+from oop_dist.storage import Storage
 from oop_kernels import geometry, propose
 from oop_kernels.errors import UsageError
 from oop_kernels.learned import layout
@@ -15,30 +16,38 @@ from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposer import Proposer
 from oop_kernels.search import Schedule, search
 from oop_kernels.settings import Settings
+from oop_workflows import fit, read_proposals, run
 from oop_workflows.training.train import train
 
 pytestmark = pytest.mark.training
+COLOURS = {"blue": (200, 30, 30), "red": (30, 30, 200)}
 
 
 @pytest.fixture
 def dataset(tmp_path):
-    """Red bars labelled larger than they are, which only training can know."""
+    """Red and blue bars labelled larger than they are, which only training can know."""
     rng = np.random.default_rng(0)
     (tmp_path / "images").mkdir()
     (tmp_path / "labels").mkdir()
     for number in range(12):
         rgb = rng.normal(120, 6, (336, 448, 3)).astype(np.uint8)
         bars = np.array([(x, y, 70, 36, rng.uniform(-1.5, 1.5)) for x in (90, 220, 350) for y in (90, 240)])
-        cv2.fillPoly(rgb, geometry.corners(bars).astype(np.int32), (30, 30, 200))
+        names = rng.choice(list(COLOURS), len(bars))
+        for ring, name in zip(geometry.corners(bars), names, strict=True):
+            cv2.fillConvexPoly(rgb, ring.astype(np.int32), COLOURS[name])
         cv2.imwrite(str(tmp_path / f"images/{number}.png"), rgb)
-        rows = [" ".join(map(str, ring.ravel())) + " bar 0" for ring in geometry.corners(bars * [1, 1, 1.3, 1.3, 1])]
+        rings = geometry.corners(bars * [1, 1, 1.3, 1.3, 1])
+        rows = [" ".join(map(str, [*ring.ravel(), name, 0])) for ring, name in zip(rings, names, strict=True)]
         (tmp_path / f"labels/{number}.txt").write_text("\n".join(rows))
     return tmp_path
 
 
-def fine_tune(folder, name, **options):
+def fine_tune(folder, name, general=True, **options):
+    """A general model has no head, which saves most of a short training's time."""
     options = {"batch_size": 2, "holdout": 0.25, "workers": 1, "checkpoints": folder / f"{name}-checkpoints"} | options
-    return train(folder / "images", folder / "labels", folder / f"{name}.npz", **options)
+    (folder / "sets.toml").write_text('bars = {images = "images", gt = "labels"}')
+    named = {"sets": folder / "sets.toml"} if general else {"inputs": folder / "images", "gt": folder / "labels"}
+    return train(output=folder / f"{name}.npz", **named | options)
 
 
 def exact_stages(model):
@@ -51,7 +60,7 @@ def test_the_differentiable_functions_agree_with_the_compiled_ones():
 
     from oop_workflows.training import differentiable, onnx_export
 
-    stages, rgb = exact_stages(Settings().model_bytes()), skimage.data.coffee()[:320, :448].copy()
+    stages, rgb = exact_stages(Settings().model_bytes()), skimage.data.coffee()[:352, :448].copy()
     maps = stages.maps(rgb)
     seeds = stages.seeds(maps)[:200]
     climbed = search(
@@ -75,10 +84,56 @@ def test_the_differentiable_functions_agree_with_the_compiled_ones():
 
 
 def test_fine_tuning_learns_the_labels_and_writes_a_model_that_runs(dataset):
-    result = fine_tune(dataset, "model", steps=60, learning_rate=1e-3, data_name="bars")
+    result = fine_tune(dataset, "model", general=False, steps=60, data_name="bars")
     assert result.after.ar(10) > result.before.ar(10) + 0.2
     assert len(propose(skimage.data.coffee(), top_k=10, model=result.output)) == 10
     assert ModelFile.from_bytes((dataset / "model.npz").read_bytes()).trained_on.endswith("; then bars")
+
+    assert result.classes == ("blue", "red") and result.detection[1].right_class == 1
+    assert result.detection[1].ap > 0.9 and result.detection[1].f1 > 0.9 and not result.is_worse
+    run(dataset / "images/0.png", dataset / "out", model=result.output, executor="inline")
+    found = read_proposals(dataset / "out", objects=True)["0.png"]
+    labels = [row.split()[8] for row in (dataset / "labels/0.txt").read_text().splitlines()]
+    assert found.classes[np.lexsort((found.boxes[:, 1], found.boxes[:, 0] // 150))].tolist() == labels
+
+    # The model's own head gives way to a later fit, and to further training.
+    for file in (dataset / "labels").iterdir():
+        file.write_text(file.read_text().replace("red", "bar").replace("blue", "bar"))
+    fit(dataset / "images/0.png", dataset / "labels", dataset / "w.json", model=result.output, trust_labels=True)
+    refitted = propose(skimage.data.coffee(), top_k=10, model=result.output, weights=dataset / "w.json")
+    assert set(refitted.classes) == {"bar"}
+    further = fine_tune(dataset, "further", steps=1, model=result.output)
+    assert further.detection[0].ap == result.detection[1].ap
+    assert not further.classes and propose(skimage.data.coffee(), top_k=10, model=further.output).classes is None
+
+
+def test_the_runtime_and_folded_statistics_give_the_network_its_own_maps():
+    import torch
+
+    from oop_workflows.training.frozen_backbone import FrozenBackbone
+    from oop_workflows.training.onnx_export import import_model
+
+    file = ModelFile.from_bytes(in_float32(Settings().model_bytes()))
+    model, rgb = import_model(file), torch.tensor(np.stack([skimage.data.coffee()[:96, x : x + 128] for x in (0, 250)]))
+    with torch.no_grad():
+        expected = model.eval().maps(rgb)
+        model.train().freeze_backbone()
+        maps = model.maps.from_features(FrozenBackbone(file)(rgb))
+    torch.testing.assert_close(maps, expected, atol=0.01, rtol=0.01)
+
+
+def test_a_cpu_with_bfloat16_trains_on_images_in_memory(dataset, monkeypatch):
+    from oop_workflows.training import training_loop
+
+    monkeypatch.setattr(training_loop, "_CPU_HAS_BFLOAT16", True)
+    for number in range(2):
+        Storage().write(f"memory://bars/{number}.png", (dataset / f"images/{number}.png").read_bytes())
+    (dataset / "memory.toml").write_text('bars = {images = "memory://bars", gt = "labels"}')
+    fine_tune(dataset, "model", sets=dataset / "memory.toml", steps=1, batch_size=1)
+    start, trained = (
+        ModelFile.from_bytes(file) for file in (Settings().model_bytes(), (dataset / "model.npz").read_bytes())
+    )
+    assert np.isfinite(trained.head).all() and not np.array_equal(trained.head, start.head)
 
 
 def test_an_interrupted_training_ends_as_an_undisturbed_one(dataset, monkeypatch):
@@ -103,9 +158,14 @@ def test_an_interrupted_training_ends_as_an_undisturbed_one(dataset, monkeypatch
     assert whole.network == resumed.network != ModelFile.from_bytes(Settings().model_bytes()).network
 
 
-def test_labels_are_never_overwritten(dataset):
-    with pytest.raises(UsageError, match="not an earlier model"):
-        train(dataset / "images", dataset / "labels", dataset / "labels/0.txt")
+def test_only_overwrite_replaces_a_strangers_file_and_never_a_label(dataset):
+    with pytest.raises(UsageError, match="input"):
+        train(dataset / "images", dataset / "labels", dataset / "labels/0.txt", overwrite=True)
+    (dataset / "model.npz").write_text("notes")
+    with pytest.raises(UsageError, match="--overwrite"):
+        fine_tune(dataset, "model", steps=1)
+    fine_tune(dataset, "model", steps=1, overwrite=True)
+    assert ModelFile.from_bytes((dataset / "model.npz").read_bytes())
 
 
 def density_of(model, rgb):

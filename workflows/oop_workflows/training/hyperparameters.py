@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oop_kernels.errors import UsageError
 
 # By default, each photo is shown in so many views, within these bounds on them all.
-_VIEWS_A_PHOTO, _LEAST_VIEWS, _MOST_VIEWS = 40, 400, 40_000
+_VIEWS_A_PHOTO, _LEAST_VIEWS, _MOST_VIEWS = 32, 600, 40_000
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def train(
         steps, batch_size, seed: The optimiser's steps, which by default grow with the images; the views in a step.
         learning_rate: The peak rate. By default 0.002, or 0.0003 if the backbone is trained.
         scale, tile: Train for runs with these options, and not for automatic zoom.
-        holdout: The share of the images that are not learned from but judge the model, unless `holdout_list` names them.
+        holdout: The share of the images that only judge the model, unless `holdout_list` names them.
         checkpoints: A local folder for checkpoints and scratch data. The same call resumes from it.
         data_name: What the model, and every run that uses it, records as its training data.
         trust_labels: Train even if the labels do not seem to belong to the images.
@@ -111,13 +111,11 @@ def train(
     image_sets = _image_sets(sets, inputs, gt, unlabelled, labelling, storage, holdout, decoding)
     if not teacher and (from_backbone or any(one.gt is None for one in image_sets)):
         raise UsageError("Unlabelled images and --from-backbone need --teacher, to find the objects without labels.")
-    for one in image_sets:
+    # Each set has its own format of labels, so the output is checked against one set at a time.
+    for image_set in image_sets:
+        files = model, sets, image_set.image_list, image_set.holdout_list
         read = Inputs(
-            storage,
-            images=one.images,
-            labels=[one.gt],
-            gt_format=one.gt_format,
-            files=[model, sets, one.image_list, one.holdout_list],
+            storage, images=image_set.images, labels=[image_set.gt], gt_format=image_set.gt_format, files=files
         )
         target = Destination.of_file(output, "train", read, overwrite).check()
     settings = load_settings(storage, model=model, scale=scale, tile=tile)
@@ -146,17 +144,8 @@ def train(
             progress=progress,
         )
     with Workers(execution) as pool:
-        labelled = loaded[0].training
-        is_general = sets or unlabelled or from_backbone
-        if (
-            not is_general
-            and isinstance(labelled, Examples)
-            and len(set(labelled.truth.objects.classes)) <= MOST_CLASSES
-        ):
-            trained = replace(trained, calibration=start.calibration)
-            trained = replace(
-                trained, fit=_fit_head(replace(settings, model=trained.to_bytes()), labelled, pool, storage, decoding)
-            )
+        if not (sets or unlabelled or from_backbone):
+            trained = _with_head(replace(trained, calibration=start.calibration), loaded[0], settings, pool)
         new = replace(settings, model=trained.to_bytes())
         by_set = compare(loaded, settings, new, pool)
     before, after = total(by_set.values())
@@ -176,16 +165,19 @@ def train(
     )
 
 
-def _fit_head(
-    settings: Settings, labelled: Examples, workers: Workers, storage: Storage, decoding: dict[str, Any]
-) -> bytes:
-    """The weights file that `fit` would write for this model, less the hash, which a file cannot hold of itself.
+def _with_head(trained: ModelFile, one: LoadedSet, settings: Settings, workers: Workers) -> ModelFile:
+    """The model with the weights that `fit` would give it, unless the labels have too many classes for a head.
 
     The head's cross-validated figures are dropped. The network has learned from every fold, so they flatter it.
     """
-    course = Course(labelled, settings, is_upright(labelled.truth, None), workers, storage, decoding)
-    plain = replace(plain_fit(settings, course.stages.weights), model_hash=None)
-    return teach(course, plain, examples=False).fit.to_bytes()
+    labelled = one.training
+    assert isinstance(labelled, Examples)
+    if len(set(labelled.truth.objects.classes)) > MOST_CLASSES:
+        return trained
+    settings = replace(settings, model=trained.to_bytes())
+    course = Course(labelled, settings, is_upright(labelled.truth, None), workers, one.storage, one.options.decoding)
+    plain = replace(plain_fit(settings, course.stages.weights), model_hash=None)  # A file cannot hold its own hash.
+    return replace(trained, fit=teach(course, plain, examples=False).fit.to_bytes())
 
 
 def _image_sets(

@@ -10,6 +10,7 @@ _FROM_BACKBONE = "Start from an ImageNet backbone, not from a trained model. Nee
 _TRAIN_BACKBONE = "Train the whole network, for large and varied data. It must then learn anew where to zoom."
 _TEACHER = "Have SAM 2.1 outline the labelled boxes and find unlabelled objects. Slow without a GPU."
 _UNLABELLED = "More images, without labels, for --teacher to label. Repeatable."
+_STEPS = "Steps of gradient descent. By default 150 for a few images, and more for more."
 _LEARNING_RATE = "The peak learning rate: by default 0.002, or 0.0003 if the backbone is trained."
 _HOLDOUT = "The share of the images that is not trained on, but used to judge the model."
 _CHECKPOINTS = "A local folder for checkpoints and scratch data. The same command resumes from it."
@@ -25,9 +26,7 @@ def command(
     train_backbone: Annotated[bool, Option("--train-backbone", help=_TRAIN_BACKBONE)] = False,
     teacher: Annotated[bool, Option("--teacher", help=_TEACHER)] = False,
     unlabelled: Annotated[list[str] | None, Option(metavar="INPUT", help=_UNLABELLED)] = None,
-    steps: Annotated[
-        int | None, Option(metavar="N", help="Steps of gradient descent. By default they grow with the images.")
-    ] = None,
+    steps: Annotated[int | None, Option(metavar="N", help=_STEPS)] = None,
     batch_size: Annotated[int, Option(metavar="N", help="Random crops of the images in each step.")] = 4,
     learning_rate: Annotated[float | None, Option(metavar="F", help=_LEARNING_RATE)] = None,
     seed: Annotated[int, Option(metavar="N", help="Seeds the random crops and any new weights.")] = 0,
