@@ -159,7 +159,9 @@ def export(
         if not chosen.accumulates:
             destination.remove_all_but(written)
     else:
-        destination.write(_file_and_its_companions(chosen, urls.name(url), entries, options))
+        assert chosen.write
+        beside = {posixpath.splitext(urls.name(url))[0] + ending: write for ending, write in chosen.beside.items()}
+        destination.write(files_from({urls.name(url): chosen.write, **beside})(entries, options))
     if chosen.images and not best.limits() and entries.proposals > _TOO_MANY_TO_CORRECT * entries.images:
         _log.warning("These are all the proposals. For one box on each object, add --objects.")
     return Exported(url, entries.images, entries.proposals, entries.labels)
@@ -223,14 +225,6 @@ def _require_distinct_keys(entries: Entries, key_of: Callable[[Entry], str], for
         if key in seen:
             raise OopError(f"The {format} format would call both {seen[key]} and {entry.image_id} {key!r}.")
         seen[key] = entry.image_id
-
-
-def _file_and_its_companions(
-    chosen: Format, name: str, entries: Entries, options: Options
-) -> Iterator[tuple[str, Content]]:
-    assert chosen.write
-    beside = {posixpath.splitext(name)[0] + ending: write for ending, write in chosen.beside.items()}
-    return files_from({name: chosen.write, **beside})(entries, options)
 
 
 def _folder_files(

@@ -74,7 +74,7 @@ class Gallery:
             )
 
         written = target.write((name, functools.partial(write_page, number)) for number, name in enumerate(names))
-        target.remove(target.recorded.keys() - written)
+        target.remove_all_but(written)
         return [f"{target.folder}/{name}" for name in names]
 
     @property

@@ -39,7 +39,8 @@ def command(
     **limits: Any,
 ) -> None:
     """Cut out each proposal and turn it straight; repeat to resume."""
-    keywords = options.keywords(locals()) | {"size": None if size is None else _parse_size(size)}
+    keywords = options.keywords(locals())
+    keywords["size"] = None if size is None else _parse_size(size)
     from oop_workflows.cropping.crops import crops
 
     print(crops(**keywords))
