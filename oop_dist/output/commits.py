@@ -34,7 +34,7 @@ class CommitRecord(NamedTuple):
     finished: float
     pending: dict[str, list[str]] | None = None  # the images that have no current result, by cause
     unread_pages: int = 0
-    with_several_views: int = 0  # images that were searched in more than one view
+    zoomed: int = 0  # images with more views than the whole one and a probe; in a tiled run it means nothing
     waited: float = 0  # seconds since `started` without any worker; only the driver's progress file knows them
 
     @property

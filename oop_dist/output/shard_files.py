@@ -72,7 +72,7 @@ def encode(
         finished=time.time(),
         pending=by_cause,
         unread_pages=sum(row.unread_pages or 0 for row in current),
-        with_several_views=sum((row.n_views or 0) > 1 for row in current),
+        zoomed=sum((row.n_views or 0) > 2 for row in current),
     )
     contents = {row.image_id: (revision, checksum, row.n_proposals) for revision, checksum, (row, _) in ordered}
     metadata = {

@@ -32,7 +32,7 @@ class Status:
         planning: archives are still to be indexed, so `total` will grow.
         archives, archives_indexed: the tars, zips and Parquet files among the inputs, and those that were indexed.
         done: images with the status `ok`.
-        zoomed: those of them in which automatic zoom looked closer.
+        zoomed: those of them that automatic zoom searched closer, beyond its one probe.
         failed: images with the status `failed`.
         failed_by_cause: their numbers, by the part of `error` before its first colon.
         pending_by_cause: the numbers of pending images by cause, without those that only await their turn.
@@ -99,7 +99,7 @@ class Status:
             archives_indexed=sum(not archive.unread for archive in archives),
             total=state.total,
             done=state.done_or_failed - state.failed,
-            zoomed=sum(record.with_several_views for record in records) if output.settings.get("zoom") else 0,
+            zoomed=sum(record.zoomed for record in records) if output.settings.get("zoom") else 0,
             failed=state.failed,
             failed_by_cause=state.failed_by_cause,
             pending=pending,

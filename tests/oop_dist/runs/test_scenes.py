@@ -53,7 +53,7 @@ def searched_alone(path):
 def assert_equal(output, expected, options=None):
     proposals, views = expected
     assert np.array_equal(table(str(output), options)[["cx", "cy", "w", "h", "angle"]], proposals.boxes)
-    assert images(output, options).n_views.tolist() == [views] and views > 1
+    assert images(output, options).n_views.tolist() == [views] and views > 2
 
 
 @pytest.fixture

@@ -196,3 +196,9 @@ def test_keys_of_parquet_rows(search):
     assert "nothing processed" in search("in", "--key-column", "name")[1] and keys() == ["x", "y"]
     search(write(Path("in"), {"a.parquet": kit.parquet(columns | {"uid": ["u", "v"]})}))
     assert keys() == ["u", "v"]
+
+
+def test_an_image_that_was_only_probed_is_not_counted_as_zoomed(search, monkeypatch):
+    monkeypatch.setattr(kit.ByShade, "search_image", lambda self, at: (self(at.rgb, at.size), int(at.rgb[0, 0, 0])))
+    search(write(Path("in"), shades(4, 1)))
+    assert (kit.images("out").n_views.tolist(), status("out").zoomed) == ([1, 2, 3, 4], 2)
