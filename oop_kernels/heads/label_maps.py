@@ -26,6 +26,7 @@ _SEED_GAIN = 4.0
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LabelledMaps(LearnedMaps):
     labels: np.ndarray  # laid out as the fine map
+    guides_seeds: bool = True
 
     @classmethod
     def of(cls, maps: LearnedMaps, read_out: np.ndarray) -> "LabelledMaps":

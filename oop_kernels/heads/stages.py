@@ -33,7 +33,7 @@ class CandidateStages(LearnedStages):
         self.sizes, self.upright = sizes, upright
 
     def seeds(self, maps: LearnedMaps, closer: bool = False) -> np.ndarray:
-        if not isinstance(maps, LabelledMaps):
+        if not (isinstance(maps, LabelledMaps) and maps.guides_seeds):
             return super().seeds(maps, closer)
         # The gains only choose the seeds. The ranker must get their own logits, so each carries its row's number.
         guided = np.column_stack([maps.seeds[:, : layout.LOGITS.stop], np.arange(len(maps.seeds), dtype=np.float32)])

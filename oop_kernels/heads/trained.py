@@ -1,6 +1,6 @@
 """The head that complete labels teach: one hidden layer on a box's description."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -44,6 +44,7 @@ class TrainedHead(Head):
             last row is the bias.
         last: (hidden, outputs).
         trust: the head's share in a box's logit, against the ranker's. At 0 it only names the boxes.
+        most_drop: how far the head's logit may lie below the ranker's.
         moves: the share of each correction that is made.
     """
 
@@ -52,6 +53,7 @@ class TrainedHead(Head):
     first: np.ndarray
     last: np.ndarray
     trust: float = 1
+    most_drop: float
     moves: float = 1
 
     def __post_init__(self) -> None:
@@ -61,7 +63,7 @@ class TrainedHead(Head):
             raise ValueError("its arrays have the wrong shapes")
 
     def prepare(self, maps: LearnedMaps) -> LabelledMaps:
-        return LabelledMaps.of(maps, self.read_out)
+        return replace(LabelledMaps.of(maps, self.read_out), guides_seeds=self.trust > 0)
 
     def describe(self, maps: LearnedMaps, candidates: Candidates) -> np.ndarray:
         assert isinstance(maps, LabelledMaps)
@@ -76,6 +78,7 @@ class TrainedHead(Head):
 
     def verdicts(self, outputs: np.ndarray, found: Proposals) -> Verdicts:
         default = found.scores.clip(1e-6, 1 - 1e-6)
-        logits = self.trust * outputs[:, 0] + (1 - self.trust) * np.log(default / (1 - default))
+        logits = np.log(default / (1 - default))
+        logits += self.trust * np.maximum(outputs[:, 0] - logits, -self.most_drop)
         scores = 1 / (1 + np.exp(-logits.clip(-30, 30)))
         return Verdicts(scores, self.moves * outputs[:, CORRECTIONS], outputs[:, CLASSES].argmax(1))

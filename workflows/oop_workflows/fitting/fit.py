@@ -19,7 +19,7 @@ from oop_workflows.fitting.cue_weights import MOST_IMAGES, CueFitter
 from oop_workflows.fitting.fit_result import CueResult, FitResult, HeadResult
 from oop_workflows.labelled.coverage import Counted, Coverage
 from oop_workflows.labelled.examples import Examples, pair_examples, split
-from oop_workflows.labelled.georeference import geo_images_of_inputs
+from oop_workflows.labelled.georeference import geo_images_of_items
 from oop_workflows.labelled.label_match import require_matching_labels
 from oop_workflows.labelled.recall_tables import budgets_for
 from oop_workflows.search_settings import decoding_options, load_settings, plain_fit
@@ -91,9 +91,9 @@ def fit(
     if examples and is_paper:
         raise UsageError("--examples needs the learned preset.")
     reading: dict[str, Any] = {"format": gt_format, "image_list": image_list, "angle": angle, "outlines": is_paper}
-    places = geo_images_of_inputs(inputs, storage, ignore_exif)
-    truth = read_truth(gt, **reading, geo_images=places, storage_options=storage_options)
     items = list_images(several(inputs), storage)
+    places = geo_images_of_items(items, storage, ignore_exif)
+    truth = read_truth(gt, **reading, geo_images=places, storage_options=storage_options)
     labelled, coverage = pair_examples(items, truth)
     count = len(labelled.truth.objects)
     if count <= _MOST_LIKELY_EXAMPLES and not (is_paper or examples or trust_labels):

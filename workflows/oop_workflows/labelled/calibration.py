@@ -8,6 +8,7 @@ from oop_kernels.proposals import Proposals
 from oop_workflows.truth import Objects
 
 LEAST_HITS = 100  # Fewer found objects give too rough a curve.
+RAW_SCORES = np.array([[0, 1], [0, 1]], np.float32)  # the curve that changes nothing
 _HITS_A_BIN = 25
 _PROPOSALS_A_BLOCK = 1000
 

@@ -107,6 +107,7 @@ class Course:
             self.images.append(Image(items[row], size, boxes, np.searchsorted(self.classes, names.get(row, []))))
         self._proposer = Proposer(settings)
         self._proposer.stages = self.stages = CandidateStages(settings, None, _sizes_of(self.images), upright)
+        self.images_with_objects = sum(len(image.boxes) > 0 for image in self.images)
         self.zooms = settings.zooms
 
     def searched_views(self, image: Image) -> list[ViewPlan]:

@@ -1,6 +1,7 @@
 """A head from complete labels, in which whatever is unmarked is background."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from oop_kernels.heads.trained import TrainedHead, own_features
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.proposals import Proposals
-from oop_workflows.labelled.calibration import LEAST_HITS, calibrate
+from oop_workflows.labelled.calibration import LEAST_HITS, RAW_SCORES, calibrate
 from oop_workflows.teaching import read_outs
 from oop_workflows.teaching.course import Course, Lesson
 from oop_workflows.teaching.descent import Samples, descend
@@ -35,8 +36,12 @@ _LEAST_INTEREST = 0.02
 _SIZE_NOISE = 0.1
 _LEAST_STEPS, _STEPS_A_VIEW = 300, 3
 _FOLD_STEPS = 0.4  # as a share of the final head's
-_TRUSTS = (1, 0.75, 0.5, 0.25, 0)
+_TRUSTS = (0.25, 0.5, 0.75, 1)
 _UNTESTED_TRUST = 0.5
+# A few images show only some of the objects that the user means, so each lets the head lower a logit by only this much.
+_DROP_AN_IMAGE = 0.5
+# The head must gain this much AP, over the root of the objects times the images. Less may be chance.
+_CHANCE_GAIN = 0.2
 
 
 class Taught(NamedTuple):
@@ -94,7 +99,7 @@ def learn_from_labels(course: Course) -> Taught:
     steps = _LEAST_STEPS + _STEPS_A_VIEW * len(lessons)
     head = _train(course, sampled, weights[-1], -1, steps)
     if not folds.count:
-        return Taught(replace(head, trust=_UNTESTED_TRUST), np.array([[0, 1], [0, 1]]))
+        return Taught(replace(head, trust=_UNTESTED_TRUST, moves=0), RAW_SCORES)
     heads = [_train(course, sampled, weights[fold], fold, int(_FOLD_STEPS * steps)) for fold in range(folds.count)]
     return _validate(course, folds, head, heads, searched, held_out)
 
@@ -185,7 +190,13 @@ def _train(course: Course, sampled: Sequence[_Sampled], read_out: np.ndarray, fo
     stages = course.stages
     first, last = descend(features.astype(np.float32), samples, len(course.classes), stages.upright, steps)
     return TrainedHead(
-        classes=course.classes, upright=stages.upright, sizes=stages.sizes, read_out=read_out, first=first, last=last
+        classes=course.classes,
+        upright=stages.upright,
+        sizes=stages.sizes,
+        read_out=read_out,
+        first=first,
+        last=last,
+        most_drop=_DROP_AN_IMAGE * course.images_with_objects,
     )
 
 
@@ -215,15 +226,22 @@ def _validate(
 
     head = best_of([replace(head, trust=trust) for trust in _TRUSTS])
     head = best_of([head, replace(head, moves=0.5), replace(head, moves=0)])
+    after = outcomes[head]
     defaults = ((fold, searched[image], [view.default for view in own]) for (fold, image), own in views.items())
-    before, outcome = measure(course, folds, defaults).figures(), outcomes[head]
-    after = outcome.figures()
+    before = measure(course, folds, defaults)
+    default_figures = _with_threshold(before.figures(), course.stages.calibration)
+    if after.figures().ap < default_figures.ap + _CHANCE_GAIN / math.sqrt(after.objects * course.images_with_objects):
+        head, calibration = replace(head, trust=0, moves=0), course.stages.calibration
+        figures = default_figures._replace(right_class=after.figures().right_class)
+    else:
+        is_enough = after.is_first_cover.sum() >= LEAST_HITS
+        calibration = calibrate(after.scores, after.is_first_cover) if is_enough else RAW_SCORES
+        figures = _with_threshold(after.figures(), calibration)
+    head = replace(head, threshold=figures.threshold or head.threshold)
+    return Taught(head, calibration, default_figures, figures, folds)
 
-    calibration = np.array([[0, 1], [0, 1]])
-    if outcome.is_first_cover.sum() >= LEAST_HITS:
-        calibration = calibrate(outcome.scores, outcome.is_first_cover)
-    if before.threshold:
-        before = before._replace(threshold=float(course.stages.calibrate(np.array(before.threshold))))
-    if after.threshold:
-        head = replace(head, threshold=float(f"{np.interp(after.threshold, *calibration):.3g}"))
-    return Taught(head, calibration, before, after._replace(threshold=head.threshold), folds)
+
+def _with_threshold(figures: Figures, calibration: np.ndarray) -> Figures:
+    """With the threshold as a final score, in few digits."""
+    threshold = figures.threshold and float(f"{np.interp(figures.threshold, *calibration):.3g}")
+    return figures._replace(threshold=threshold)

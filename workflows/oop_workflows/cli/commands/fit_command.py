@@ -39,32 +39,9 @@ def command(
 
     Prints cross-validated figures before and after. The paper preset learns only its cue weights.
     """
+    keywords = options.keywords(locals())
+    del keywords["as_json"]
     from oop_workflows.fitting.fit import fit
 
-    result = fit(
-        inputs,
-        gt,
-        output,
-        examples=examples,
-        preset=preset,
-        scale=scale,
-        tile=tile,
-        zoom=zoom,
-        upright=upright,
-        model=model,
-        holdout=holdout,
-        boxes=boxes,
-        gt_format=gt_format,
-        image_list=image_list,
-        angle=angle,
-        ignore_exif=ignore_exif,
-        bands=bands,
-        trust_labels=trust_labels,
-        overwrite=overwrite,
-        executor=executor,
-        workers=workers,
-        address=address,
-        storage_options=options.storage_options(storage_option),
-        progress=not quiet,
-    )
+    result = fit(**keywords)
     print(json.dumps(result.to_dict(), indent=2) if as_json else result)
