@@ -53,8 +53,8 @@ class Stages(Protocol):
         """The marked-down raw score at which the list of a zoomed image ends."""
 
     @property
-    def weighs_sizes(self) -> bool:
-        """Whether raw scores already say which sizes are wanted, so that merging a zoomed image need not guess."""
+    def favours_crowds(self) -> bool:
+        """Whether a zoomed image's boxes gain for being like many others. A head knows better what is wanted."""
 
     def whole_zoom(self, size: Size, /) -> float:
         """Working pixels for each pixel of a whole image, before `scale` applies."""

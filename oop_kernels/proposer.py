@@ -158,10 +158,9 @@ class Proposer:
             return parts[0] if len(parts) == 1 else merge_tiles(parts)
         if len(results) <= 2:  # at most a probe, which found no reason to zoom
             best = suppress(self.stages, parts[0], self._top_k)
-        elif self.stages.weighs_sizes:
-            best = self._suppress_zoomed(Proposals.concatenate(parts))
         else:
-            best = self._suppress_zoomed(merge_levels([one.plan for one in results], parts))
+            plans = [one.plan for one in results]
+            best = self._suppress_zoomed(merge_levels(plans, parts, self.stages.favours_crowds))
         # Suppression adds boxes with wider margins, which may reach past the image.
         return replace(best, upright=clip_upright(best.upright, *results[0].plan.region[2:]))
 

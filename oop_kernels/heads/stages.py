@@ -59,7 +59,7 @@ class FittedStages(CandidateStages):
     def __init__(self, settings: Settings, fit: Fit) -> None:
         self.head = _read_head(fit.head or {})
         super().__init__(settings, fit, self.head.sizes, self.head.upright or settings.upright)
-        self.weighs_sizes = isinstance(self.head, LikenessHead)
+        self.favours_crowds = isinstance(self.head, TrainedHead) and not self.head.trust
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:
         return self.head.prepare(super().maps(rgb))

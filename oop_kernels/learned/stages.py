@@ -36,7 +36,7 @@ class LearnedStages:
     cue_names = layout.CUE_NAMES
     least_score = 0.08
     reads_inner_maps = False
-    weighs_sizes = False
+    favours_crowds = True
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
         model = ModelFile.from_bytes(settings.model_bytes())

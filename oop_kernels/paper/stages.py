@@ -48,7 +48,7 @@ class PaperStages:
     cue_names = ("background", "edges", "gradient")
     discounts = OVERLAP_DISCOUNTS
     least_score = 0.03
-    weighs_sizes = False
+    favours_crowds = True
 
     def __init__(self, settings: Settings, fit: Fit | None = None) -> None:
         self.weights = fit.weights if fit else PAPER_WEIGHTS

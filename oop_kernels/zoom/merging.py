@@ -44,13 +44,14 @@ def likely_objects(candidates: Proposals) -> Proposals:
     return replace(distinct, scores=np.interp(distinct.scores, _BELIEVED_SCORES, (0, 1)))
 
 
-def merge_levels(plans: Sequence[ViewPlan], parts: Sequence[Proposals]) -> Proposals:
+def merge_levels(plans: Sequence[ViewPlan], parts: Sequence[Proposals], favour_crowds: bool = True) -> Proposals:
     """The candidates of all views, in full-size pixels, with raw scores that can be compared.
 
     The first view is of the whole image, and none of its boxes is marked down.
     """
     closer = map(_favour_small, plans[1:], parts[1:])
-    return _favour_crowds(Proposals.concatenate([parts[0], *closer]))
+    merged = Proposals.concatenate([parts[0], *closer])
+    return _favour_crowds(merged) if favour_crowds else merged
 
 
 def _favour_small(plan: ViewPlan, candidates: Proposals) -> Proposals:

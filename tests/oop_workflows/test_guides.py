@@ -94,7 +94,7 @@ def test_pre_annotating_goes_from_a_few_examples_to_a_data_set(bars, oop, tmp_pa
     write_cvat("corrected.xml", {path.name: boxes[path.name] for path in Path("sample").iterdir()})
     write_cvat("finished.xml", boxes)
     answers = follow("pre-annotate.md", oop)
-    for folder, name in ("for-cvat", "0.png"), ("round-2", "5.png"):
+    for folder, name in ("for-cvat", "1.png"), ("round-2", "5.png"):
         image = ElementTree.parse(f"{folder}/annotations.xml").find(f"image[@name='{name}']")
         assert 3 <= len(image) <= 6 and {(box.get("label"), box.get("source")) for box in image} == {("bar", "auto")}
     assert len(ElementTree.parse("round-2/annotations.xml").findall(".//box[@source='manual']")) == 16

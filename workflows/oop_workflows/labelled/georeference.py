@@ -10,11 +10,9 @@ from oop_dist.decoding import open_image
 from oop_dist.errors import ImageError
 from oop_dist.output import Output
 from oop_dist.output.tables import image_rows
-from oop_dist.sources import list_images
 from oop_dist.sources.items import Item
 from oop_dist.sources.loading import fetch_images
 from oop_dist.storage import Storage
-from oop_dist.storage.urls import Location, several
 from oop_workflows.truth import GeoImage
 
 
@@ -28,14 +26,6 @@ def geo_images_of_runs(outputs: Iterable[Output]) -> Iterator[GeoImage]:
         if row.transform
     }
     yield from found.values()
-
-
-def geo_images_of_inputs(
-    inputs: Location | Sequence[Location], storage: Storage, ignore_exif: bool
-) -> Iterator[GeoImage]:
-    """The georeferenced images among these inputs."""
-    items = list_images(several(inputs), storage)
-    yield from geo_images_of_items(items, storage, ignore_exif)
 
 
 def geo_images_of_items(items: Sequence[Item], storage: Storage, ignore_exif: bool) -> Iterator[GeoImage]:

@@ -94,7 +94,9 @@ def measure(
     for fold, lessons, parts in held_out:
         image, plans = course.images[lessons[0].image], [lesson.plan for lesson in lessons]
         parts = [one.view.to_full_size(part[one.view.admits(part)]) for one, part in zip(lessons, parts, strict=True)]
-        found = merge_levels(plans, parts) if course.zooms and len(parts) > 1 else Proposals.concatenate(parts)
+        found = Proposals.concatenate(parts)
+        if course.zooms and len(parts) > 1:
+            found = merge_levels(plans, parts, favour_crowds=found.classes is None)
 
         # Boxes are matched over the whole image first, so that one near a strip's edge is not taken for a false one.
         most = max(_LEAST_LIST, _LIST_AN_OBJECT * len(image.boxes))
