@@ -13,6 +13,7 @@ import csv
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,7 +79,13 @@ def fitted(marked: Sequence[Labelled], images: Sequence[Labelled], examples: boo
     return Detector(Proposer(Settings(weights=result.fit.to_bytes())), result.fit.detector["threshold"], seconds)
 
 
-LEARNERS: dict[str, Learner] = {"none": unfitted, "fit": fitted}
+def owl(marked: Sequence[Labelled], images: Sequence[Labelled], examples: bool) -> Detector:
+    from benchmarks.owl import Owl
+
+    return Detector(Owl().like([(str(one.path), one.boxes) for one in marked if len(one.boxes)]), 0)
+
+
+LEARNERS: dict[str, Learner] = {"none": unfitted, "fit": fitted, "owl": owl}
 
 
 def measure(detector: Detector, images: Sequence[Labelled], marked: Sequence[np.ndarray] | None = None) -> list[float]:
@@ -123,17 +130,37 @@ def example_tasks(learn: Learner, folder: Path, count: int, splits: int, most: i
                 yield measure(learn(list(map(Labelled.only, own, marked)), own, True), own, marked)
 
 
+def print_cost(folder: Path) -> None:
+    """The CPU time of one view with each kind of head, against one without. Each view's quickest of three counts."""
+    images = load(folder, 0)[:20]
+    detectors = [unfitted([], [], False), fitted(images[:5], images[:5], False), fitted(images[:1], images[:1], True)]
+    proposers = [Proposer(replace(detector.find.settings, zoom=False)) for detector in detectors]
+    seconds = np.empty((3, len(images), len(proposers)))
+    for place in np.ndindex(seconds.shape):
+        rgb, start = cv2.imread(str(images[place[1]].path))[..., ::-1].copy(), time.process_time()
+        proposers[place[2]](rgb)
+        seconds[place] = time.process_time() - start
+    plain, *others = seconds.min(0).mean(0)
+    print(f"A view of {folder.name} takes {1000 * plain:.1f} ms. With a head from complete labels it takes", end=" ")
+    print("{:.2f} times as long, and with one from examples {:.2f} times.".format(*others / plain))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--sets", nargs="+")
-    parser.add_argument("--methods", nargs="+", choices=LEARNERS, default=["none", "fit"])
+    parser.add_argument("--methods", nargs="+", choices=LEARNERS, default=["none", "fit"], help="owl is OWL-ViT")
     parser.add_argument("--images", type=int, default=20, help="the number of completely labelled images")
     parser.add_argument("--examples", type=int, help="mark so many examples instead")
     parser.add_argument("--splits", type=int, default=3, help="the number of shuffles, or of draws of examples")
     parser.add_argument("--limit", type=int, default=1000, help="measure on at most so many images")
+    parser.add_argument("--cost", action="store_true", help="time a view with and without a head instead")
     arguments = parser.parse_args()
     configure_worker()
+    if arguments.cost:
+        for name in arguments.sets or COMPLETE_SETS[:2]:
+            print_cost(arguments.data / name)
+        return
     print("| Set | Method | AP | Its range | Best F1 | F1 | Corrections an object | Right class | CPU s |")
     print("|---|---|--:|---|--:|--:|--:|--:|--:|")
     tasks, count = (example_tasks, arguments.examples) if arguments.examples else (complete_tasks, arguments.images)

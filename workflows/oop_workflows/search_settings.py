@@ -29,7 +29,7 @@ def load_settings(
 
 def plain_fit(settings: Settings, weights: tuple[float, ...]) -> Fit:
     """The fit that gives exactly the proposals of these settings. It records their scale, and 1 for `zoom=False`."""
-    scale = settings.scale or (None if settings.zoom else 1.0)
+    scale = settings.scale or (settings.fit and settings.fit.scale) or (None if settings.zoom else 1.0)
     return Fit(preset=settings.preset, weights=weights, scale=scale, model_hash=settings.model_hash())
 
 
