@@ -1,4 +1,4 @@
-"""OWL-ViT's search by example (Minderer et al., 2022), as a peer of `oop fit --examples`. It needs the `train` extra."""
+"""OWL-ViT's search by example (Minderer et al., 2022): a peer of `fit --examples`. It needs the `train` extra."""
 
 from collections.abc import Callable, Sequence
 

@@ -36,7 +36,7 @@ _CLEAR_GAP, _GAP_REACH = 1.2, 4.0
 
 
 class _Boxes(NamedTuple):
-    """The best boxes of all views, in the pixels of their own images."""
+    """The best boxes of all views, image by image, each in its own image's pixels."""
 
     images: np.ndarray
     boxes: np.ndarray
@@ -111,12 +111,18 @@ def _anchors(image: Image) -> np.ndarray:
 def _examples_of(course: Course, found: _Boxes, row: int) -> list[_Example]:
     examples = []
     for number, image in enumerate(course.images):
-        rows, boxes = np.flatnonzero(found.images == number), image.boxes[image.classes == row][:_MOST_VIEWS]
+        rows = np.arange(*found.images.searchsorted([number, number + 1]))
+        boxes = image.boxes[image.classes == row][:_MOST_VIEWS]
+        if not len(boxes):
+            continue
         for box, overlaps in zip(boxes, iou_matrix(boxes, found.boxes[rows]), strict=True):
             if overlaps.max(initial=0) > 0:
                 examples.append(_Example(box, rows[overlaps >= min(_NEAR_IOU, overlaps.max())]))
     if not examples:
-        raise OopError(f"No box was found on any example of the class {course.classes[row]!r}. Mark other ones.")
+        raise OopError(
+            f"No box was found on any example of the class {course.classes[row]!r}, in the {_MOST_VIEWS} views that a "
+            "fit searches at most. Mark other examples, or mark them in fewer images."
+        )
     return examples[:_MOST_EXAMPLES_A_CLASS]
 
 
@@ -173,8 +179,8 @@ def _level(found: _Boxes, everywhere: np.ndarray, of_examples: list[float]) -> f
     level = float(np.median(of_examples)) - _LEVEL_MARGIN
     lowest = level - _GAP_REACH
     kept = [np.array([lowest])]
-    for image in np.unique(found.images):
-        rows = np.flatnonzero((found.images == image) & (everywhere > lowest))
+    likely = np.flatnonzero(everywhere > lowest)
+    for rows in np.split(likely, np.flatnonzero(np.diff(found.images[likely])) + 1):
         kept.append(everywhere[rows[survivors(found.boxes[rows], everywhere[rows], OBJECTS_NMS)]])
     steps = np.unique(np.concatenate([*kept, [level]]).clip(max=level))
     widest = np.diff(steps).argmax()

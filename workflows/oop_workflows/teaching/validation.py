@@ -33,8 +33,10 @@ class Folds:
     """
 
     def __init__(self, course: Course, searched: Sequence[Sequence[Lesson]]) -> None:
-        objects = [_judged_objects(course, own) for own in searched if own]
-        self._turns = np.cumsum([len(image.boxes) > 0 for image in course.images])
+        objects = [_judged_objects(course, own) if own else np.empty((0, 5)) for own in searched]
+        # The images that are judged take turns among themselves, so that every fold has some. So do the others.
+        is_judged = np.array([len(own) > 0 for own in objects])
+        self._turns = np.where(is_judged, is_judged.cumsum(), (~is_judged).cumsum())
         self._axis, self._edges = 0, None
         with_objects = [own for own in objects if len(own)]
         count = len(with_objects)
