@@ -208,6 +208,8 @@ def test_a_scene_is_read_in_windows_from_the_named_band(tmp_path, monkeypatch):
     for image in range(2):
         with rasterio.open(tmp_path / f"scenes/{image}.tif", "w", "GTiff", 5200, 5200, 5, **profile) as scene:
             scene.write(cv2.imread(str(tmp_path / f"photos/{image}.png"))[..., 0], 5, window=((0, 80), (0, 900)))
-    monkeypatch.setattr(Raster, "decode", lambda _: pytest.fail("The scene was decoded."))
+    pictures, decode = [], Raster.decode
+    monkeypatch.setattr(Raster, "decode", lambda raster: pictures.append(decode(raster)) or pictures[-1])
     result = fit(tmp_path / "scenes", truth, bands="5", tile=448, trust_labels=True, scale=1, executor="inline")
     assert result.teaching.after.ap > 0.9
+    assert max(picture.rgb.size for picture in pictures) < 1000

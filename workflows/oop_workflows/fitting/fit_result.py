@@ -7,7 +7,7 @@ from typing import Any
 
 from oop_kernels.metrics.matching import RecallStats
 from oop_kernels.weights import Fit
-from oop_workflows.labelled.coverage import Coverage
+from oop_workflows.labelled.coverage import FEW_OBJECTS, Coverage
 from oop_workflows.labelled.recall_tables import figures, mean_ar, recall_table
 from oop_workflows.labelled.text_tables import Table, render
 from oop_workflows.teaching.report import Teaching
@@ -15,8 +15,6 @@ from oop_workflows.truth import Geometry
 
 # A smaller change in mean AR may not show in three decimals.
 _NO_CHANGE = 0.001
-# With fewer held-out objects, recall's standard error can pass .05.
-_FEW_OBJECTS = 100
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -132,7 +130,7 @@ class CueResult(FitResult):
             for cue, default, fitted in zip(self.cue_names, self.defaults.weights, self.learned.weights, strict=True)
         ]
         tables = [Table("Weights", ["Cue", "Default", "Fitted"], weights), recall_table(self._recalls(), self.budgets)]
-        noisy = ["So few held-out objects make the comparison noisy."] if self.before.objects < _FEW_OBJECTS else []
+        noisy = ["So few held-out objects make the comparison noisy."] if self.before.objects < FEW_OBJECTS else []
         return render(headline, tables, [*self._notes(*noisy), self.verdict()])
 
     def _recalls(self) -> dict[str, RecallStats]:

@@ -7,6 +7,8 @@ from oop_kernels.errors import OopError
 from oop_workflows.truth import GroundTruth, Pairing
 
 EXAMPLES = 10
+# With fewer held-out objects, a figure's standard error can pass .05.
+FEW_OBJECTS = 100
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,14 @@ class Figures(NamedTuple):
     threshold: float | None
 
 
+def figures_table(title: str, before: Figures, after: Figures) -> Table:
+    rows = [
+        [name, *("-" if figure is None else f"{figure:.3f}" for figure in figures)]
+        for name, figures in (("before", before), ("after", after))
+    ]
+    return Table(title, [title, "AP at 0.5", "F1", "Right class", "Threshold"], rows)
+
+
 @dataclass(frozen=True)
 class Teaching:
     """A fit with a head.
@@ -44,12 +52,7 @@ class Teaching:
             Table("Classes", ["Class", "Objects"], [[name, f"{count:,}"] for name, count in self.objects.items()])
         ]
         if self.before and self.after:
-            header = ["Cross-validated", "AP at 0.5", "F1", "Right class", "Threshold"]
-            rows = [
-                [name, *("-" if figure is None else f"{figure:.3f}" for figure in figures)]
-                for name, figures in (("before", self.before), ("after", self.after))
-            ]
-            tables.append(Table("Cross-validation", header, rows))
+            tables.append(figures_table("Cross-validated", self.before, self.after))
         return tables
 
     def to_dict(self) -> dict[str, Any]:

@@ -7,13 +7,11 @@ from threadpoolctl import threadpool_limits
 
 from oop_kernels.weights import Fit
 from oop_workflows.labelled.calibration import RAW_SCORES
+from oop_workflows.labelled.coverage import FEW_OBJECTS
 from oop_workflows.teaching.course import Course
 from oop_workflows.teaching.from_examples import learn_from_examples
 from oop_workflows.teaching.from_labels import learn_from_labels
 from oop_workflows.teaching.report import Teaching
-
-# With fewer held-out objects, AP's standard error can pass .05.
-_FEW_OBJECTS = 100
 
 
 def teach(course: Course, plain: Fit, examples: bool) -> Teaching:
@@ -35,7 +33,7 @@ def teach(course: Course, plain: Fit, examples: bool) -> Teaching:
         notes = [f"Cross-validation over {folds.count} {parts} gives the head {head.trust:.0%} of each score."]
         if not head.trust:
             notes.append("It found the objects no better than the default, so it only names them. Label more images.")
-        if counts.sum() < _FEW_OBJECTS:
+        if counts.sum() < FEW_OBJECTS:
             notes.append("So few objects make these figures noisy.")
     else:
         notes = ["One object cannot be cross-validated, so the threshold is a guess."]

@@ -4,15 +4,13 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from oop_kernels.metrics.matching import RecallStats
-from oop_workflows.labelled.coverage import Counted, Coverage
+from oop_workflows.labelled.coverage import FEW_OBJECTS, Counted, Coverage
 from oop_workflows.labelled.recall_tables import HEADLINE, mean_ar, recall_table
 from oop_workflows.labelled.text_tables import Table, render
-from oop_workflows.teaching.report import Figures
+from oop_workflows.teaching.report import Figures, figures_table
 
 # The least data from which a density is learned anew. The shipped model's was trained on about a million views.
 LEAST_VIEWS, LEAST_SMALL_OBJECTS = 500_000, 1000
-# With fewer held-out objects, a figure's standard error can pass .05.
-_FEW_OBJECTS = 100
 
 
 class Density(StrEnum):
@@ -57,11 +55,7 @@ class TrainResult:
     def __repr__(self) -> str:
         tables = [recall_table({"before": self.before, "after": self.after}, HEADLINE)]
         if self.classes:
-            rows = [
-                [name, *("-" if figure is None else f"{figure:.3f}" for figure in figures)]
-                for name, figures in zip(("before", "after"), self.detection, strict=True)
-            ]
-            tables.append(Table("Detection", ["Model", "AP at 0.5", "F1", "Right class", "Threshold"], rows))
+            tables.append(figures_table("Model", *self.detection))
         if len(self.by_set) > 1:
             rows = [
                 [name, f"{after.objects:,}", f"{before.ar(100):.3f}", f"{after.ar(100):.3f}"]
@@ -71,7 +65,7 @@ class TrainResult:
         notes = replace(self.coverage, failed=Counted()).notes()
         if self.coverage.failed.count:
             notes.append(self.coverage.failed.describe("image could not be read", "images could not be read"))
-        if self.after.objects < _FEW_OBJECTS:
+        if self.after.objects < FEW_OBJECTS:
             notes.append("So few held-out objects make these figures noisy.")
         gives = f"the classes {', '.join(self.classes)}" if self.classes else "no classes"
         notes.append(f"Wrote {self.output}, for `oop run --model`. It gives {gives}.")
