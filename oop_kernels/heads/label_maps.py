@@ -19,6 +19,9 @@ _SHARES = 5
 _AXIS = NAMES.index("axis")
 _OUTLINE = grid([-1.3, -0.8, -0.4, 0, 0.4, 0.8, 1.3], [-1.6, -0.8, 0, 0.8, 1.6])[:, None]
 OUTLINE_FEATURES = len(_OUTLINE) * len(NAMES)
+_IS_SHARE = np.tile(np.arange(len(NAMES)) < _SHARES, len(_OUTLINE))
+_LEAST = np.where(_IS_SHARE, 0, -np.inf).astype(np.float32)
+_MOST = np.where(_IS_SHARE, 1, np.inf).astype(np.float32)
 # A seed's logits gain this much on the axis of an object.
 _SEED_GAIN = 4.0
 
@@ -44,8 +47,7 @@ class LabelledMaps(LearnedMaps):
     def outlines(self, boxes: np.ndarray) -> np.ndarray:
         """(N, OUTLINE_FEATURES): the maps at a grid of points in and around each box."""
         values = pool([self.labels], boxes, _OUTLINE)[..., : len(NAMES)]
-        least, most = np.where(np.arange(len(NAMES)) < _SHARES, [[0], [1]], [[-np.inf], [np.inf]]).astype(np.float32)
-        return values.clip(least, most).reshape(len(boxes), OUTLINE_FEATURES)
+        return values.reshape(len(boxes), OUTLINE_FEATURES).clip(_LEAST, _MOST)
 
     def seed_gains(self) -> np.ndarray:
         """What each seed's logits gain for lying on an object of the user's, which may otherwise get no seed."""

@@ -27,6 +27,7 @@ class CandidateStages(LearnedStages):
     """The stages up to what a head reads. A fit learns from these."""
 
     reads_inner_maps = True
+    most_unmoved = 150  # A head costs as much for each box as the ranker does, and corrects the boxes itself.
 
     def __init__(self, settings: Settings, fit: Fit | None, sizes: Sizes, upright: bool) -> None:
         super().__init__(settings, fit)

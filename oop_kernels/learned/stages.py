@@ -35,6 +35,7 @@ _SEEDS_FOR_A_SHORT_LIST, _UNMOVED_IN_A_SHORT_LIST = 300, 100
 class LearnedStages:
     cue_names = layout.CUE_NAMES
     least_score = 0.08
+    most_unmoved = _MOST_SEEDS  # the seeds that are also ranked where they began
     reads_inner_maps = False
     favours_crowds = True
 
@@ -76,7 +77,7 @@ class LearnedStages:
     def search(self, maps: LearnedMaps, seeds: np.ndarray) -> np.ndarray:
         """Each seed and the kernel that it climbs to; a row is the kernel, followed by its seed's row."""
         found = search(embedding_field(maps.fine, self.weights), seeds, self._schedule)
-        unmoved = _UNMOVED_IN_A_SHORT_LIST if self._top_k <= _SHORT_LIST else len(seeds)
+        unmoved = _UNMOVED_IN_A_SHORT_LIST if self._top_k <= _SHORT_LIST else self.most_unmoved
         kept = np.flatnonzero((found.round > 0) | (found.seed < unmoved))
         return np.concatenate([found.kernels.take(kept, 0), seeds.take(found.seed[kept], 0)], axis=1)
 
