@@ -63,6 +63,8 @@ class Head(ABC):
     """
 
     kind: ClassVar[str]
+    # The seeds that are also judged where they began. Fewer than without a head, to make up for its time.
+    most_unmoved: ClassVar[int]
     classes: tuple[str, ...]
     upright: bool
     sizes: Sizes

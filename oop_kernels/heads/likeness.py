@@ -19,7 +19,7 @@ _CONTRAST_MAPS, _CONTRAST_CHANNELS = 3, 352
 LOOKS = _INSIDE_CHANNELS + _CONTRAST_CHANNELS + layout.HIDDEN
 
 # The evidence for a box is the sum of three logarithms: of its raw score, its looks and its size.
-_SCORE_WEIGHT = 0.9
+_SCORE_WEIGHT = 0.7
 _LOOKS_WEIGHT = 5.0
 # How far the logarithms of a box's mean side, and of its length over its width, may be from an example's.
 _SIDE_SPREAD, _ASPECT_SPREAD = 0.3, 0.42
@@ -62,6 +62,7 @@ class LikenessHead(Head):
     """
 
     kind: ClassVar = "likeness"
+    most_unmoved: ClassVar = 500
     mean: np.ndarray
     spread: np.ndarray
     prototypes: np.ndarray

@@ -27,7 +27,6 @@ class CandidateStages(LearnedStages):
     """The stages up to what a head reads. A fit learns from these."""
 
     reads_inner_maps = True
-    most_unmoved = 150  # A head costs as much for each box as the ranker does, and corrects the boxes itself.
 
     def __init__(self, settings: Settings, fit: Fit | None, sizes: Sizes, upright: bool) -> None:
         super().__init__(settings, fit)
@@ -60,6 +59,7 @@ class FittedStages(CandidateStages):
     def __init__(self, settings: Settings, fit: Fit) -> None:
         self.head = _read_head(fit.head or {})
         super().__init__(settings, fit, self.head.sizes, self.head.upright or settings.upright)
+        self.most_unmoved = self.head.most_unmoved
         self.favours_crowds = isinstance(self.head, TrainedHead) and not self.head.trust
 
     def maps(self, rgb: np.ndarray) -> LearnedMaps:

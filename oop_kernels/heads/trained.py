@@ -49,6 +49,7 @@ class TrainedHead(Head):
     """
 
     kind: ClassVar = "trained"
+    most_unmoved: ClassVar = 150
     read_out: np.ndarray
     first: np.ndarray
     last: np.ndarray

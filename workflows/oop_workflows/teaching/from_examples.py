@@ -61,6 +61,7 @@ class _Kind(NamedTuple):
 
 
 def learn_from_examples(course: Course) -> LikenessHead:
+    course.stages.most_unmoved = LikenessHead.most_unmoved
     count = sum(len(image.boxes) for image in course.images)
     budget = int(np.clip(_VIEWS_AN_EXAMPLE * count, _LEAST_VIEWS, _MOST_VIEWS))
     found = _search(course, budget)

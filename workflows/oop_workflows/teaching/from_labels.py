@@ -74,6 +74,7 @@ class _HeldOut(NamedTuple):
 def learn_from_labels(course: Course) -> Taught:
     """Train a head on each fold, to learn how far to trust it; and then one on all the labels."""
     random = np.random.default_rng(0)
+    course.stages.most_unmoved = TrainedHead.most_unmoved
     searched, lessons = _read_lessons(course, random)
     folds = Folds(course, searched)
     first_maps = [course.stages.maps(lesson.view.rgb) for lesson in lessons[:_VIEWS_FOR_LABEL_MAPS]]
