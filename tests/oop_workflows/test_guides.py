@@ -44,7 +44,9 @@ def follow(page, oop, before=lambda words: None, bucket="s3://bucket"):
 
 def test_the_readme_works_in_the_order_given(oop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("examples.csv").write_text("image_id,class,x1,y1,x2,y2\ncoffee.png,cup,170,15,412,305")
     follow("../../README.md", oop)
+    assert set(pd.read_parquet("mine").class_name) == {"cup"}
     exec(code("../../README.md", "python"), {})
     assert set(pd.read_parquet("out").image_id) == set(demo.PHOTOS)
     assert all(name in Path("out.html").read_text("utf-8") for name in demo.PHOTOS)
