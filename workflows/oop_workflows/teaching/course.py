@@ -14,8 +14,10 @@ from oop_dist.sources.items import Item
 from oop_dist.storage import Storage
 from oop_kernels import geometry
 from oop_kernels.errors import OopError, UsageError
+from oop_kernels.heads.head import Candidates
 from oop_kernels.heads.sizes import Sizes
 from oop_kernels.heads.stages import CandidateStages
+from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.proposals import Proposals
 from oop_kernels.proposer import Proposer, ViewResult
 from oop_kernels.settings import Settings
@@ -116,6 +118,11 @@ class Course:
         while plans := self._proposer.plan(image.size, results):
             results += [ViewResult(plan, Proposals.empty()) for plan in plans]
         return [result.plan for result in results]
+
+    def candidates(self, lesson: Lesson, maps: LearnedMaps) -> Candidates:
+        """The boxes that a run would give a head in this view."""
+        seeds = self.stages.seeds(maps, self.zooms and lesson.plan.level > 0)
+        return self.stages.candidates(maps, self.stages.search(maps, seeds), lesson.view)
 
     def read(self, plans: Sequence[Sequence[ViewPlan]]) -> list[list[Lesson]]:
         """A lesson for each plan of each image; none for an image that fails."""

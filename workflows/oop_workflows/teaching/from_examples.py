@@ -91,15 +91,15 @@ def _search(course: Course, budget: int) -> _Boxes:
     """Search around the examples, and in some other places to learn what boxes usually look like."""
     stages, parts = course.stages, []
     for lessons in course.read(searched_sample(course, list(map(_anchors, course.images)), budget)):
-        for image, plan, view, *_ in (lesson for lesson in lessons if not lesson.view.is_empty):
+        for lesson in (one for one in lessons if not one.view.is_empty):
+            view = lesson.view
             maps = stages.maps(view.rgb)
-            kernels = stages.search(maps, stages.seeds(maps, course.zooms and plan.level > 0))
-            candidates = stages.candidates(maps, kernels, view)
+            candidates = course.candidates(lesson, maps)
             candidates = candidates.select(view.admits(candidates.proposals))
             own = candidates.proposals
             candidates = candidates.select(diversify(own.boxes, own.scores, _BOXES_A_VIEW, stages.discounts)[0])
             own, looks = view.to_full_size(candidates.proposals), likeness.describe(maps, candidates)[:, :LOOKS]
-            parts.append((np.full(len(own), image), own.boxes, own.scores, candidates.sides, looks))
+            parts.append((np.full(len(own), lesson.image), own.boxes, own.scores, candidates.sides, looks))
     if not sum(len(part[0]) for part in parts):
         raise OopError("Every image to fit on is blank.")
     return _Boxes(*map(np.concatenate, zip(*parts, strict=True)))

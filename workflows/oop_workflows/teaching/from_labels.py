@@ -88,13 +88,13 @@ def learn_from_labels(course: Course) -> Taught:
         labelled = [LabelledMaps.of(maps, read_out) for read_out in weights]
         guided = None
         if id(lesson) in positions and folds.count:
-            default = _candidates(course, lesson, maps).proposals
+            default = course.candidates(lesson, maps).proposals
             for fold in folds.of_image(lesson.image):
-                guided = _candidates(course, lesson, labelled[fold])
+                guided = course.candidates(lesson, labelled[fold])
                 features = np.hstack([labelled[fold].outlines(guided.proposals.boxes), *own_features(maps, guided)])
                 view = _HeldOut(default, guided.proposals, features.astype(np.float16))
                 held_out[fold, lesson.image][positions[id(lesson)]] = view
-        candidates = guided or _candidates(course, lesson, labelled[-1])
+        candidates = guided or course.candidates(lesson, labelled[-1])
         sampled.append(_sample(course, folds, lesson, labelled, candidates, random))
 
     steps = _LEAST_STEPS + _STEPS_A_VIEW * len(lessons)
@@ -141,12 +141,6 @@ def _fit_label_maps(
 def _is_in_view(lesson: Lesson) -> np.ndarray:
     hulls = geometry.hull(lesson.boxes)
     return np.all((hulls[:, 2:] > 0) & (hulls[:, :2] < lesson.view.rgb.shape[1::-1]), axis=1)
-
-
-def _candidates(course: Course, lesson: Lesson, maps: LearnedMaps) -> Candidates:
-    stages = course.stages
-    seeds = stages.seeds(maps, course.zooms and lesson.plan.level > 0)
-    return stages.candidates(maps, stages.search(maps, seeds), lesson.view)
 
 
 def _sample(

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from oop_kernels.learned import layout
 from oop_kernels.learned.model import ModelFile
+from oop_workflows.labelled.calibration import RAW_SCORES
 from oop_workflows.training.network import KeptDensity, Maps, Model
 
-UNCALIBRATED = np.array([[0, 1], [0, 1]], np.float32)
 _HALF = ".half"
 
 
@@ -52,7 +52,7 @@ def export_model(model: Model, trained_on: str, with_density: bool) -> ModelFile
     rows = {name: torch.ones(3, width) for name, width in layout.RANKER_INPUTS.items()}
     head = model.head.detach()
     ranker = _graph(_Ranker(model), rows | {"head": head}, {name: {0: "boxes"} for name in rows})
-    return ModelFile(network, ranker, head.numpy(), UNCALIBRATED, trained_on)
+    return ModelFile(network, ranker, head.numpy(), RAW_SCORES, trained_on)
 
 
 def has_density(file: ModelFile) -> bool:
