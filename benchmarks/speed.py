@@ -29,6 +29,7 @@ from oop_kernels import Proposer, Settings
 from oop_kernels.learned.model import in_float32
 from oop_kernels.pipeline import Profile
 from oop_kernels.settings import PRESETS
+from oop_kernels.shipped_models import INT8_TWIN, shipped_model
 from oop_kernels.zoom.views import ArraySource
 
 STAGES = ("resize", "maps", "seeds", "search", "rank", "suppress")
@@ -129,7 +130,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="compare with another commit's files instead")
     parser.add_argument("--run-images", type=int, default=3000, help="the length of the long run of --against")
     parser.add_argument("--views", type=Path, metavar="FOLDER", help="also time the views of these large images")
-    parser.add_argument("--avx2", action="store_true", help="switch AVX-512 and bfloat16 off")
+    parser.add_argument("--avx2", action="store_true", help="switch AVX-512 and bfloat16 off; CHECKOUT runs in float32")
     options = parser.parse_args()
     if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
         sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=os.environ | AVX2_ONLY))
@@ -143,13 +144,14 @@ def main() -> None:
     print(f"{count} photos; {platform.machine()} {llvm.get_host_cpu_name()}{', AVX2 only' * options.avx2}.\n")
 
     with tempfile.TemporaryDirectory() as scratch:
-        model = None
+        model = exact = None
         if options.avx2:
-            model = Path(scratch, "float32.npz")
-            model.write_bytes(in_float32(Settings().model_bytes()))
+            model, exact = Path(scratch, "int8.npz"), Path(scratch, "float32.npz")
+            model.write_bytes(shipped_model(INT8_TWIN))
+            exact.write_bytes(in_float32(Settings().model_bytes()))
         ours = Checkout(Path(__file__).parents[1], model)
         if options.against:
-            versions = [ours, Checkout(options.against, model)]
+            versions = [ours, Checkout(options.against, exact)]
             checkouts.print_comparison(versions, mixed, options.run_images, Path(scratch))
         else:
             versions, models = [ours], {"learned": model and model.read_bytes()}

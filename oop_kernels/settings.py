@@ -15,7 +15,7 @@ from oop_kernels.shipped_models import DAMAGED_MODEL, MODEL_NAMES, MODELS_OF_PRE
 from oop_kernels.weights import Fit
 
 # Raise it when the same settings come to give other proposals, so that a resumed run never mixes the two.
-ALGORITHM_VERSION = 3
+ALGORITHM_VERSION = 4
 PRESETS = tuple(MODELS_OF_PRESET)
 MIN_SCALE, MAX_SCALE = 0.05, 16.0
 MIN_TILE = 32

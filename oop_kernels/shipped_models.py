@@ -9,6 +9,8 @@ from oop_kernels.errors import OopError
 # Each preset's models; the first is its default.
 MODELS_OF_PRESET = {"learned": ("broad", "voc"), "paper": ("forest",)}
 MODEL_NAMES = tuple(name for names in MODELS_OF_PRESET.values() for name in names)
+# The same model as `broad`, in int8. It stands in for it where it is faster, and is never asked for by name.
+INT8_TWIN = "broad-int8"
 DAMAGED_MODEL = "The model file is damaged, or was not written by `oop train`."
 
 

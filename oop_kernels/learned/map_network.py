@@ -20,13 +20,18 @@ class MapNetwork:
         self.predicts_density = "density" in self.graph.output_names
 
     def __call__(self, rgb: np.ndarray) -> list[np.ndarray]:
-        """The outputs for an image, which is first padded on the right and below."""
+        """The outputs for an image."""
         width, height = shapes.padded_size(rgb.shape[1], rgb.shape[0])
-        below, right = height - rgb.shape[0], width - rgb.shape[1]
         with self.graph.request({"rgb": (1, height, width, 3)}, fixed=(width, height) in shapes.FIXED) as request:
-            padded = request.inputs["rgb"][0]
-            cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, padded, layout.PADDING_COLOUR)
+            pad(rgb, request.inputs["rgb"][0])
             return [aligned_copy(output[0]) for output in request.run()]
+
+
+def pad(rgb: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """An image as the network takes it: filled up to its shape, on the right and below."""
+    width, height = shapes.padded_size(rgb.shape[1], rgb.shape[0])
+    below, right = height - rgb.shape[0], width - rgb.shape[1]
+    return cv2.copyMakeBorder(rgb, 0, below, 0, right, cv2.BORDER_CONSTANT, out, layout.PADDING_COLOUR)
 
 
 @functools.lru_cache(maxsize=4)

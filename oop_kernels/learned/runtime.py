@@ -67,8 +67,7 @@ class Graph:
     def __init__(
         self, content: bytes, bfloat16: bool, reduced: Iterable[str | int], inner: Iterable[tuple[str, ...]] = ()
     ) -> None:
-        # OpenVINO prefers bfloat16 only where it is faster. On Arm it prefers float16, which we have not measured.
-        bfloat16 = bfloat16 and _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
+        bfloat16 = bfloat16 and _prefers_bfloat16()
         self._content, self._reduced, self._inner = content, tuple(reduced) if bfloat16 else (), tuple(inner)
         self._options = {
             "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",
@@ -126,6 +125,16 @@ class Graph:
             end = steps.input(port) if isinstance(port, str) else steps.output(port)
             end.tensor().set_element_type(_openvino().Type.bf16)
         return steps.build()
+
+
+def prefers_int8() -> bool:
+    """Whether this is an x86 CPU without bfloat16. With it int8 saves little, and on Arm we have not measured it."""
+    return llvm.get_host_cpu_features().get("avx2", False) and not _prefers_bfloat16()
+
+
+def _prefers_bfloat16() -> bool:
+    """OpenVINO prefers it only where it is faster. On Arm it prefers float16, which we have not measured."""
+    return _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
 
 
 def _add_map(model: Any, names: tuple[str, ...]) -> None:

@@ -15,10 +15,12 @@ from oop_kernels.learned.map_network import open_network
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.model import ModelFile
 from oop_kernels.learned.ranker import Ranked, Ranker, open_ranker_graph
+from oop_kernels.learned.runtime import prefers_int8
 from oop_kernels.learned.seeds import choose_seeds, raw_score
 from oop_kernels.proposals import Proposals
 from oop_kernels.search import Schedule, paths, search
 from oop_kernels.settings import USUAL_TOP_K, Settings
+from oop_kernels.shipped_models import INT8_TWIN, shipped_model
 from oop_kernels.weights import Fit
 from oop_kernels.zoom.closer import Hints
 from oop_kernels.zoom.views import Size, View
@@ -40,7 +42,10 @@ class LearnedStages:
     favours_crowds = True
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
-        model = ModelFile.from_bytes(settings.model_bytes())
+        content = settings.model_bytes()
+        if prefers_int8() and content == shipped_model("broad"):
+            content = shipped_model(INT8_TWIN)
+        model = ModelFile.from_bytes(content)
         self.weights = fit.weights if fit else layout.CUE_WEIGHTS
         self.tuning = model.tuning
         self.extras = FitExtras.of(fit, settings.effective_scale)

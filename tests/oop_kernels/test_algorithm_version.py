@@ -1,5 +1,6 @@
 """Proposals stored for each `ALGORITHM_VERSION`. After raising it, run this file as a module to store the new ones."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from oop_kernels import Settings, propose
 from oop_kernels.learned.model import in_float32
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.settings import ALGORITHM_VERSION
+from oop_kernels.shipped_models import INT8_TWIN, shipped_model
 from tests.oop_kernels.drawn import car_park
 
 STORED = Path(__file__).parents[1] / "stored" / f"algorithm-{ALGORITHM_VERSION}.npz"
@@ -36,6 +38,11 @@ def test_results_change_only_with_the_algorithm_version(case):
     assert same.mean() > 0.9, "Raise ALGORITHM_VERSION, so that a resumed run never mixes old and new results."
 
 
+def test_the_int8_twin_changes_only_with_the_algorithm_version():
+    """A run's fingerprint holds only the hash of the model that was asked for."""
+    assert zlib.crc32(shipped_model(INT8_TWIN)) == np.load(STORED)["twin"]
+
+
 if __name__ == "__main__":
     with STORED.open("xb") as file:
-        np.savez(file, **{case: rows(case) for case in CASES})
+        np.savez(file, twin=zlib.crc32(shipped_model(INT8_TWIN)), **{case: rows(case) for case in CASES})

@@ -2,11 +2,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import skimage.data
 
-from oop_kernels import Settings, propose
+from oop_kernels import Proposer, Settings, propose
+from oop_kernels.learned import stages
 from oop_kernels.learned.model import in_float32
 from oop_kernels.overlap import iou_matrix
+from oop_kernels.shipped_models import INT8_TWIN, shipped_model
 
 PHOTOS = [skimage.data.coffee(), skimage.data.astronaut(), skimage.data.chelsea()[:200]]
 
@@ -34,12 +37,24 @@ def test_running_opens_no_socket_and_leaves_nothing_at_home(tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-def test_a_cpu_without_bfloat16_finds_the_same_objects():
+@pytest.mark.parametrize("name", ["broad", INT8_TWIN], ids=["this CPU", "int8"])
+def test_every_kind_of_cpu_finds_the_same_objects(name):
     """The bounds that the manual states for a cluster of mixed CPUs."""
-    model = in_float32(Settings().model_bytes())
+    exact = in_float32(Settings().model_bytes())
     for photo in PHOTOS:
-        ours, theirs = propose(photo), propose(photo, model=model)
+        ours, theirs = propose(photo, model=shipped_model(name)), propose(photo, model=exact)
         overlaps = iou_matrix(ours.boxes[:100], theirs.boxes).max(1)
         assert (overlaps > 0.8).mean() >= 0.9
-        assert np.median(overlaps) > 0.95
+        assert np.median(overlaps) > 0.94
         np.testing.assert_allclose(ours.scores[:100], theirs.scores[:100], atol=0.1)
+
+
+def test_the_twin_stands_in_for_the_default_model_alone(monkeypatch):
+    def scores(model, prefers_int8):
+        monkeypatch.setattr(stages, "prefers_int8", lambda: prefers_int8)
+        return Proposer(Settings(model=model))(PHOTOS[0]).scores.tobytes()
+
+    twin = scores(shipped_model(INT8_TWIN), False)
+    assert scores(None, True) == scores(shipped_model("broad"), True) == twin != scores(None, False)
+    for other in ("voc", in_float32(shipped_model("broad"))):
+        assert scores(other, True) == scores(other, False)

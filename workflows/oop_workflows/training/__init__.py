@@ -1,4 +1,4 @@
-"""`oop train`, and the training of the `paper` preset's edge forest (`forest`). Both need the `train` extra.
+"""`oop train`; and what makes the shipped edge `forest` and `int8_twin`. All need the `train` extra.
 
 `train` follows the data through the other modules: `image_sets` and `set_loading` find the images, `training_photos`
 cuts them up, `labelling` and `teacher` complete their labels, `augmentation` and `view_targets` make batches,
