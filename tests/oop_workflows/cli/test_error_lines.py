@@ -12,12 +12,15 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from oop_dist.executors.warmup import warm_proposer
 from oop_dist.runs import driver
+from oop_kernels import Settings
 from tests import kit
 
 
 @pytest.fixture
 def start(tmp_path):
+    warm_proposer(Settings("paper"))  # Otherwise a first start would also say that it is compiling.
     photos = kit.write(
         tmp_path / "in", {f"{seed}.png": kit.encoded(kit.photo(seed=seed), "PNG") for seed in range(400)}
     )
