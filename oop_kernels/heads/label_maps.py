@@ -49,8 +49,10 @@ class LabelledMaps(LearnedMaps):
         values = pool([self.labels], boxes, _OUTLINE)[..., : len(NAMES)]
         return values.reshape(len(boxes), OUTLINE_FEATURES).clip(_LEAST, _MOST)
 
-    def seed_gains(self) -> np.ndarray:
-        """What each seed's logits gain for lying on an object of the user's, which may otherwise get no seed."""
+    def seed_gains(self) -> np.ndarray | float:
+        """A seed gains for lying on an object of the user's, which may otherwise get none."""
+        if not self.guides_seeds:
+            return 0
         return _SEED_GAIN * (at_points([self.labels], self.seeds[:, :2])[:, _AXIS].clip(0, 1) - 0.5)
 
 

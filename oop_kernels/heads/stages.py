@@ -1,6 +1,5 @@
 """The stages of the `learned` preset, with a head after the ranker."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from oop_kernels import geometry
 from oop_kernels.errors import UsageError
 from oop_kernels.heads.head import Candidates, Head
-from oop_kernels.heads.label_maps import LabelledMaps
 from oop_kernels.heads.likeness import LikenessHead
 from oop_kernels.heads.sizes import Sizes
 from oop_kernels.heads.trained import TrainedHead
-from oop_kernels.learned import LearnedStages, layout
+from oop_kernels.learned import LearnedStages
 from oop_kernels.learned.maps import LearnedMaps
 from oop_kernels.learned.seeds import raw_score
 from oop_kernels.proposals import Proposals
@@ -31,14 +29,6 @@ class CandidateStages(LearnedStages):
     def __init__(self, settings: Settings, fit: Fit | None, sizes: Sizes, upright: bool) -> None:
         super().__init__(settings, fit)
         self.sizes, self.upright = sizes, upright
-
-    def seeds(self, maps: LearnedMaps, closer: bool = False) -> np.ndarray:
-        if not (isinstance(maps, LabelledMaps) and maps.guides_seeds):
-            return super().seeds(maps, closer)
-        # The gains only choose the seeds. The ranker must get their own logits, so each carries its row's number.
-        guided = np.column_stack([maps.seeds[:, : layout.LOGITS.stop], np.arange(len(maps.seeds), dtype=np.float32)])
-        guided[:, layout.LOGITS] += maps.seed_gains()[:, None]
-        return maps.seeds[super().seeds(replace(maps, seeds=guided), closer)[:, -1].astype(int)]
 
     def candidates(self, maps: LearnedMaps, kernels: np.ndarray, view: View) -> Candidates:
         ranked = self.judge(maps, kernels, with_hidden=True)

@@ -32,3 +32,7 @@ class LearnedMaps:
     @property
     def likelihood(self) -> np.ndarray:
         return np.tensordot(np.array(self.weights, np.float32), self.cues, 1)
+
+    def seed_gains(self) -> np.ndarray | float:
+        """What each seed's logits gain while seeds are chosen. The ranker still gets the network's own."""
+        return 0

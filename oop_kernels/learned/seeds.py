@@ -20,7 +20,7 @@ def raw_score(logits: np.ndarray, unlabelled: float) -> np.ndarray:
 def choose_seeds(maps: LearnedMaps, count: int, cells: int, unlabelled: float, sides: np.ndarray) -> np.ndarray:
     """Up to `count` varied rows of `maps.seeds`, among the best `cells` that lie in the image and within `sides`."""
     cx, cy, cxx, cxy, cyy, *_ = columns = maps.seeds[:, : layout.LOGITS.stop].T.copy()
-    scores = raw_score(columns[layout.LOGITS].T, unlabelled)
+    scores = raw_score((columns[layout.LOGITS] + maps.seed_gains()).T, unlabelled)
     # A kernel's determinant gives its box's area, so only the best kernels need be turned into boxes.
     side = np.sqrt(4 * SPREAD * np.sqrt(np.abs(cxx * cyy - cxy * cxy)))
     fitting = np.flatnonzero((cx < maps.size[0]) & (cy < maps.size[1]) & (side >= sides[0]) & (side <= sides[1]))
