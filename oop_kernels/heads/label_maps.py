@@ -47,7 +47,8 @@ class LabelledMaps(LearnedMaps):
     def outlines(self, boxes: np.ndarray) -> np.ndarray:
         """(N, OUTLINE_FEATURES): the maps at a grid of points in and around each box."""
         values = pool([self.labels], boxes, _OUTLINE)[..., : len(NAMES)]
-        return values.reshape(len(boxes), OUTLINE_FEATURES).clip(_LEAST, _MOST)
+        values = values.reshape(len(boxes), OUTLINE_FEATURES)
+        return np.minimum(np.maximum(values, _LEAST, out=values), _MOST, out=values)  # thrice as fast as `clip`
 
     def seed_gains(self) -> np.ndarray | float:
         """A seed gains for lying on an object of the user's, which may otherwise get none."""

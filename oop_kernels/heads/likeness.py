@@ -30,13 +30,14 @@ def describe(maps: LearnedMaps, candidates: Candidates) -> np.ndarray:
     """(N, LOOKS + 2): a box's inside, its contrast with what is around it, the ranker's view of it, and its sides."""
     inside = candidates.inside(maps)
     around = pool(maps.inner[:_CONTRAST_MAPS], candidates.tight, _AROUND)[:, 0]
-    contrast = inside[:, :_CONTRAST_CHANNELS] - around
+    contrast = np.subtract(inside[:, :_CONTRAST_CHANNELS], around, out=around)
     return np.hstack([inside[:, :_INSIDE_CHANNELS], contrast, candidates.hidden, candidates.sides])
 
 
 def unit_looks(features: np.ndarray, mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Each box's looks as a direction: how it differs from the usual box."""
-    looks = (features[:, :LOOKS] - mean) / spread
+    looks = features[:, :LOOKS] - mean
+    looks /= spread
     looks /= np.sqrt(np.einsum("ij,ij->i", looks, looks))[:, None] + 1e-6
     return looks
 
