@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oop_kernels.cache_files import cache_folder, keep
 
-# A shape of the network takes 13 MB, and about half of a model's dozen files are such.
+# A shape of the network takes up to 13 MB, and about half of a model's dozen files are such.
 _MOST_FILES = 48
 
 

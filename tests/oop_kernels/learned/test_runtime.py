@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 
@@ -6,7 +7,7 @@ import pytest
 import skimage.data
 
 from oop_kernels import Proposer, Settings, propose
-from oop_kernels.learned import stages
+from oop_kernels.learned import code_cache, runtime, stages
 from oop_kernels.learned.model import in_float32
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.shipped_models import INT8_TWIN, shipped_model
@@ -58,3 +59,18 @@ def test_the_twin_stands_in_for_the_default_model_alone(monkeypatch):
     assert scores(None, True) == scores(shipped_model("broad"), True) == twin != scores(None, False)
     for other in ("voc", in_float32(shipped_model("broad"))):
         assert scores(other, True) == scores(other, False)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="OpenVINO has bfloat16 only on x86")
+def test_maps_and_features_pass_in_bfloat16_from_fresh_and_from_cached_code(tmp_path, monkeypatch):
+    """A CPU that lacks the type computes in float32, but still converts at each end of the graphs."""
+    monkeypatch.setattr(runtime, "_prefers_bfloat16", lambda: True)
+    monkeypatch.setattr(code_cache, "cache_folder", lambda sources: tmp_path)
+    for name in ("open_network", "open_ranker_graph"):
+        monkeypatch.setattr(stages, name, getattr(stages, name).__wrapped__)  # so that no graph is shared
+    proposer = Proposer(Settings())
+    fresh, cached = proposer(PHOTOS[0]), Proposer(Settings())(PHOTOS[0])
+    assert proposer.stages.maps(PHOTOS[0][:300, :448].copy()).context.dtype == np.uint16
+    assert fresh.boxes.tobytes() == cached.boxes.tobytes()
+    exact = Proposer(Settings(model=in_float32(Settings().model_bytes())))(PHOTOS[0])
+    assert np.median(iou_matrix(fresh.boxes[:100], exact.boxes).max(1)) > 0.94
