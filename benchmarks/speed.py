@@ -29,7 +29,7 @@ from oop_kernels import Proposer, Settings
 from oop_kernels.learned.model import in_float32
 from oop_kernels.pipeline import Profile
 from oop_kernels.settings import PRESETS
-from oop_kernels.shipped_models import INT8_TWIN, shipped_model
+from oop_kernels.shipped_models import INT8_TWIN
 from oop_kernels.zoom.views import ArraySource
 
 STAGES = ("resize", "maps", "seeds", "search", "rank", "suppress")
@@ -122,6 +122,14 @@ def print_views(folder: Path) -> None:
         print(f"{name}: {views:.0f}, of {pixels / views:,.0f} pixels and {ms / views:.1f} ms each")
 
 
+def avx2_model(checkout: Path, scratch: Path) -> Path:
+    """The model file that a checkout would run on a CPU with only AVX2: its int8 twin, if it has one."""
+    if (twin := checkout.absolute() / "oop_kernels" / "models" / f"{INT8_TWIN}.npz").exists():
+        return twin
+    (exact := scratch / "float32.npz").write_bytes(in_float32(Settings().model_bytes()))
+    return exact
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path, nargs="?", help="a folder of .jpg files")
@@ -130,7 +138,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="compare with another commit's files instead")
     parser.add_argument("--run-images", type=int, default=3000, help="the length of the long run of --against")
     parser.add_argument("--views", type=Path, metavar="FOLDER", help="also time the views of these large images")
-    parser.add_argument("--avx2", action="store_true", help="switch AVX-512 and bfloat16 off; CHECKOUT runs in float32")
+    parser.add_argument("--avx2", action="store_true", help="switch AVX-512 and bfloat16 off")
     options = parser.parse_args()
     if options.avx2 and not AVX2_ONLY.items() <= os.environ.items():
         sys.exit(subprocess.call([sys.executable, *sys.orig_argv[1:]], env=os.environ | AVX2_ONLY))
@@ -144,17 +152,12 @@ def main() -> None:
     print(f"{count} photos; {platform.machine()} {llvm.get_host_cpu_name()}{', AVX2 only' * options.avx2}.\n")
 
     with tempfile.TemporaryDirectory() as scratch:
-        model = exact = None
-        if options.avx2:
-            model, exact = Path(scratch, "int8.npz"), Path(scratch, "float32.npz")
-            model.write_bytes(shipped_model(INT8_TWIN))
-            exact.write_bytes(in_float32(Settings().model_bytes()))
-        ours = Checkout(Path(__file__).parents[1], model)
+        folders = [Path(__file__).parents[1], *filter(None, [options.against])]
+        versions = [Checkout(one, avx2_model(one, Path(scratch)) if options.avx2 else None) for one in folders]
         if options.against:
-            versions = [ours, Checkout(options.against, exact)]
             checkouts.print_comparison(versions, mixed, options.run_images, Path(scratch))
         else:
-            versions, models = [ours], {"learned": model and model.read_bytes()}
+            models = {"learned": versions[0].model and versions[0].model.read_bytes()}
             print_stages(mixed, [Settings(preset, model=models.get(preset)) for preset in options.presets])
         checkouts.print_first_photos(versions, {name: rgbs[: _FIRST_PHOTOS + 1] for name, rgbs in first.items()})
     if options.views:

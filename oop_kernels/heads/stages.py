@@ -25,6 +25,7 @@ class CandidateStages(LearnedStages):
     """The stages up to what a head reads. A fit learns from these."""
 
     reads_inner_maps = True
+    allows_int8 = False  # A head that is fitted on int8 features is less accurate. Running one on them costs little.
 
     def __init__(self, settings: Settings, fit: Fit | None, sizes: Sizes, upright: bool) -> None:
         super().__init__(settings, fit)
@@ -46,6 +47,8 @@ class CandidateStages(LearnedStages):
 
 
 class FittedStages(CandidateStages):
+    allows_int8 = True
+
     def __init__(self, settings: Settings, fit: Fit) -> None:
         self.head = _read_head(fit.head or {})
         super().__init__(settings, fit, self.head.sizes, self.head.upright or settings.upright)

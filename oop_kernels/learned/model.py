@@ -63,6 +63,9 @@ class ModelFile:
 
 
 def in_float32(content: bytes) -> bytes:
-    """A copy of a model file that never uses bfloat16, so that kinds of CPU differ only by rounding."""
+    """A copy of a model file that always runs in float32, so that kinds of CPU differ only by rounding.
+
+    Only the shipped file itself has an int8 twin, and a copy does not.
+    """
     model = ModelFile.from_bytes(content)
     return replace(model, tuning=replace(model.tuning, bfloat16=False)).to_bytes()

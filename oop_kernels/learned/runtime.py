@@ -128,7 +128,7 @@ class Graph:
 
 
 def prefers_int8() -> bool:
-    """Whether this is an x86 CPU without bfloat16. With it int8 saves little, and on Arm we have not measured it."""
+    """Whether this CPU has AVX2 and no bfloat16. int8 is hardly faster than bfloat16, and is not measured on Arm."""
     return llvm.get_host_cpu_features().get("avx2", False) and not _prefers_bfloat16()
 
 

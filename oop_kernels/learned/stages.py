@@ -40,10 +40,11 @@ class LearnedStages:
     most_unmoved = _MOST_SEEDS  # the seeds that are also ranked where they began
     reads_inner_maps = False
     favours_crowds = True
+    allows_int8 = True
 
     def __init__(self, settings: Settings, fit: Fit | None) -> None:
         content = settings.model_bytes()
-        if prefers_int8() and content == shipped_model("broad"):
+        if self.allows_int8 and prefers_int8() and content == shipped_model("broad"):
             content = shipped_model(INT8_TWIN)
         model = ModelFile.from_bytes(content)
         self.weights = fit.weights if fit else layout.CUE_WEIGHTS

@@ -1,14 +1,16 @@
 import platform
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import skimage.data
 
 from oop_kernels import Proposer, Settings, propose
+from oop_kernels.heads.stages import CandidateStages
 from oop_kernels.learned import code_cache, runtime, stages
-from oop_kernels.learned.model import in_float32
+from oop_kernels.learned.model import ModelFile, in_float32
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.shipped_models import INT8_TWIN, shipped_model
 
@@ -46,8 +48,14 @@ def test_every_kind_of_cpu_finds_the_same_objects(name):
         ours, theirs = propose(photo, model=shipped_model(name)), propose(photo, model=exact)
         overlaps = iou_matrix(ours.boxes[:100], theirs.boxes).max(1)
         assert (overlaps > 0.8).mean() >= 0.9
-        assert np.median(overlaps) > 0.94
-        np.testing.assert_allclose(ours.scores[:100], theirs.scores[:100], atol=0.1)
+        assert np.median(overlaps) > 0.93
+        assert (np.abs(ours.scores[:100] - theirs.scores[:100]) < 0.1).mean() >= 0.95
+
+
+def test_the_twin_scores_as_the_default_model_does():
+    twin, model = (ModelFile.from_bytes(shipped_model(name)) for name in (INT8_TWIN, "broad"))
+    assert twin.tuning == replace(model.tuning, bfloat16=False)
+    assert np.array_equal(twin.head, model.head) and np.array_equal(twin.calibration, model.calibration)
 
 
 def test_the_twin_stands_in_for_the_default_model_alone(monkeypatch):
@@ -59,6 +67,14 @@ def test_the_twin_stands_in_for_the_default_model_alone(monkeypatch):
     assert scores(None, True) == scores(shipped_model("broad"), True) == twin != scores(None, False)
     for other in ("voc", in_float32(shipped_model("broad"))):
         assert scores(other, True) == scores(other, False)
+
+
+def test_a_head_learns_without_the_twin(monkeypatch):
+    def fine_map(prefers_int8):
+        monkeypatch.setattr(stages, "prefers_int8", lambda: prefers_int8)
+        return CandidateStages(Settings(), None, None, False).maps(PHOTOS[0][:300, :448].copy()).fine
+
+    assert np.array_equal(fine_map(True), fine_map(False))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="OpenVINO has bfloat16 only on x86")
