@@ -15,6 +15,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import peers
+from oop_kernels.shipped_models import INT8_TWIN
 
 _SERVE = """
 import pickle, sys, time, oop_kernels
@@ -23,6 +24,10 @@ while sys.stdin.buffer.peek(1):
     start = time.process_time()
     oop_kernels.propose(rgb, **options)
     print(time.process_time() - start, flush=True)
+"""
+_IN_FLOAT32 = """
+import sys, oop_kernels, oop_kernels.learned.model as model
+sys.stdout.buffer.write(model.in_float32(oop_kernels.Settings().model_bytes()))
 """
 # A process inherits its parent's peak of memory, so commands start from this small one.
 _MEASURE = """
@@ -49,6 +54,14 @@ class Checkout(NamedTuple):
 
     folder: Path
     model: Path | None = None
+
+    def with_only_avx2(self, scratch: Path) -> "Checkout":
+        """With the model that it would run on such a CPU: its int8 twin, or else a float32 one in its own format."""
+        model = self.folder.absolute() / "oop_kernels" / "models" / f"{INT8_TWIN}.npz"
+        if not model.exists():
+            with self._start("-c", _IN_FLOAT32) as child:
+                (model := scratch / "float32.npz").write_bytes(child.communicate()[0])
+        return self._replace(model=model)
 
     @contextlib.contextmanager
     def proposing(self) -> Iterator[Callable[..., float]]:

@@ -26,10 +26,8 @@ from benchmarks import checkouts, peers
 from benchmarks.checkouts import Checkout
 from oop_dist.executors.worker_settings import configure_worker
 from oop_kernels import Proposer, Settings
-from oop_kernels.learned.model import in_float32
 from oop_kernels.pipeline import Profile
 from oop_kernels.settings import PRESETS
-from oop_kernels.shipped_models import INT8_TWIN
 from oop_kernels.zoom.views import ArraySource
 
 STAGES = ("resize", "maps", "seeds", "search", "rank", "suppress")
@@ -122,14 +120,6 @@ def print_views(folder: Path) -> None:
         print(f"{name}: {views:.0f}, of {pixels / views:,.0f} pixels and {ms / views:.1f} ms each")
 
 
-def avx2_model(checkout: Path, scratch: Path) -> Path:
-    """The model file that a checkout would run on a CPU with only AVX2: its int8 twin, if it has one."""
-    if (twin := checkout.absolute() / "oop_kernels" / "models" / f"{INT8_TWIN}.npz").exists():
-        return twin
-    (exact := scratch / "float32.npz").write_bytes(in_float32(Settings().model_bytes()))
-    return exact
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path, nargs="?", help="a folder of .jpg files")
@@ -153,7 +143,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(__file__).parents[1], *filter(None, [options.against])]
-        versions = [Checkout(one, avx2_model(one, Path(scratch)) if options.avx2 else None) for one in folders]
+        versions = [Checkout(one).with_only_avx2(Path(scratch)) if options.avx2 else Checkout(one) for one in folders]
         if options.against:
             checkouts.print_comparison(versions, mixed, options.run_images, Path(scratch))
         else:
