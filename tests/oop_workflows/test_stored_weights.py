@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from oop_kernels import propose
+from oop_kernels import Proposer, propose
+from oop_kernels.learned import LearnedStages
 from oop_kernels.overlap import iou_matrix
 from oop_kernels.settings import Settings
 from oop_workflows import read_proposals
@@ -34,14 +35,16 @@ def assert_as_released(found, name, folder=STORED):
     np.testing.assert_allclose(found.scores[:100], released.score, atol=0.15)
 
 
-def test_weights_of_format_2_keep_their_scale_and_their_change_to_the_ranker():
+def test_weights_of_format_2_keep_their_scale_and_their_change_to_the_ranker(monkeypatch):
+    # Not in int8: this fit saw only flat drawings, so noise of one grey level already moves its scores by 0.3.
+    monkeypatch.setattr(LearnedStages, "allows_int8", False)
     folder = STORED.parents[1] / "0.2.0-weights"
     photo = Image.open(folder / "parts.jpg")
-    found = propose(photo, weights=folder / "learned.json")
+    found = Proposer(Settings(weights=(folder / "learned.json").read_bytes()))(photo)
     assert_as_released(found, "learned", folder)
     assert found.classes is None
     with pytest.raises(AssertionError):
-        assert_as_released(propose(photo, scale=3), "learned", folder)
+        assert_as_released(Proposer(Settings(scale=3))(photo), "learned", folder)
 
 
 @pytest.mark.parametrize("name", CASES)
