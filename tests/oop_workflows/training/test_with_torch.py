@@ -169,7 +169,7 @@ def test_only_overwrite_replaces_a_strangers_file_and_never_a_label(dataset):
 
 
 def density_of(model, rgb):
-    return Proposer(Settings(model=model)).stages.maps(rgb).density
+    return exact_stages(model).maps(rgb).density
 
 
 def test_an_exported_model_predicts_the_same_density_as_the_shipped_one():
@@ -177,7 +177,9 @@ def test_an_exported_model_predicts_the_same_density_as_the_shipped_one():
 
     model, rgb = import_model(ModelFile.from_bytes(Settings().model_bytes())), skimage.data.coffee()[:320, :448].copy()
     exported = export_model(model, "", with_density=True).to_bytes()
-    np.testing.assert_allclose(density_of(exported, rgb), density_of("broad", rgb), rtol=1e-3, atol=1e-9)
+    np.testing.assert_allclose(
+        density_of(exported, rgb), density_of(Settings().model_bytes(), rgb), rtol=1e-3, atol=1e-9
+    )
 
 
 def test_fine_tuning_keeps_the_density_however_hard_and_often(dataset):
