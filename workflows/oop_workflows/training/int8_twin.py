@@ -22,6 +22,7 @@ from oop_kernels.learned.features import BoxFeatures
 from oop_kernels.learned.map_network import pad
 from oop_kernels.learned.model import ModelFile, in_float32
 from oop_kernels.learned.runtime import Graph
+from oop_workflows.training.onnx_export import named_tensors
 from oop_workflows.training.quantisation import IntegerLayer, Samples, quantise
 
 # Rounding in the first stage adds the most error, and saves the least time.
@@ -59,7 +60,7 @@ class _Layers:
     def __init__(self, content: bytes) -> None:
         self._model = onnx.load_from_string(content)
         graph = self._model.graph
-        self._tensors = {one.name.removesuffix(".half"): numpy_helper.to_array(one) for one in graph.initializer}
+        self._tensors = named_tensors(graph)
         self._samples = {node.input[0]: Samples() for node in graph.node if self._is_chosen(node)}
         watched = onnx.load_from_string(content)
         del watched.graph.output[:]

@@ -60,13 +60,18 @@ def has_density(file: ModelFile) -> bool:
     return onnx.load_from_string(file.network).graph.output[-1].name == "density"
 
 
+def named_tensors(graph: onnx.GraphProto) -> dict[str, np.ndarray]:
+    """An exported graph's tensors, under their PyTorch names. Some are in half precision."""
+    return {tensor.name.removesuffix(_HALF): numpy_helper.to_array(tensor) for tensor in graph.initializer}
+
+
 def import_model(file: ModelFile) -> Model:
     """Load a model to train further. Its graphs keep every tensor under its PyTorch name, batch statistics too."""
     model = Model(pretrained=False)
     tensors = {
-        tensor.name.removesuffix(_HALF): torch.tensor(numpy_helper.to_array(tensor))
+        name: torch.tensor(array)
         for graph in (file.network, file.ranker)
-        for tensor in onnx.load_from_string(graph).graph.initializer
+        for name, array in named_tensors(onnx.load_from_string(graph).graph).items()
     }
     if any(name.startswith("kept_density.") for name in tensors):
         model.kept_density = KeptDensity(model.maps)
